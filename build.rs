@@ -1,0 +1,32 @@
+//! With the `torch` feature, compiles the C++ layer and its `cxx` bridge. Otherwise does nothing.
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    #[cfg(feature = "torch")]
+    compile_layer();
+}
+
+#[cfg(feature = "torch")]
+fn compile_layer() {
+    use std::path::PathBuf;
+
+    println!("cargo::rerun-if-changed=cpp");
+    println!("cargo::rerun-if-changed=src/torch.rs");
+    // `torch-sys` has found libtorch; the layer must be built against the same one.
+    let lib = std::env::var_os("DEP_TCH_LIBTORCH_LIB").expect("torch-sys names libtorch's folder");
+    let lib = PathBuf::from(lib);
+
+    let mut build: cc::Build = cxx_build::bridge("src/torch.rs");
+    build
+        .file("cpp/layer.cpp")
+        .include("cpp")
+        .include("cpp/include")
+        .flag(format!("-isystem{}", lib.with_file_name("include").display()))
+        .std("c++20")
+        // Without this, `at::parallel_for` is silently serial.
+        .flag("-fopenmp")
+        .compile("symsum_layer");
+
+    println!("cargo::rustc-link-lib=gomp");
+    println!("cargo::rustc-link-arg=-Wl,-rpath,{}", lib.display());
+}

@@ -1,0 +1,199 @@
+// clang-format off
+/* The C interface of symsum. Generated from src/ffi by `make header`: do not edit.
+ *
+ * Every pointer must be valid for what its tensor or length describes, and no other thread may
+ * use an output during the call. Null pointers, bad sizes and outputs that share memory with
+ * another argument are reported as a status. Any thread may call any function. */
+
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+// How a call ended. Unless it is `INTERNAL`, a call that failed wrote nothing.
+enum SymsumStatus
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // Success.
+  SYMSUM_STATUS_OK = 0,
+  // A dim is out of range.
+  SYMSUM_STATUS_BAD_DIM = 1,
+  // An element type does not suit the operator.
+  SYMSUM_STATUS_BAD_DTYPE = 2,
+  // Any other bad argument.
+  SYMSUM_STATUS_BAD_ARGUMENT = 3,
+  // A fault in this library.
+  SYMSUM_STATUS_INTERNAL = 4,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum SymsumStatus SymsumStatus;
+#else
+typedef uint32_t SymsumStatus;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// The type of a tensor's elements.
+enum SymsumDtype
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // IEEE single precision.
+  SYMSUM_DTYPE_F32 = 0,
+  // IEEE double precision.
+  SYMSUM_DTYPE_F64 = 1,
+  // IEEE half precision.
+  SYMSUM_DTYPE_F16 = 2,
+  // bfloat16.
+  SYMSUM_DTYPE_BF16 = 3,
+  // One byte, true unless it is zero.
+  SYMSUM_DTYPE_BOOL = 4,
+  // Unsigned, 8 bits.
+  SYMSUM_DTYPE_U8 = 5,
+  // Signed, 8 bits.
+  SYMSUM_DTYPE_I8 = 6,
+  // Signed, 16 bits.
+  SYMSUM_DTYPE_I16 = 7,
+  // Signed, 32 bits.
+  SYMSUM_DTYPE_I32 = 8,
+  // Signed, 64 bits.
+  SYMSUM_DTYPE_I64 = 9,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum SymsumDtype SymsumDtype;
+#else
+typedef uint32_t SymsumDtype;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// The activations. `R` rolls the `C` channels of `dim` forward by `C / 2`.
+enum SymsumRule
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // `max(x, 0) + R(min(x, 0))`. No parameters.
+  SYMSUM_RULE_SYMSUM = 0,
+  // `softplus(x) - R(softplus(-x))`. Parameters: beta, threshold. It has no mask.
+  SYMSUM_RULE_SOFT_SYMSUM = 1,
+  // `hardtanh(x) + scale * R(softshrink(x, 1))`. Parameter: scale.
+  SYMSUM_RULE_SOFTSHRINK_HARDTANH = 2,
+  // Sorts each pair of channels. Parameters, each 0 or 1: adjacent (else halves), descending.
+  SYMSUM_RULE_MAXMIN = 3,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum SymsumRule SymsumRule;
+#else
+typedef uint32_t SymsumRule;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// An activation with its arguments.
+typedef struct SymsumActivation {
+  // A `SymsumRule`.
+  uint32_t rule;
+  // The axis of the channels; a negative one counts from the end.
+  int64_t dim;
+  // The rule's parameters. Those it does not have are ignored.
+  double params[2];
+} SymsumActivation;
+
+// A strided tensor in the caller's memory.
+typedef struct SymsumTensor {
+  // The first element. It need not be aligned, and may be NULL if the tensor is empty.
+  void *data;
+  // A `SymsumDtype`.
+  uint32_t dtype;
+  // The number of axes.
+  size_t rank;
+  // The length of each axis.
+  const int64_t *sizes;
+  // The step along each axis in elements, not negative; or NULL for row-major.
+  const int64_t *strides;
+} SymsumTensor;
+
+// Does tasks `begin` to `end - 1` of `work`.
+typedef void (*SymsumTask)(void *work, size_t begin, size_t end);
+
+// A thread pool to run on. Wherever one is taken, NULL means the library's own.
+typedef struct SymsumExecutor {
+  // Passed to `run`.
+  void *pool;
+  // Must call `task` on ranges that cover 0 to `count - 1` exactly once, from any threads, and
+  // return when all have finished. Fewer than `grain` tasks are not worth a thread.
+  void (*run)(void *pool, size_t count, size_t grain, SymsumTask task, void *work);
+} SymsumExecutor;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// Writes the name of the SIMD level in use, with its terminator, to `name`, which holds 16 bytes.
+SymsumStatus symsum_simd_level(char *name);
+
+// Asks Linux to back a fresh buffer of 4 MiB or more with huge pages, which makes the first
+// write several times faster. `SYMSUM_HUGEPAGES=0` turns it off.
+void symsum_advise_huge_pages(const void *data, size_t bytes);
+
+// Writes to `len` the bytes of mask that go with the output `y`.
+SymsumStatus symsum_activation_mask_len(struct SymsumActivation activation,
+                                        const struct SymsumTensor *y,
+                                        size_t *len);
+
+// Writes the activation of `x` to `y`. Fills `mask` for backward, unless it is NULL with length 0.
+SymsumStatus symsum_activation_forward(struct SymsumActivation activation,
+                                       const struct SymsumTensor *x,
+                                       const struct SymsumTensor *y,
+                                       uint8_t *mask,
+                                       size_t mask_len,
+                                       const struct SymsumExecutor *executor);
+
+// As `symsum_activation_forward`, with `x` as its own output.
+SymsumStatus symsum_activation_forward_in_place(struct SymsumActivation activation,
+                                                const struct SymsumTensor *x,
+                                                uint8_t *mask,
+                                                size_t mask_len,
+                                                const struct SymsumExecutor *executor);
+
+// Writes the input's gradient to `grad_x`, from the output's and the mask. `grad` may have any
+// strides; those of `grad_x` must be in the same order as the output's were.
+SymsumStatus symsum_activation_backward(struct SymsumActivation activation,
+                                        const struct SymsumTensor *grad,
+                                        const uint8_t *mask,
+                                        size_t mask_len,
+                                        const struct SymsumTensor *grad_x,
+                                        const struct SymsumExecutor *executor);
+
+// Writes to `x` an input with the same derivatives as the one that `mask` was recorded from.
+// Its strides must be in the same order as the output's were.
+SymsumStatus symsum_activation_unpack(struct SymsumActivation activation,
+                                      const uint8_t *mask,
+                                      size_t mask_len,
+                                      const struct SymsumTensor *x,
+                                      const struct SymsumExecutor *executor);
+
+// Writes the input's gradient to `result`, from the output's (`vector`) and the input.
+SymsumStatus symsum_activation_vjp(struct SymsumActivation activation,
+                                   const struct SymsumTensor *vector,
+                                   const struct SymsumTensor *x,
+                                   const struct SymsumTensor *result,
+                                   const struct SymsumExecutor *executor);
+
+// Writes the output's tangent to `result`, from the input's (`vector`) and the input.
+SymsumStatus symsum_activation_jvp(struct SymsumActivation activation,
+                                   const struct SymsumTensor *vector,
+                                   const struct SymsumTensor *x,
+                                   const struct SymsumTensor *result,
+                                   const struct SymsumExecutor *executor);
+
+// Why this thread's last failed call failed. The text lasts until its next failure.
+const char *symsum_last_error(void);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus

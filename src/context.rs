@@ -1,0 +1,41 @@
+//! Where and how a call runs.
+
+use crate::parallel::Task;
+use crate::{Executor, Rayon, Result, SimdLevel};
+
+/// Bytes of input that repay waking a thread: a few microseconds of streaming from cache.
+const GRAIN_BYTES: usize = 128 << 10;
+
+/// The threads and the instruction set that operators use.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    executor: &'a dyn Executor,
+    pub(crate) simd: SimdLevel,
+}
+
+impl Context<'_> {
+    /// Rayon's threads and [`SimdLevel::selected`]. Fails only if `SYMSUM_SIMD` names no level.
+    pub fn new() -> Result<Self> {
+        Ok(Self { executor: &Rayon, simd: SimdLevel::selected()? })
+    }
+
+    /// The same, on other threads.
+    pub fn with_executor(self, executor: &dyn Executor) -> Context<'_> {
+        Context { executor, simd: self.simd }
+    }
+
+    /// The same, with other instructions.
+    pub fn with_simd(self, simd: SimdLevel) -> Self {
+        Self { simd, ..self }
+    }
+
+    /// Runs `count` tasks that each read about `bytes` bytes.
+    pub(crate) fn run(&self, count: usize, bytes: usize, task: Task) {
+        let grain = GRAIN_BYTES.div_ceil(bytes.max(1));
+        if count <= grain {
+            task(0..count);
+        } else {
+            self.executor.run(count, grain, task);
+        }
+    }
+}

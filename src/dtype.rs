@@ -1,0 +1,102 @@
+//! Element types.
+
+use half::{bf16, f16};
+
+/// The type of a tensor's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u32)]
+#[non_exhaustive]
+pub enum DType {
+    /// IEEE single precision.
+    F32 = 0,
+    /// IEEE double precision.
+    F64 = 1,
+    /// IEEE half precision.
+    F16 = 2,
+    /// bfloat16.
+    Bf16 = 3,
+    /// One byte, true unless it is zero.
+    Bool = 4,
+    /// Unsigned, 8 bits.
+    U8 = 5,
+    /// Signed, 8 bits.
+    I8 = 6,
+    /// Signed, 16 bits.
+    I16 = 7,
+    /// Signed, 32 bits.
+    I32 = 8,
+    /// Signed, 64 bits.
+    I64 = 9,
+}
+
+impl DType {
+    /// Bytes an element.
+    pub const fn size(self) -> usize {
+        match self {
+            Self::Bool | Self::U8 | Self::I8 => 1,
+            Self::F16 | Self::Bf16 | Self::I16 => 2,
+            Self::F32 | Self::I32 => 4,
+            Self::F64 | Self::I64 => 8,
+        }
+    }
+
+    /// Whether this is one of the four floating-point types.
+    pub const fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F64 | Self::F16 | Self::Bf16)
+    }
+
+    pub(crate) fn from_code(code: u32) -> Option<Self> {
+        use DType::*;
+        [F32, F64, F16, Bf16, Bool, U8, I8, I16, I32, I64]
+            .into_iter()
+            .find(|&dtype| dtype as u32 == code)
+    }
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+/// A Rust type that a tensor can hold.
+pub trait Element: sealed::Sealed + Copy + Default + Send + Sync + 'static {
+    /// Its run-time tag.
+    const DTYPE: DType;
+}
+
+macro_rules! elements {
+    ($($element:ty => $dtype:ident),+) => {$(
+        impl sealed::Sealed for $element {}
+        impl Element for $element {
+            const DTYPE: DType = DType::$dtype;
+        }
+    )+};
+}
+elements!(f32 => F32, f64 => F64, f16 => F16, bf16 => Bf16, bool => Bool);
+elements!(u8 => U8, i8 => I8, i16 => I16, i32 => I32, i64 => I64);
+
+/// Evaluates `$body` with `$T` naming the Rust type of a dtype already checked to be a float.
+macro_rules! with_float {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        match $dtype {
+            $crate::DType::F32 => { type $T = f32; $body }
+            $crate::DType::F64 => { type $T = f64; $body }
+            $crate::DType::F16 => { type $T = half::f16; $body }
+            $crate::DType::Bf16 => { type $T = half::bf16; $body }
+            other => unreachable!("{other:?} is not a float"),
+        }
+    };
+}
+pub(crate) use with_float;
+
+/// Evaluates `$body` with `$T` naming the signed integer of `$size` bytes.
+macro_rules! with_width {
+    ($size:expr, $T:ident => $body:expr) => {
+        match $size {
+            1 => { type $T = i8; $body }
+            2 => { type $T = i16; $body }
+            4 => { type $T = i32; $body }
+            _ => { type $T = i64; $body }
+        }
+    };
+}
+pub(crate) use with_width;

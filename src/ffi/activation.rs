@@ -1,0 +1,208 @@
+//! C entries for the activations.
+
+use std::ops::Range;
+
+use super::executor::{SymsumExecutor, call};
+use super::status::{SymsumStatus, guard};
+use super::tensor::{self, SymsumTensor, apart, array, input, output, write};
+use crate::{Activation, Context, Error, Pairs, Result, View, ViewMut};
+
+/// The activations. `R` rolls the `C` channels of `dim` forward by `C / 2`.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub enum SymsumRule {
+    /// `max(x, 0) + R(min(x, 0))`. No parameters.
+    Symsum = 0,
+    /// `softplus(x) - R(softplus(-x))`. Parameters: beta, threshold. It has no mask.
+    SoftSymsum = 1,
+    /// `hardtanh(x) + scale * R(softshrink(x, 1))`. Parameter: scale.
+    SoftshrinkHardtanh = 2,
+    /// Sorts each pair of channels. Parameters, each 0 or 1: adjacent (else halves), descending.
+    Maxmin = 3,
+}
+
+/// An activation with its arguments.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct SymsumActivation {
+    /// A `SymsumRule`.
+    pub rule: u32,
+    /// The axis of the channels; a negative one counts from the end.
+    pub dim: i64,
+    /// The rule's parameters. Those it does not have are ignored.
+    pub params: [f64; 2],
+}
+
+impl SymsumActivation {
+    fn parse(self) -> Result<(Activation, isize)> {
+        let [a, b] = self.params;
+        let pairs = if a == 0.0 { Pairs::Halves } else { Pairs::Adjacent };
+        let rules = [
+            (SymsumRule::Symsum, Activation::SymSum),
+            (SymsumRule::SoftSymsum, Activation::SoftSymSum { beta: a, threshold: b }),
+            (SymsumRule::SoftshrinkHardtanh, Activation::SoftShrinkHardTanh { scale: a }),
+            (SymsumRule::Maxmin, Activation::MaxMin { pairs, descending: b != 0.0 }),
+        ];
+        match rules.into_iter().find(|&(rule, _)| rule as u32 == self.rule) {
+            Some((_, activation)) => Ok((activation, tensor::dim(self.dim))),
+            None => Err(Error::Invalid(format!("unknown activation rule {}", self.rule))),
+        }
+    }
+}
+
+fn addresses(mask: *const u8, len: usize) -> Range<usize> {
+    mask.addr()..mask.addr().saturating_add(len)
+}
+
+/// # Safety
+/// A non-null `mask` has `len` writable bytes.
+unsafe fn mask_to_write<'a>(
+    mask: *mut u8,
+    len: usize,
+    others: &[Range<usize>],
+) -> Result<Option<&'a mut [u8]>> {
+    if mask.is_null() && len == 0 {
+        return Ok(None);
+    }
+    apart("mask", addresses(mask, len), others)?;
+    // SAFETY: `array` checks the pointer and the length, and nothing else in the call uses the bytes.
+    unsafe {
+        array("mask", mask, len)?;
+        Ok(Some(std::slice::from_raw_parts_mut(mask, len)))
+    }
+}
+
+/// Writes to `len` the bytes of mask that go with the output `y`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn symsum_activation_mask_len(
+    activation: SymsumActivation,
+    y: Option<&SymsumTensor>,
+    len: *mut usize,
+) -> SymsumStatus {
+    guard(|| {
+        let (activation, dim) = activation.parse()?;
+        // SAFETY: the header's contract.
+        unsafe { write("len", len, activation.mask_len(&input("y", y)?, dim)?) }
+    })
+}
+
+/// Writes the activation of `x` to `y`. Fills `mask` for backward, unless it is NULL with length 0.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn symsum_activation_forward(
+    activation: SymsumActivation,
+    x: Option<&SymsumTensor>,
+    y: Option<&SymsumTensor>,
+    mask: *mut u8,
+    mask_len: usize,
+    executor: Option<&SymsumExecutor>,
+) -> SymsumStatus {
+    // SAFETY: the header's contract.
+    call(executor, |context| unsafe {
+        let (activation, dim) = activation.parse()?;
+        let x = input("x", x)?;
+        let mut y = output("y", y, &[x.addresses()])?;
+        let mask = mask_to_write(mask, mask_len, &[x.addresses(), y.0.addresses()])?;
+        activation.forward(context, &x, dim, &mut y, mask)
+    })
+}
+
+/// As `symsum_activation_forward`, with `x` as its own output.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn symsum_activation_forward_in_place(
+    activation: SymsumActivation,
+    x: Option<&SymsumTensor>,
+    mask: *mut u8,
+    mask_len: usize,
+    executor: Option<&SymsumExecutor>,
+) -> SymsumStatus {
+    // SAFETY: the header's contract.
+    call(executor, |context| unsafe {
+        let (activation, dim) = activation.parse()?;
+        let mut x = output("x", x, &[])?;
+        let mask = mask_to_write(mask, mask_len, &[x.0.addresses()])?;
+        activation.forward_in_place(context, &mut x, dim, mask)
+    })
+}
+
+/// Writes the input's gradient to `grad_x`, from the output's and the mask. `grad` may have any
+/// strides; those of `grad_x` must be in the same order as the output's were.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn symsum_activation_backward(
+    activation: SymsumActivation,
+    grad: Option<&SymsumTensor>,
+    mask: *const u8,
+    mask_len: usize,
+    grad_x: Option<&SymsumTensor>,
+    executor: Option<&SymsumExecutor>,
+) -> SymsumStatus {
+    // SAFETY: the header's contract.
+    call(executor, |context| unsafe {
+        let (activation, dim) = activation.parse()?;
+        let grad = input("grad", grad)?;
+        let mut grad_x = output("grad_x", grad_x, &[grad.addresses(), addresses(mask, mask_len)])?;
+        activation.backward(context, &grad, array("mask", mask, mask_len)?, dim, &mut grad_x)
+    })
+}
+
+/// Writes to `x` an input with the same derivatives as the one that `mask` was recorded from.
+/// Its strides must be in the same order as the output's were.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn symsum_activation_unpack(
+    activation: SymsumActivation,
+    mask: *const u8,
+    mask_len: usize,
+    x: Option<&SymsumTensor>,
+    executor: Option<&SymsumExecutor>,
+) -> SymsumStatus {
+    // SAFETY: the header's contract.
+    call(executor, |context| unsafe {
+        let (activation, dim) = activation.parse()?;
+        let mut x = output("x", x, &[addresses(mask, mask_len)])?;
+        activation.unpack(context, array("mask", mask, mask_len)?, dim, &mut x)
+    })
+}
+
+type Product = fn(Activation, &Context, &View, &View, isize, &mut ViewMut) -> Result<()>;
+
+/// # Safety
+/// The header's contract.
+unsafe fn jacobian_product(
+    product: Product,
+    activation: SymsumActivation,
+    [vector, x, result]: [Option<&SymsumTensor>; 3],
+    executor: Option<&SymsumExecutor>,
+) -> SymsumStatus {
+    // SAFETY: passed on from the caller.
+    call(executor, |context| unsafe {
+        let (activation, dim) = activation.parse()?;
+        let (vector, x) = (input("vector", vector)?, input("x", x)?);
+        let mut result = output("result", result, &[vector.addresses(), x.addresses()])?;
+        product(activation, context, &vector, &x, dim, &mut result)
+    })
+}
+
+/// Writes the input's gradient to `result`, from the output's (`vector`) and the input.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn symsum_activation_vjp(
+    activation: SymsumActivation,
+    vector: Option<&SymsumTensor>,
+    x: Option<&SymsumTensor>,
+    result: Option<&SymsumTensor>,
+    executor: Option<&SymsumExecutor>,
+) -> SymsumStatus {
+    // SAFETY: the header's contract.
+    unsafe { jacobian_product(Activation::vjp, activation, [vector, x, result], executor) }
+}
+
+/// Writes the output's tangent to `result`, from the input's (`vector`) and the input.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn symsum_activation_jvp(
+    activation: SymsumActivation,
+    vector: Option<&SymsumTensor>,
+    x: Option<&SymsumTensor>,
+    result: Option<&SymsumTensor>,
+    executor: Option<&SymsumExecutor>,
+) -> SymsumStatus {
+    // SAFETY: the header's contract.
+    unsafe { jacobian_product(Activation::jvp, activation, [vector, x, result], executor) }
+}

@@ -1,0 +1,36 @@
+//! The C ABI. `cpp/include/symsum/symsum.h` is generated from this module by `make header`.
+//!
+//! Each entry turns its arguments into views, calls the safe API, and turns the outcome, or a
+//! panic, into a status.
+
+#![expect(clippy::missing_safety_doc, reason = "one contract, at the top of the header, serves all")]
+
+mod activation;
+mod executor;
+mod status;
+mod tensor;
+
+use std::ffi::{c_char, c_void};
+
+use status::{SymsumStatus, guard};
+
+use crate::SimdLevel;
+
+/// Writes the name of the SIMD level in use, with its terminator, to `name`, which holds 16 bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn symsum_simd_level(name: *mut c_char) -> SymsumStatus {
+    guard(|| {
+        let level = SimdLevel::selected()?.name();
+        let mut text = [0; 16];
+        text[..level.len()].copy_from_slice(level.as_bytes());
+        // SAFETY: the caller provides 16 bytes.
+        unsafe { tensor::write("name", name.cast(), text) }
+    })
+}
+
+/// Asks Linux to back a fresh buffer of 4 MiB or more with huge pages, which makes the first
+/// write several times faster. `SYMSUM_HUGEPAGES=0` turns it off.
+#[unsafe(no_mangle)]
+pub extern "C" fn symsum_advise_huge_pages(data: *const c_void, bytes: usize) {
+    crate::advise_huge_pages(data.cast(), bytes);
+}

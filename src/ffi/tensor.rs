@@ -1,0 +1,94 @@
+//! Checking C's pointers and sizes on their way to becoming views.
+
+use std::ffi::c_void;
+use std::ops::Range;
+
+use crate::error::ensure;
+use crate::layout::Dims;
+use crate::{DType, Error, Result, View, ViewMut};
+
+/// A strided tensor in the caller's memory.
+#[repr(C)]
+pub struct SymsumTensor {
+    /// The first element. It need not be aligned, and may be NULL if the tensor is empty.
+    pub data: *mut c_void,
+    /// A `SymsumDtype`.
+    pub dtype: u32,
+    /// The number of axes.
+    pub rank: usize,
+    /// The length of each axis.
+    pub sizes: *const i64,
+    /// The step along each axis in elements, not negative; or NULL for row-major.
+    pub strides: *const i64,
+}
+
+/// # Safety
+/// A non-null `data` points to `len` values that last for `'a`.
+pub(super) unsafe fn array<'a, T>(name: &str, data: *const T, len: usize) -> Result<&'a [T]> {
+    if len == 0 {
+        return Ok(&[]);
+    }
+    ensure!(!data.is_null() && data.is_aligned(), "{name} is null or misaligned");
+    ensure!(len <= isize::MAX as usize / size_of::<T>(), "the length of {name} overflows: {len}");
+    // SAFETY: checked above, and promised by the caller.
+    Ok(unsafe { std::slice::from_raw_parts(data, len) })
+}
+
+/// # Safety
+/// A non-null `to` is writable.
+pub(super) unsafe fn write<T>(name: &str, to: *mut T, value: T) -> Result<()> {
+    ensure!(!to.is_null(), "{name} is null");
+    // SAFETY: promised by the caller.
+    unsafe { to.write_unaligned(value) };
+    Ok(())
+}
+
+fn unsigned(name: &str, what: &str, values: &[i64]) -> Result<Dims> {
+    ensure!(values.iter().all(|&value| value >= 0), "{name} has negative {what}: {values:?}");
+    values.iter().map(|&value| usize::try_from(value).map_err(|_| Error::Overflow)).collect()
+}
+
+/// # Safety
+/// `tensor` describes readable memory.
+pub(super) unsafe fn input<'a>(name: &str, tensor: Option<&'a SymsumTensor>) -> Result<View<'a>> {
+    let tensor = tensor.ok_or_else(|| Error::Invalid(format!("{name} is null")))?;
+    let dtype = DType::from_code(tensor.dtype)
+        .ok_or_else(|| Error::Invalid(format!("{name} has the unknown dtype {}", tensor.dtype)))?;
+    // SAFETY: promised by the caller.
+    unsafe {
+        let sizes = unsigned(name, "sizes", array("sizes", tensor.sizes, tensor.rank)?)?;
+        let strides = if tensor.strides.is_null() {
+            crate::layout::row_major(&sizes)
+        } else {
+            unsigned(name, "strides", array("strides", tensor.strides, tensor.rank)?)?
+        };
+        View::from_raw(tensor.data.cast(), dtype, &sizes, &strides)
+            .map_err(|error| Error::Invalid(format!("{name}: {error}")))
+    }
+}
+
+/// An output, which must lie apart from `others`: the addresses of everything else in the call.
+///
+/// # Safety
+/// `tensor` describes writable memory.
+pub(super) unsafe fn output<'a>(
+    name: &str,
+    tensor: Option<&'a SymsumTensor>,
+    others: &[Range<usize>],
+) -> Result<ViewMut<'a>> {
+    // SAFETY: promised by the caller.
+    let view = unsafe { input(name, tensor) }?;
+    apart(name, view.addresses(), others)?;
+    ViewMut::checked(view)
+}
+
+pub(super) fn apart(name: &str, own: Range<usize>, others: &[Range<usize>]) -> Result<()> {
+    let shares = |other: &Range<usize>| own.start.max(other.start) < own.end.min(other.end);
+    ensure!(!others.iter().any(shares), "{name} shares memory with another argument");
+    Ok(())
+}
+
+/// A dim, saturated so that one too large for this platform is still out of range.
+pub(super) fn dim(dim: i64) -> isize {
+    isize::try_from(dim).unwrap_or(isize::MAX)
+}

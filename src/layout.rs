@@ -1,0 +1,153 @@
+//! Index arithmetic: ordering axes by stride, merging them, and stepping through them.
+
+use std::cmp::Reverse;
+
+use smallvec::SmallVec;
+
+/// One number an axis. Up to rank 6 it needs no allocation.
+pub(crate) type Dims = SmallVec<[usize; 6]>;
+
+/// The strides of a row-major tensor. They saturate where [`measure`] reports overflow.
+pub(crate) fn row_major(sizes: &[usize]) -> Dims {
+    let mut strides = Dims::from_elem(1, sizes.len());
+    for axis in (1..sizes.len()).rev() {
+        strides[axis - 1] = strides[axis].saturating_mul(sizes[axis]);
+    }
+    strides
+}
+
+/// The number of elements, and the number from the first to the last in memory.
+/// `None` if either overflows, or the product of the non-zero sizes does.
+pub(crate) fn measure(sizes: &[usize], strides: &[usize]) -> Option<(usize, usize)> {
+    let len = sizes.iter().try_fold(1usize, |len, &size| len.checked_mul(size.max(1)))?;
+    isize::try_from(len).ok()?;
+    if sizes.contains(&0) {
+        return Some((0, 0));
+    }
+    let span = sizes.iter().zip(strides).try_fold(1usize, |span, (size, &stride)| {
+        span.checked_add((size - 1).checked_mul(stride)?)
+    })?;
+    Some((len, span))
+}
+
+/// The axes longer than 1, outermost in memory first. A stride of 0 counts as outermost.
+pub(crate) fn memory_order(sizes: &[usize], strides: &[usize]) -> Dims {
+    let mut order: Dims = (0..sizes.len()).filter(|&axis| sizes[axis] > 1).collect();
+    order.sort_by_key(|&axis| Reverse(strides[axis].wrapping_sub(1)));
+    order
+}
+
+/// Whether two elements of a non-empty tensor share an address.
+pub(crate) fn overlaps(sizes: &[usize], strides: &[usize]) -> bool {
+    let order = memory_order(sizes, strides);
+    let (mut span, mut len, mut nested) = (1, 1, true);
+    for &axis in order.iter().rev() {
+        nested &= strides[axis] >= span;
+        span += (sizes[axis] - 1) * strides[axis];
+        len *= sizes[axis];
+        if len > span || strides[axis] == 0 {
+            return true;
+        }
+    }
+    if nested {
+        return false;
+    }
+    // Interleaved axes, which take hand-made strides: only trying every element can tell.
+    let axes = Axes::merged(order.iter().map(|&axis| Axis::new(sizes[axis], [strides[axis]])));
+    let mut seen = std::collections::HashSet::new();
+    !axes.offsets(0).take(len).all(|offset| seen.insert(offset))
+}
+
+/// An axis that `N` tensors step along together.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Axis<const N: usize> {
+    pub size: usize,
+    pub strides: [usize; N],
+}
+
+impl<const N: usize> Axis<N> {
+    pub const UNIT: Self = Self::new(1, [0; N]);
+
+    pub const fn new(size: usize, strides: [usize; N]) -> Self {
+        Self { size, strides }
+    }
+}
+
+/// A nest of loops, outermost first.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Axes<const N: usize>(pub SmallVec<[Axis<N>; 4]>);
+
+impl<const N: usize> Axes<N> {
+    /// Drops axes of length 1, and joins neighbours that every tensor steps through evenly.
+    pub fn merged(axes: impl IntoIterator<Item = Axis<N>>) -> Self {
+        let mut merged = Self::default();
+        for axis in axes.into_iter().filter(|axis| axis.size != 1) {
+            match merged.0.last_mut() {
+                Some(outer) if outer.strides == axis.strides.map(|s| s.wrapping_mul(axis.size)) => {
+                    *outer = Axis::new(outer.size * axis.size, axis.strides);
+                }
+                _ => merged.0.push(axis),
+            }
+        }
+        merged
+    }
+
+    /// The number of positions.
+    pub fn len(&self) -> usize {
+        self.0.iter().map(|axis| axis.size).product()
+    }
+
+    /// Takes off the innermost axis.
+    pub fn pop(&mut self) -> Axis<N> {
+        self.0.pop().unwrap_or(Axis::UNIT)
+    }
+
+    /// Each tensor's offset at position `start` and those after it, wrapping round for ever.
+    /// No axis may be empty.
+    pub fn offsets(&self, mut start: usize) -> Offsets<'_, N> {
+        let mut index = Dims::from_elem(0, self.0.len());
+        let mut offsets = [0; N];
+        for (index, axis) in index.iter_mut().zip(&self.0).rev() {
+            if start == 0 {
+                break;
+            }
+            (start, *index) = (start / axis.size, start % axis.size);
+            offsets = std::array::from_fn(|n| offsets[n] + *index * axis.strides[n]);
+        }
+        Offsets { axes: &self.0, index, offsets }
+    }
+}
+
+/// An odometer over [`Axes`].
+pub(crate) struct Offsets<'a, const N: usize> {
+    axes: &'a [Axis<N>],
+    index: Dims,
+    offsets: [usize; N],
+}
+
+impl<const N: usize> Offsets<'_, N> {
+    /// Returns the current offsets and moves on.
+    #[inline(always)]
+    pub fn step(&mut self) -> [usize; N] {
+        let current = self.offsets;
+        for (index, axis) in self.index.iter_mut().zip(self.axes).rev() {
+            if *index + 1 < axis.size {
+                *index += 1;
+                self.offsets = std::array::from_fn(|n| self.offsets[n] + axis.strides[n]);
+                break;
+            }
+            self.offsets = std::array::from_fn(|n| self.offsets[n] - *index * axis.strides[n]);
+            *index = 0;
+        }
+        current
+    }
+}
+
+impl<const N: usize> Iterator for Offsets<'_, N> {
+    type Item = [usize; N];
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<[usize; N]> {
+        Some(self.step())
+    }
+}

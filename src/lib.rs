@@ -1,0 +1,42 @@
+//! Fused tensor operators that run at the speed of memory.
+//!
+//! Operators read [`View`]s and write [`ViewMut`]s, which borrow slices with any strides, and run
+//! on the threads and instructions of a [`Context`]. They return an [`Error`] on bad arguments,
+//! before writing anything. Results are the same bits for any number of threads.
+//!
+//! ```
+//! use symsum::{Activation, Context, View, ViewMut};
+//!
+//! let x = [1.0f32, -2.0, -3.0, 4.0];
+//! let mut y = [0.0f32; 4];
+//! let (input, mut output) = (View::new(&x, &[1, 4])?, ViewMut::new(&mut y, &[1, 4])?);
+//! Activation::SymSum.forward(&Context::new()?, &input, 1, &mut output, None)?;
+//! assert_eq!(y, [-2.0, 0.0, 0.0, 2.0]);
+//! # Ok::<(), symsum::Error>(())
+//! ```
+//!
+//! The `torch` feature adds the module `torch`: the same operators on `tch` tensors, with autograd.
+
+mod context;
+mod dtype;
+mod error;
+mod ffi;
+mod flat;
+mod layout;
+mod ops;
+mod pages;
+mod parallel;
+mod simd;
+#[cfg(feature = "torch")]
+pub mod torch;
+mod view;
+
+pub use context::Context;
+pub use dtype::{DType, Element};
+pub use error::{Error, Result};
+pub use half::{bf16, f16};
+pub use ops::activation::{Activation, Pairs};
+pub use pages::advise_huge_pages;
+pub use parallel::{Executor, Rayon, Serial, Task};
+pub use simd::SimdLevel;
+pub use view::{View, ViewMut};

@@ -1,0 +1,157 @@
+//! The two SIMD loops that every pass of every activation runs in.
+
+use super::pass::{MaskUse, Pass, Step};
+use super::rules::Pair;
+use crate::SimdLevel;
+use crate::dtype::with_float;
+use crate::simd::{Float, Select, Simd, SimdBase, SimdMask, Vector, dispatch};
+use crate::DType;
+
+/// One tile's work, on contiguous memory.
+#[derive(Clone, Copy)]
+pub(super) struct Job {
+    pub shape: Shape,
+    /// Elements in a run.
+    pub len: usize,
+    /// For each input, the runs that `shape` describes.
+    pub inputs: [[*const u8; 3]; 2],
+    pub outputs: [*mut u8; 2],
+    /// Two bits an element, in the order of the loop.
+    pub mask: *mut u8,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Shape {
+    /// Runs 0 and 1 are each other's partners, and repeat `rows` times at `pitch` elements.
+    /// They hold at least a vector; a ragged end is covered by a vector that overlaps the one before.
+    Pairs { rows: usize, pitch: usize },
+    /// Run 0 takes its partners from run 1 where its bit in `first` is set, else from run 2.
+    /// All have room for whole vectors.
+    Blend { first: *const u8 },
+}
+
+/// A pass with its types erased, so that the traversal is compiled once.
+pub(super) trait Kernel: Sync {
+    fn reverse(&self) -> bool;
+
+    /// # Safety
+    /// The pointers that the pass uses are valid as [`Shape`] describes, for elements of `dtype`.
+    unsafe fn run(&self, level: SimdLevel, dtype: DType, job: &Job);
+}
+
+impl<P: Pass> Kernel for P {
+    fn reverse(&self) -> bool {
+        P::REVERSE
+    }
+
+    unsafe fn run(&self, level: SimdLevel, dtype: DType, job: &Job) {
+        // SAFETY: passed on from the caller.
+        with_float!(dtype, T => dispatch!(level, simd => unsafe {
+            match job.shape {
+                Shape::Pairs { rows, pitch } => pairs::<_, T, P>(simd, *self, *job, rows, pitch),
+                Shape::Blend { first } => blend::<_, T, P>(simd, *self, *job, first),
+            }
+        }))
+    }
+}
+
+type Mask<T, S> = <Vector<T, S> as SimdBase<S>>::Mask;
+
+#[inline(always)]
+unsafe fn pairs<S: Simd, T: Float, P: Pass>(simd: S, pass: P, job: Job, rows: usize, pitch: usize) {
+    let (yes, no) = (Mask::<T, S>::splat(simd, true), Mask::<T, S>::splat(simd, false));
+    let mut mask = job.mask;
+    for row in 0..rows {
+        let (mut next, last) = (row * pitch, row * pitch + job.len - T::LANES);
+        loop {
+            let at = next.min(last);
+            // SAFETY: a whole vector at `at` lies inside each run, and the mask has two slots a
+            // turn. All loads precede the stores, so an output may be an input.
+            unsafe {
+                let [a, x] = fetch::<S, T, P>(simd, &job, 0, at);
+                let [b, y] = fetch::<S, T, P>(simd, &job, 1, at);
+                let left = [Pair { own: a, partner: b }, Pair { own: x, partner: y }];
+                let right = [Pair { own: b, partner: a }, Pair { own: y, partner: x }];
+                let left = step::<S, T, P>(simd, pass, left, yes, &mut mask);
+                let right = step::<S, T, P>(simd, pass, right, no, &mut mask);
+                T::store(left, job.outputs[0].cast::<T>().add(at));
+                T::store(right, job.outputs[1].cast::<T>().add(at));
+            }
+            if next >= last {
+                break;
+            }
+            next += T::LANES;
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn blend<S: Simd, T: Float, P: Pass>(simd: S, pass: P, job: Job, first: *const u8) {
+    let mut mask = job.mask;
+    for vector in 0..job.len.div_ceil(T::LANES) {
+        let at = vector * T::LANES;
+        // SAFETY: the runs, the mask and `first` all have room for whole vectors.
+        unsafe {
+            let first = read_bits::<S, T>(simd, first.add(at / 8));
+            let own = fetch::<S, T, P>(simd, &job, 0, at);
+            let ahead = fetch::<S, T, P>(simd, &job, 1, at);
+            let behind = fetch::<S, T, P>(simd, &job, 2, at);
+            let inputs = [
+                Pair { own: own[0], partner: first.select(ahead[0], behind[0]) },
+                Pair { own: own[1], partner: first.select(ahead[1], behind[1]) },
+            ];
+            let result = step::<S, T, P>(simd, pass, inputs, first, &mut mask);
+            T::store(result, job.outputs[0].cast::<T>().add(at));
+        }
+    }
+}
+
+/// Loads a vector from one run of each input that the pass has.
+#[inline(always)]
+unsafe fn fetch<S: Simd, T: Float, P: Pass>(
+    simd: S,
+    job: &Job,
+    run: usize,
+    at: usize,
+) -> [Vector<T, S>; 2] {
+    let mut vectors = [Vector::<T, S>::splat(simd, Default::default()); 2];
+    for (vector, runs) in vectors.iter_mut().zip(&job.inputs).take(P::INPUTS) {
+        // SAFETY: the caller keeps `at` inside the run.
+        *vector = unsafe { T::load(simd, runs[run].cast::<T>().add(at)) };
+    }
+    vectors
+}
+
+/// Applies the pass to one vector, and moves `mask` past its slot: a bit a lane, twice.
+#[inline(always)]
+unsafe fn step<S: Simd, T: Float, P: Pass>(
+    simd: S,
+    pass: P,
+    inputs: [Pair<Vector<T, S>>; 2],
+    first: Mask<T, S>,
+    mask: &mut *mut u8,
+) -> Vector<T, S> {
+    let plane = T::LANES / 8;
+    let mut step = Step { inputs, first, piece: [first; 2] };
+    // SAFETY: if the pass uses the mask, the caller provides a slot of two planes.
+    unsafe {
+        if P::MASK == MaskUse::Read {
+            step.piece = [read_bits::<S, T>(simd, *mask), read_bits::<S, T>(simd, mask.add(plane))];
+        }
+        let result = pass.step(&mut step);
+        if P::MASK == MaskUse::Write {
+            let bits = step.piece[0].to_bitmask() | step.piece[1].to_bitmask() << T::LANES;
+            mask.copy_from_nonoverlapping(bits.to_le_bytes().as_ptr(), 2 * plane);
+        }
+        *mask = mask.wrapping_add(2 * plane);
+        result
+    }
+}
+
+#[inline(always)]
+unsafe fn read_bits<S: Simd, T: Float>(simd: S, from: *const u8) -> Mask<T, S> {
+    let mut bytes = [0; 8];
+    // SAFETY: the caller provides a bit a lane.
+    unsafe { from.copy_to_nonoverlapping(bytes.as_mut_ptr(), T::LANES / 8) };
+    Mask::<T, S>::from_bitmask(simd, u64::from_le_bytes(bytes))
+}

@@ -1,0 +1,55 @@
+use super::{Pair, Rule};
+use crate::simd::{Lanes, Select, Simd, exp, log1p_unit};
+
+/// `softplus(own) - softplus(-partner)`.
+///
+/// Both `softplus(x)` and `softplus(-x)` are a ReLU plus `log1p(exp(-beta |x|)) / beta`, which
+/// cannot overflow. Where a loop handles both ends of a pair, the compiler shares that term.
+#[derive(Clone, Copy)]
+pub(crate) struct SoftSymSum {
+    pub beta: f64,
+    pub threshold: f64,
+}
+
+impl SoftSymSum {
+    /// `exp(-beta |x|)`.
+    #[inline(always)]
+    fn decay<S: Simd, V: Lanes<S>>(self, x: V) -> V {
+        exp(x.abs() * x.constant(-self.beta))
+    }
+
+    /// Where softplus is taken to be the identity.
+    #[inline(always)]
+    fn linear<S: Simd, V: Lanes<S>>(self, x: V) -> V::Mask {
+        (x * x.constant(self.beta)).simd_gt(x.constant(self.threshold))
+    }
+
+    #[inline(always)]
+    fn softplus<S: Simd, V: Lanes<S>>(self, x: V, decay: V) -> V {
+        let relu = x.unless(x.simd_le(x.constant(0.0)));
+        self.linear(x).select(x, log1p_unit(decay).mul_add(x.constant(self.beta.recip()), relu))
+    }
+
+    #[inline(always)]
+    fn sigmoid<S: Simd, V: Lanes<S>>(self, x: V, decay: V) -> V {
+        let one = x.constant(1.0);
+        let upper = one / (one + decay);
+        self.linear(x).select(one, x.simd_lt(x.constant(0.0)).select(decay * upper, upper))
+    }
+}
+
+impl Rule for SoftSymSum {
+    #[inline(always)]
+    fn value<S: Simd, V: Lanes<S>>(self, x: Pair<V>, _first: V::Mask) -> V {
+        self.softplus(x.own, self.decay(x.own)) - self.softplus(-x.partner, self.decay(x.partner))
+    }
+
+    #[inline(always)]
+    fn slopes<S: Simd, V: Lanes<S>>(self, x: Pair<V>, _first: V::Mask, by: Pair<V>) -> Pair<V> {
+        let decay = self.decay(x.own);
+        Pair {
+            own: by.own * self.sigmoid(x.own, decay),
+            partner: by.partner * self.sigmoid(-x.own, decay),
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! The operators, a folder to each family.
+
+pub(crate) mod activation;

@@ -1,0 +1,60 @@
+//! Portable vectors, over `fearless_simd`.
+//!
+//! Kernels work on 64-byte vectors at every level (two registers with AVX2, four with SSE2 or
+//! NEON), so the layout of a mask and the order of a sum do not depend on the machine. Target
+//! features are enabled once, by [`dispatch`]; everything below it must be `#[inline(always)]`.
+
+mod float;
+mod level;
+mod math;
+
+pub(crate) use fearless_simd::prelude::{
+    Select, Simd, SimdBase, SimdFloat, SimdMask,
+};
+pub(crate) use float::{Float, Real, Vector};
+pub use level::SimdLevel;
+pub(crate) use level::{Token, dispatch};
+pub(crate) use math::{exp, log1p_unit};
+
+/// Reads a whole vector.
+///
+/// # Safety
+/// `V::LEN` elements are readable at `from`, which need not be aligned.
+#[inline(always)]
+pub(crate) unsafe fn load<S: Simd, V: SimdBase<S>>(simd: S, from: *const V::Element) -> V {
+    // SAFETY: `V::Array` is exactly those elements.
+    V::load_array(simd, unsafe { from.cast::<V::Array>().read_unaligned() })
+}
+
+/// Writes a whole vector.
+///
+/// # Safety
+/// `V::LEN` elements are writable at `to`, which need not be aligned.
+#[inline(always)]
+pub(crate) unsafe fn store<S: Simd, V: SimdBase<S>>(vector: V, to: *mut V::Element) {
+    // SAFETY: `V::Array` is exactly those elements.
+    unsafe { to.cast::<V::Array>().write_unaligned(vector.to_array()) }
+}
+
+/// A vector of `f32` or `f64`, with the shorthands that rules are written in.
+pub(crate) trait Lanes<S: Simd>: SimdFloat<S, Element: Real> {
+    /// A vector like this one with `value` in every lane.
+    #[inline(always)]
+    fn constant(self, value: f64) -> Self {
+        Self::splat(self.token(), Real::from_f64(value))
+    }
+
+    /// Zero where `mask` is set, even in place of a NaN or an infinity.
+    #[inline(always)]
+    fn unless(self, mask: Self::Mask) -> Self {
+        mask.select(self.constant(0.0), self)
+    }
+
+    /// Zero where `mask` is clear.
+    #[inline(always)]
+    fn only(self, mask: Self::Mask) -> Self {
+        mask.select(self, self.constant(0.0))
+    }
+}
+
+impl<S: Simd, V: SimdFloat<S, Element: Real>> Lanes<S> for V {}

@@ -1,0 +1,203 @@
+//! Borrowed, strided tensors: what every operator takes.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use crate::error::ensure;
+use crate::layout::{self, Dims};
+use crate::{DType, Element, Error, Result};
+
+/// A tensor to read: memory, an element type, sizes, and strides counted in elements.
+#[derive(Clone, Debug)]
+pub struct View<'a> {
+    // Kernels use unaligned accesses through this pointer, and never make a slice of it.
+    pub(crate) data: *mut u8,
+    dtype: DType,
+    sizes: Dims,
+    strides: Dims,
+    len: usize,
+    span: usize,
+    memory: PhantomData<&'a [u8]>,
+}
+
+// SAFETY: a view is a shared borrow of plain numbers. Only a `ViewMut`, which borrows
+// exclusively, is written through, and then each thread takes different elements.
+unsafe impl Send for View<'_> {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for View<'_> {}
+
+impl<'a> View<'a> {
+    /// Views all of `data` as a row-major tensor.
+    pub fn new<T: Element>(data: &'a [T], sizes: &[usize]) -> Result<Self> {
+        Self::of_slice(data.as_ptr().cast_mut(), data.len(), sizes, None)
+    }
+
+    /// Views `data` with any strides that stay inside it. A stride of 0 repeats an element.
+    pub fn strided<T: Element>(data: &'a [T], sizes: &[usize], strides: &[usize]) -> Result<Self> {
+        Self::of_slice(data.as_ptr().cast_mut(), data.len(), sizes, Some(strides))
+    }
+
+    /// Views foreign memory, which need not be aligned, and may be null if the tensor is empty.
+    ///
+    /// # Safety
+    /// For `'a`, all bytes from the first element to the last must be readable.
+    pub unsafe fn from_raw(
+        data: *const u8,
+        dtype: DType,
+        sizes: &[usize],
+        strides: &[usize],
+    ) -> Result<Self> {
+        ensure!(
+            sizes.len() == strides.len(),
+            "there are {} sizes but {} strides",
+            sizes.len(),
+            strides.len()
+        );
+        let (len, span) = layout::measure(sizes, strides).ok_or(Error::Overflow)?;
+        let bytes = span.checked_mul(dtype.size()).ok_or(Error::Overflow)?;
+        if isize::try_from(bytes).is_err() || data.addr().checked_add(bytes).is_none() {
+            return Err(Error::Overflow);
+        }
+        ensure!(len == 0 || !data.is_null(), "the data pointer of {len} elements is null");
+        Ok(Self {
+            data: data.cast_mut(),
+            dtype,
+            sizes: Dims::from_slice(sizes),
+            strides: Dims::from_slice(strides),
+            len,
+            span,
+            memory: PhantomData,
+        })
+    }
+
+    fn of_slice<T: Element>(
+        data: *mut T,
+        available: usize,
+        sizes: &[usize],
+        strides: Option<&[usize]>,
+    ) -> Result<Self> {
+        let row_major = layout::row_major(sizes);
+        // SAFETY: the view is returned only if it lies inside the caller's slice.
+        let view =
+            unsafe { Self::from_raw(data.cast(), T::DTYPE, sizes, strides.unwrap_or(&row_major)) }?;
+        ensure!(
+            view.span == available || (view.span < available && strides.is_some()),
+            "shape {sizes:?} spans {} elements, but the slice has {available}",
+            view.span
+        );
+        Ok(view)
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The length of each axis.
+    pub fn sizes(&self) -> &[usize] {
+        &self.sizes
+    }
+
+    /// The step along each axis, in elements.
+    pub fn strides(&self) -> &[usize] {
+        &self.strides
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether some axis has length 0.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The addresses from the first element to the end of the last.
+    pub(crate) fn addresses(&self) -> Range<usize> {
+        self.data.addr()..self.data.addr() + self.span * self.dtype.size()
+    }
+
+    /// The axis that `dim` names. As in torch, a scalar counts as having one.
+    pub(crate) fn axis(&self, dim: isize) -> Result<usize> {
+        let rank = self.sizes.len();
+        let axes = rank.max(1) as isize;
+        if (-axes..axes).contains(&dim) {
+            Ok(dim.rem_euclid(axes) as usize)
+        } else {
+            Err(Error::Dim { dim, rank })
+        }
+    }
+
+    pub(crate) fn expect_float(&self, operand: &'static str) -> Result<()> {
+        if self.dtype.is_float() {
+            return Ok(());
+        }
+        Err(Error::DType { operand, found: self.dtype, expected: "a float".into() })
+    }
+
+    pub(crate) fn expect_dtype(&self, operand: &'static str, dtype: DType) -> Result<()> {
+        if self.dtype == dtype {
+            return Ok(());
+        }
+        Err(Error::DType { operand, found: self.dtype, expected: format!("{dtype:?}") })
+    }
+
+    pub(crate) fn expect_shape(&self, operand: &'static str, sizes: &[usize]) -> Result<()> {
+        if self.sizes() == sizes {
+            return Ok(());
+        }
+        Err(Error::Shape { operand, found: self.sizes.to_vec(), expected: sizes.to_vec() })
+    }
+
+    pub(crate) fn expect_like(&self, operand: &'static str, model: &View) -> Result<()> {
+        self.expect_dtype(operand, model.dtype)?;
+        self.expect_shape(operand, model.sizes())
+    }
+}
+
+/// A tensor to write. No two of its elements share an address.
+#[derive(Debug)]
+pub struct ViewMut<'a>(pub(crate) View<'a>, PhantomData<&'a mut [u8]>);
+
+impl<'a> ViewMut<'a> {
+    /// Views all of `data` as a row-major tensor.
+    pub fn new<T: Element>(data: &'a mut [T], sizes: &[usize]) -> Result<Self> {
+        Self::checked(View::of_slice(data.as_mut_ptr(), data.len(), sizes, None)?)
+    }
+
+    /// Views `data` with any strides that stay inside it and reach no element twice.
+    pub fn strided<T: Element>(
+        data: &'a mut [T],
+        sizes: &[usize],
+        strides: &[usize],
+    ) -> Result<Self> {
+        Self::checked(View::of_slice(data.as_mut_ptr(), data.len(), sizes, Some(strides))?)
+    }
+
+    /// Views foreign memory, which need not be aligned. An output need not be initialised.
+    ///
+    /// # Safety
+    /// For `'a`, the elements must be writable, and nothing else may access them.
+    pub unsafe fn from_raw(
+        data: *mut u8,
+        dtype: DType,
+        sizes: &[usize],
+        strides: &[usize],
+    ) -> Result<Self> {
+        // SAFETY: the caller's promise is stronger than the one `View` asks for.
+        Self::checked(unsafe { View::from_raw(data, dtype, sizes, strides) }?)
+    }
+
+    /// The same tensor, to read.
+    pub fn as_view(&self) -> &View<'_> {
+        &self.0
+    }
+
+    pub(crate) fn checked(view: View<'a>) -> Result<Self> {
+        if !view.is_empty() && layout::overlaps(&view.sizes, &view.strides) {
+            return Err(Error::Overlap);
+        }
+        Ok(Self(view, PhantomData))
+    }
+}

@@ -1,0 +1,4 @@
+//! The kernels against plain scalar references, at every SIMD level of this machine. No torch.
+
+mod activation;
+mod support;
