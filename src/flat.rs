@@ -31,7 +31,7 @@ impl<'a> Flat<'a> {
     }
 
     /// The address of `range`, if it is one contiguous stretch of the tensor.
-    #[inline]
+    #[inline(always)]
     pub fn direct(&self, range: Range<usize>) -> Option<*mut u8> {
         if self.inner.strides != [1] || range.end > self.view.len() {
             return None;

@@ -4,6 +4,9 @@ use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
+use crate::Result;
+use crate::error::ensure;
+
 /// One number an axis. Up to rank 6 it needs no allocation.
 pub(crate) type Dims = SmallVec<[usize; 6]>;
 
@@ -35,6 +38,18 @@ pub(crate) fn memory_order(sizes: &[usize], strides: &[usize]) -> Dims {
     let mut order: Dims = (0..sizes.len()).filter(|&axis| sizes[axis] > 1).collect();
     order.sort_by_key(|&axis| Reverse(strides[axis].wrapping_sub(1)));
     order
+}
+
+/// The shape that all of `shapes` broadcast to.
+pub(crate) fn broadcast(shapes: &[&[usize]]) -> Result<Dims> {
+    let mut result = Dims::from_elem(1, shapes.iter().map(|shape| shape.len()).max().unwrap_or(0));
+    for shape in shapes {
+        for (joint, &size) in result.iter_mut().rev().zip(shape.iter().rev()).filter(|(_, size)| **size != 1) {
+            ensure!(*joint == 1 || *joint == size, "shapes {shapes:?} do not broadcast");
+            *joint = size;
+        }
+    }
+    Ok(result)
 }
 
 /// Whether two elements of a non-empty tensor share an address.
@@ -126,6 +141,11 @@ pub(crate) struct Offsets<'a, const N: usize> {
 }
 
 impl<const N: usize> Offsets<'_, N> {
+    /// The offsets that [`Self::step`] will return next.
+    pub fn peek(&self) -> [usize; N] {
+        self.offsets
+    }
+
     /// Returns the current offsets and moves on.
     #[inline(always)]
     pub fn step(&mut self) -> [usize; N] {

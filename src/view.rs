@@ -118,6 +118,15 @@ impl<'a> View<'a> {
         self.data.addr()..self.data.addr() + self.span * self.dtype.size()
     }
 
+    /// This tensor repeated to the shape of `model`, to which it must broadcast.
+    pub(crate) fn expanded(&self, model: &View) -> Self {
+        let mut strides = Dims::from_elem(0, model.sizes.len());
+        for (stride, own) in strides.iter_mut().rev().zip((0..self.sizes.len()).rev()) {
+            *stride = if self.sizes[own] == 1 { 0 } else { self.strides[own] };
+        }
+        Self { sizes: model.sizes.clone(), strides, len: model.len, ..*self }
+    }
+
     /// The axis that `dim` names. As in torch, a scalar counts as having one.
     pub(crate) fn axis(&self, dim: isize) -> Result<usize> {
         let rank = self.sizes.len();

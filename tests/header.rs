@@ -7,6 +7,7 @@ fn the_c_header_is_current() {
         .with_config(cbindgen::Config::from_file("cpp/cbindgen.toml").unwrap())
         .with_src("src/ffi/mod.rs")
         .with_src("src/dtype.rs")
+        .with_src("src/ops/search/predicate.rs")
         .generate()
         .unwrap()
         .write(&mut generated);

@@ -7,6 +7,9 @@
 
 mod activation;
 mod executor;
+mod paired;
+mod reduce;
+mod search;
 mod status;
 mod tensor;
 

@@ -5,8 +5,10 @@
 //! features are enabled once, by [`dispatch`]; everything below it must be `#[inline(always)]`.
 
 mod float;
+mod halves;
 mod level;
 mod math;
+mod rows;
 
 pub(crate) use fearless_simd::prelude::{
     Select, Simd, SimdBase, SimdFloat, SimdMask,
@@ -14,6 +16,7 @@ pub(crate) use fearless_simd::prelude::{
 pub(crate) use float::{Float, Real, Vector};
 pub use level::SimdLevel;
 pub(crate) use level::{Token, dispatch};
+pub(crate) use rows::{Reader, store_before};
 pub(crate) use math::{exp, log1p_unit};
 
 /// Reads a whole vector.
@@ -36,6 +39,24 @@ pub(crate) unsafe fn store<S: Simd, V: SimdBase<S>>(vector: V, to: *mut V::Eleme
     unsafe { to.cast::<V::Array>().write_unaligned(vector.to_array()) }
 }
 
+/// Starts fetching the cache lines of `bytes` bytes at `address`, which need not be valid.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(crate) fn prefetch(address: *const u8, bytes: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for line in 0..bytes.div_ceil(64) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: a prefetch never faults, and every x86-64 has the instruction.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.wrapping_add(64 * line).cast()) };
+    }
+}
+
+/// Zero where `mask` is clear, even in place of a NaN or an infinity.
+#[inline(always)]
+pub(crate) fn zero_unless<S: Simd, V: SimdBase<S>>(mask: V::Mask, vector: V) -> V {
+    mask.select(vector, V::splat(vector.token(), Default::default()))
+}
+
 /// A vector of `f32` or `f64`, with the shorthands that rules are written in.
 pub(crate) trait Lanes<S: Simd>: SimdFloat<S, Element: Real> {
     /// A vector like this one with `value` in every lane.
@@ -53,7 +74,7 @@ pub(crate) trait Lanes<S: Simd>: SimdFloat<S, Element: Real> {
     /// Zero where `mask` is clear.
     #[inline(always)]
     fn only(self, mask: Self::Mask) -> Self {
-        mask.select(self, self.constant(0.0))
+        zero_unless(mask, self)
     }
 }
 

@@ -101,7 +101,8 @@ fn check<T: Number>(rng: &mut Rng, activation: Activation, sizes: &[usize], dim:
         }
 
         let mut mask = vec![0xa5; a.mask_len(&blank.view(), dim).unwrap()];
-        assert!(mask.len() <= 12 + y.len() / 4 + y.len() / 128, "{} bytes for {sizes:?}", mask.len());
+        let padding = y.len() / if size_of::<T>() == 2 { 4 } else { 128 };
+        assert!(mask.len() <= 12 + y.len() / 4 + padding, "{} bytes for {sizes:?}", mask.len());
         expect("record", &blank, &y, &mut |out| a.forward(context, &input, dim, out, Some(&mut mask)));
         expect("backward", &blank, &vjp, &mut |out| a.backward(context, &vector, &mask, dim, out));
         let mut example = blank.clone();
@@ -133,7 +134,7 @@ fn shapes_that_span_several_tiles() {
     let shapes = [
         [300, 64, 1], [150, 100, 1], [5000, 3, 1], [20000, 1, 1], [17, 1023, 1], [9, 1025, 1],
         [9, 1026, 1], [2, 9001, 1], [3, 100, 49], [2, 101, 49], [1, 2, 9001], [2, 3, 9001],
-        [1, 8, 2048], [1, 2, 4095], [1, 1, 9000], [5, 66, 225],
+        [1, 8, 2048], [1, 2, 8191], [1, 3, 30001], [1, 1, 9000], [5, 66, 225],
     ];
     for (i, sizes) in shapes.iter().enumerate() {
         for activation in [Activation::SymSum, ALL[1 + i % 6]] {

@@ -93,6 +93,57 @@ typedef uint32_t SymsumRule;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
+// How elements are compared with a value.
+enum SymsumComparison
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // `==`
+  SYMSUM_COMPARISON_EQ = 0,
+  // `!=`
+  SYMSUM_COMPARISON_NE = 1,
+  // `<`
+  SYMSUM_COMPARISON_LT = 2,
+  // `<=`
+  SYMSUM_COMPARISON_LE = 3,
+  // `>`
+  SYMSUM_COMPARISON_GT = 4,
+  // `>=`
+  SYMSUM_COMPARISON_GE = 5,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum SymsumComparison SymsumComparison;
+#else
+typedef uint32_t SymsumComparison;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// The functions of two rows.
+enum SymsumPairedKind
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // `sum(x1 * x2)`; gamma is ignored.
+  SYMSUM_PAIRED_KIND_LINEAR = 0,
+  // `exp(-gamma * sum((x1 - x2)^2))`.
+  SYMSUM_PAIRED_KIND_RBF = 1,
+  // RBF where gamma is above 1e-6, else linear.
+  SYMSUM_PAIRED_KIND_BY_GAMMA = 2,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum SymsumPairedKind SymsumPairedKind;
+#else
+typedef uint32_t SymsumPairedKind;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// The elements that a search found, as a bit each.
+typedef struct SymsumMatches SymsumMatches;
+
 // An activation with its arguments.
 typedef struct SymsumActivation {
   // A `SymsumRule`.
@@ -128,6 +179,20 @@ typedef struct SymsumExecutor {
   // return when all have finished. Fewer than `grain` tasks are not worth a thread.
   void (*run)(void *pool, size_t count, size_t grain, SymsumTask task, void *work);
 } SymsumExecutor;
+
+// A condition on each element: `element comparison value`.
+typedef struct SymsumPredicate {
+  // A `SymsumComparison`.
+  uint32_t comparison;
+  // The value's `SymsumDtype`: I64 for `integer`, which integers are compared with exactly;
+  // or F32 or F64 for `real`, which they are rounded to that type to be compared with.
+  // Against floats, the value is rounded to their type.
+  uint32_t dtype;
+  // The value, if it is an integer.
+  int64_t integer;
+  // The value, if it is not.
+  double real;
+} SymsumPredicate;
 
 #ifdef __cplusplus
 extern "C" {
@@ -190,6 +255,81 @@ SymsumStatus symsum_activation_jvp(struct SymsumActivation activation,
                                    const struct SymsumTensor *x,
                                    const struct SymsumTensor *result,
                                    const struct SymsumExecutor *executor);
+
+// Applies a `SymsumPairedKind` to the rows, the last dim, of `x1` and `x2`. Their other dims
+// broadcast to the shape of `out`.
+SymsumStatus symsum_paired_forward(uint32_t kind,
+                                   double gamma,
+                                   const struct SymsumTensor *x1,
+                                   const struct SymsumTensor *x2,
+                                   const struct SymsumTensor *out,
+                                   const struct SymsumExecutor *executor);
+
+// Writes the gradients of `x1`, `x2` and gamma, from the output's. Each may be NULL, if it is not
+// wanted; the two tensors must be row-major.
+SymsumStatus symsum_paired_backward(uint32_t kind,
+                                    double gamma,
+                                    const struct SymsumTensor *x1,
+                                    const struct SymsumTensor *x2,
+                                    const struct SymsumTensor *grad,
+                                    const struct SymsumTensor *grad_x1,
+                                    const struct SymsumTensor *grad_x2,
+                                    double *grad_gamma,
+                                    const struct SymsumExecutor *executor);
+
+// Sums `x` over `dims`, or over everything if there are none. `out` has the shape of `x`, with
+// each reduced dim dropped or of length 1. Its dtype is that of a float `x` or a wider float; for
+// integers and bool, any integer type, F32 or F64.
+SymsumStatus symsum_sum(const struct SymsumTensor *x,
+                        const int64_t *dims,
+                        size_t dim_count,
+                        const struct SymsumTensor *out,
+                        const struct SymsumExecutor *executor);
+
+// As `symsum_sum`, divided by the number of terms. `out` holds floats.
+SymsumStatus symsum_mean(const struct SymsumTensor *x,
+                         const int64_t *dims,
+                         size_t dim_count,
+                         const struct SymsumTensor *out,
+                         const struct SymsumExecutor *executor);
+
+// As `symsum_sum`, counting the elements that are not zero. `out` is I64.
+SymsumStatus symsum_count_nonzero(const struct SymsumTensor *x,
+                                  const int64_t *dims,
+                                  size_t dim_count,
+                                  const struct SymsumTensor *out,
+                                  const struct SymsumExecutor *executor);
+
+// Writes to `count` the number of elements of `x` that meet `predicate`.
+SymsumStatus symsum_count(const struct SymsumTensor *x,
+                          struct SymsumPredicate predicate,
+                          size_t *count,
+                          const struct SymsumExecutor *executor);
+
+// As `symsum_count`, and keeps the matches for `symsum_matches_write`. Free them with
+// `symsum_matches_free`.
+SymsumStatus symsum_find(const struct SymsumTensor *x,
+                         struct SymsumPredicate predicate,
+                         size_t *count,
+                         struct SymsumMatches **matches,
+                         const struct SymsumExecutor *executor);
+
+// Writes the matches, in row-major order, to the I64 tensor `out`: their positions if its shape
+// is [count], or their coordinates if it is [count, rank].
+SymsumStatus symsum_matches_write(const struct SymsumMatches *matches,
+                                  const struct SymsumTensor *out,
+                                  const struct SymsumExecutor *executor);
+
+// Frees what `symsum_find` made. NULL is allowed.
+void symsum_matches_free(struct SymsumMatches *matches);
+
+// Writes `a` where the BOOL tensor `condition` is true and `b` where it is not. The three
+// broadcast to the shape of `out`, whose dtype `a` and `b` have.
+SymsumStatus symsum_where(const struct SymsumTensor *condition,
+                          const struct SymsumTensor *a,
+                          const struct SymsumTensor *b,
+                          const struct SymsumTensor *out,
+                          const struct SymsumExecutor *executor);
 
 // Why this thread's last failed call failed. The text lasts until its next failure.
 const char *symsum_last_error(void);

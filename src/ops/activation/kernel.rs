@@ -1,10 +1,10 @@
 //! The two SIMD loops that every pass of every activation runs in.
 
 use super::pass::{MaskUse, Pass, Step};
-use super::rules::Pair;
+use super::rules::{First, Pair, lanes};
 use crate::SimdLevel;
 use crate::dtype::with_float;
-use crate::simd::{Float, Select, Simd, SimdBase, SimdMask, Vector, dispatch};
+use crate::simd::{Float, Select, Simd, SimdBase, dispatch, prefetch};
 use crate::DType;
 
 /// One tile's work, on contiguous memory.
@@ -55,16 +55,21 @@ impl<P: Pass> Kernel for P {
     }
 }
 
-type Mask<T, S> = <Vector<T, S> as SimdBase<S>>::Mask;
+/// Bytes ahead of its loads and stores at which a loop prefetches.
+const AHEAD: usize = 2048;
 
 #[inline(always)]
 unsafe fn pairs<S: Simd, T: Float, P: Pass>(simd: S, pass: P, job: Job, rows: usize, pitch: usize) {
-    let (yes, no) = (Mask::<T, S>::splat(simd, true), Mask::<T, S>::splat(simd, false));
+    // Two streams within one page defeat the hardware's prefetcher, so short rows are fetched for it.
+    let linear = rows > 1;
     let mut mask = job.mask;
     for row in 0..rows {
         let (mut next, last) = (row * pitch, row * pitch + job.len - T::LANES);
         loop {
             let at = next.min(last);
+            if linear {
+                look_ahead::<T, P>(&job, 0, 2 * next - row * pitch, 2 * T::LANES);
+            }
             // SAFETY: a whole vector at `at` lies inside each run, and the mask has two slots a
             // turn. All loads precede the stores, so an output may be an input.
             unsafe {
@@ -72,10 +77,10 @@ unsafe fn pairs<S: Simd, T: Float, P: Pass>(simd: S, pass: P, job: Job, rows: us
                 let [b, y] = fetch::<S, T, P>(simd, &job, 1, at);
                 let left = [Pair { own: a, partner: b }, Pair { own: x, partner: y }];
                 let right = [Pair { own: b, partner: a }, Pair { own: y, partner: x }];
-                let left = step::<S, T, P>(simd, pass, left, yes, &mut mask);
-                let right = step::<S, T, P>(simd, pass, right, no, &mut mask);
-                T::store(left, job.outputs[0].cast::<T>().add(at));
-                T::store(right, job.outputs[1].cast::<T>().add(at));
+                let left = step::<S, T, P>(pass, left, First::MAX, &mut mask);
+                let right = step::<S, T, P>(pass, right, 0, &mut mask);
+                T::store_raw(left, job.outputs[0].cast::<T>().add(at));
+                T::store_raw(right, job.outputs[1].cast::<T>().add(at));
             }
             if next >= last {
                 break;
@@ -90,20 +95,32 @@ unsafe fn blend<S: Simd, T: Float, P: Pass>(simd: S, pass: P, job: Job, first: *
     let mut mask = job.mask;
     for vector in 0..job.len.div_ceil(T::LANES) {
         let at = vector * T::LANES;
+        look_ahead::<T, P>(&job, 1, at, T::LANES);
         // SAFETY: the runs, the mask and `first` all have room for whole vectors.
         unsafe {
-            let first = read_bits::<S, T>(simd, first.add(at / 8));
+            let first = read_bits::<T>(first.add(at / 8));
             let own = fetch::<S, T, P>(simd, &job, 0, at);
             let ahead = fetch::<S, T, P>(simd, &job, 1, at);
             let behind = fetch::<S, T, P>(simd, &job, 2, at);
+            let leads = lanes(own[0], first);
             let inputs = [
-                Pair { own: own[0], partner: first.select(ahead[0], behind[0]) },
-                Pair { own: own[1], partner: first.select(ahead[1], behind[1]) },
+                Pair { own: own[0], partner: leads.select(ahead[0], behind[0]) },
+                Pair { own: own[1], partner: leads.select(ahead[1], behind[1]) },
             ];
-            let result = step::<S, T, P>(simd, pass, inputs, first, &mut mask);
-            T::store(result, job.outputs[0].cast::<T>().add(at));
+            let result = step::<S, T, P>(pass, inputs, first, &mut mask);
+            T::store_raw(result, job.outputs[0].cast::<T>().add(at));
         }
     }
+}
+
+/// Prefetches `len` elements some way past `at`, in `run` of each input and in the output.
+#[inline(always)]
+fn look_ahead<T: Float, P: Pass>(job: &Job, run: usize, at: usize, len: usize) {
+    let (offset, bytes) = (at * size_of::<T>() + AHEAD, len * size_of::<T>());
+    for input in &job.inputs[..P::INPUTS] {
+        prefetch(input[run].wrapping_add(offset), bytes);
+    }
+    prefetch(job.outputs[0].wrapping_add(offset), bytes);
 }
 
 /// Loads a vector from one run of each input that the pass has.
@@ -113,11 +130,11 @@ unsafe fn fetch<S: Simd, T: Float, P: Pass>(
     job: &Job,
     run: usize,
     at: usize,
-) -> [Vector<T, S>; 2] {
-    let mut vectors = [Vector::<T, S>::splat(simd, Default::default()); 2];
+) -> [T::Raw<S>; 2] {
+    let mut vectors = [T::Raw::<S>::splat(simd, Default::default()); 2];
     for (vector, runs) in vectors.iter_mut().zip(&job.inputs).take(P::INPUTS) {
         // SAFETY: the caller keeps `at` inside the run.
-        *vector = unsafe { T::load(simd, runs[run].cast::<T>().add(at)) };
+        *vector = unsafe { T::load_raw(simd, runs[run].cast::<T>().add(at)) };
     }
     vectors
 }
@@ -125,22 +142,21 @@ unsafe fn fetch<S: Simd, T: Float, P: Pass>(
 /// Applies the pass to one vector, and moves `mask` past its slot: a bit a lane, twice.
 #[inline(always)]
 unsafe fn step<S: Simd, T: Float, P: Pass>(
-    simd: S,
     pass: P,
-    inputs: [Pair<Vector<T, S>>; 2],
-    first: Mask<T, S>,
+    inputs: [Pair<T::Raw<S>>; 2],
+    first: First,
     mask: &mut *mut u8,
-) -> Vector<T, S> {
+) -> T::Raw<S> {
     let plane = T::LANES / 8;
-    let mut step = Step { inputs, first, piece: [first; 2] };
+    let mut step = Step::<S, T> { inputs, first, piece: [0; 2] };
     // SAFETY: if the pass uses the mask, the caller provides a slot of two planes.
     unsafe {
         if P::MASK == MaskUse::Read {
-            step.piece = [read_bits::<S, T>(simd, *mask), read_bits::<S, T>(simd, mask.add(plane))];
+            step.piece = [read_bits::<T>(*mask), read_bits::<T>(mask.add(plane))];
         }
         let result = pass.step(&mut step);
         if P::MASK == MaskUse::Write {
-            let bits = step.piece[0].to_bitmask() | step.piece[1].to_bitmask() << T::LANES;
+            let bits = step.piece[0] | step.piece[1] << T::LANES;
             mask.copy_from_nonoverlapping(bits.to_le_bytes().as_ptr(), 2 * plane);
         }
         *mask = mask.wrapping_add(2 * plane);
@@ -149,9 +165,9 @@ unsafe fn step<S: Simd, T: Float, P: Pass>(
 }
 
 #[inline(always)]
-unsafe fn read_bits<S: Simd, T: Float>(simd: S, from: *const u8) -> Mask<T, S> {
+unsafe fn read_bits<T: Float>(from: *const u8) -> u64 {
     let mut bytes = [0; 8];
     // SAFETY: the caller provides a bit a lane.
     unsafe { from.copy_to_nonoverlapping(bytes.as_mut_ptr(), T::LANES / 8) };
-    Mask::<T, S>::from_bitmask(simd, u64::from_le_bytes(bytes))
+    u64::from_le_bytes(bytes)
 }

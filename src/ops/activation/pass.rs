@@ -1,7 +1,7 @@
 //! The passes over a tensor that a rule gives rise to, each as one step on a vector.
 
-use super::rules::{Pair, Piece, Piecewise, Rule};
-use crate::simd::{Lanes, Simd};
+use super::rules::{First, Pair, Piece, Piecewise, Rule, lanes, widen};
+use crate::simd::{Float, Lanes, Select, Simd};
 
 /// What a pass does with the packed mask.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -12,10 +12,10 @@ pub(super) enum MaskUse {
 }
 
 /// The operands of one step. Those that a pass does not use are never loaded.
-pub(super) struct Step<S: Simd, V: Lanes<S>> {
-    pub inputs: [Pair<V>; 2],
-    pub first: V::Mask,
-    pub piece: Piece<V::Mask>,
+pub(super) struct Step<S: Simd, T: Float> {
+    pub inputs: [Pair<T::Raw<S>>; 2],
+    pub first: First,
+    pub piece: Piece,
 }
 
 pub(super) trait Pass: Copy + Sync {
@@ -25,7 +25,7 @@ pub(super) trait Pass: Copy + Sync {
     /// The two differ only for an odd channel count.
     const REVERSE: bool = false;
 
-    fn step<S: Simd, V: Lanes<S>>(self, step: &mut Step<S, V>) -> V;
+    fn step<S: Simd, T: Float>(self, step: &mut Step<S, T>) -> T::Raw<S>;
 }
 
 /// The output, from the input.
@@ -34,8 +34,8 @@ pub(super) struct Forward<R>(pub R);
 
 impl<R: Rule> Pass for Forward<R> {
     #[inline(always)]
-    fn step<S: Simd, V: Lanes<S>>(self, step: &mut Step<S, V>) -> V {
-        self.0.value(step.inputs[0], step.first)
+    fn step<S: Simd, T: Float>(self, step: &mut Step<S, T>) -> T::Raw<S> {
+        self.0.value::<S, T>(step.inputs[0], step.first)
     }
 }
 
@@ -47,9 +47,9 @@ impl<R: Piecewise> Pass for Record<R> {
     const MASK: MaskUse = MaskUse::Write;
 
     #[inline(always)]
-    fn step<S: Simd, V: Lanes<S>>(self, step: &mut Step<S, V>) -> V {
-        step.piece = self.0.piece(step.inputs[0], step.first);
-        self.0.value(step.inputs[0], step.first)
+    fn step<S: Simd, T: Float>(self, step: &mut Step<S, T>) -> T::Raw<S> {
+        step.piece = self.0.piece::<S, T>(step.inputs[0], step.first);
+        self.0.value::<S, T>(step.inputs[0], step.first)
     }
 }
 
@@ -62,9 +62,13 @@ impl<R: Piecewise> Pass for Backward<R> {
     const REVERSE: bool = true;
 
     #[inline(always)]
-    fn step<S: Simd, V: Lanes<S>>(self, step: &mut Step<S, V>) -> V {
-        let parts = self.0.slopes(step.piece, step.inputs[0]);
-        parts.own + parts.partner
+    fn step<S: Simd, T: Float>(self, step: &mut Step<S, T>) -> T::Raw<S> {
+        let (grad, all) = (step.inputs[0], (1 << T::LANES) - 1);
+        if self.0.routed(step.piece) & all == all {
+            return lanes(grad.own, step.piece[0]).select(grad.partner, grad.own);
+        }
+        let parts = self.0.slopes(step.piece, widen::<S, T>(grad));
+        T::narrow(parts.own + parts.partner)
     }
 }
 
@@ -77,8 +81,8 @@ impl<R: Piecewise> Pass for Unpack<R> {
     const MASK: MaskUse = MaskUse::Read;
 
     #[inline(always)]
-    fn step<S: Simd, V: Lanes<S>>(self, step: &mut Step<S, V>) -> V {
-        self.0.example(step.inputs[0].own.constant(0.0), step.piece, step.first)
+    fn step<S: Simd, T: Float>(self, step: &mut Step<S, T>) -> T::Raw<S> {
+        T::narrow(self.0.example(T::widen(step.inputs[0].own).constant(0.0), step.piece, step.first))
     }
 }
 
@@ -91,10 +95,10 @@ impl<R: Rule> Pass for Vjp<R> {
     const REVERSE: bool = true;
 
     #[inline(always)]
-    fn step<S: Simd, V: Lanes<S>>(self, step: &mut Step<S, V>) -> V {
+    fn step<S: Simd, T: Float>(self, step: &mut Step<S, T>) -> T::Raw<S> {
         let [grad, x] = step.inputs;
-        let parts = self.0.slopes(x, step.first, grad);
-        parts.own + parts.partner
+        let parts = self.0.slopes::<S, T>(x, step.first, widen::<S, T>(grad));
+        T::narrow(parts.own + parts.partner)
     }
 }
 
@@ -106,10 +110,10 @@ impl<R: Rule> Pass for Jvp<R> {
     const INPUTS: usize = 2;
 
     #[inline(always)]
-    fn step<S: Simd, V: Lanes<S>>(self, step: &mut Step<S, V>) -> V {
-        let [tangent, x] = step.inputs;
+    fn step<S: Simd, T: Float>(self, step: &mut Step<S, T>) -> T::Raw<S> {
+        let (tangent, x) = (widen::<S, T>(step.inputs[0]), step.inputs[1]);
         let from_partner = Pair { own: x.partner, partner: x.own };
-        self.0.slopes(x, step.first, tangent).own
-            + self.0.slopes(from_partner, !step.first, tangent).partner
+        let stays = self.0.slopes::<S, T>(x, step.first, tangent).own;
+        T::narrow(stays + self.0.slopes::<S, T>(from_partner, !step.first, tangent).partner)
     }
 }

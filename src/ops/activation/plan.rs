@@ -13,8 +13,10 @@ use crate::layout::{self, Dims};
 use crate::simd::Float;
 use crate::{DType, Result, View};
 
-/// Elements a tile: staged copies of its inputs and output fit a first-level cache together.
-pub(super) const TILE: usize = 4096;
+/// Elements a tile: enough to hide the cost of setting it up, while staged copies stay in cache.
+pub(super) const TILE: usize = 8192;
+/// Up to this many tiles apart, partners are still in the second-level cache.
+const NEAR: usize = 4;
 /// From this length, the overlapping vector at the ragged end of a half row costs little.
 const LONG_HALF: usize = 512;
 /// Up to this length, a blended tile is whole rows; a vector's worth of them must stay small.
@@ -68,7 +70,9 @@ impl Plan {
         let (row, shift) = (channels * inner, channels / 2 * inner);
 
         let lanes = with_float!(result.dtype(), T => T::LANES);
-        let cut = if row == 2 * shift && (shift % lanes == 0 || shift >= LONG_HALF) {
+        // For halves, converting each pair only once is worth any overlap.
+        let long = if result.dtype().size() == 2 { lanes } else { LONG_HALF };
+        let cut = if row == 2 * shift && (shift % lanes == 0 || shift >= long) {
             Cut::Pairs { rows: (TILE / row).max(1), pieces: (row / TILE).max(1) }
         } else if row <= SHORT_ROW {
             Cut::Blend { len: TILE.next_multiple_of(row * lanes) }
@@ -105,7 +109,7 @@ impl Plan {
     /// each finds its partners in cache.
     pub fn blend_tile(&self, mut tile: usize, len: usize) -> Range<usize> {
         let apart = (self.row / 2 + len / 2) / len;
-        if apart > 1 && tile < self.tiles() / (2 * apart) * (2 * apart) {
+        if apart > NEAR && tile < self.tiles() / (2 * apart) * (2 * apart) {
             let turn = tile % (2 * apart);
             tile = tile - turn + turn / 2 + turn % 2 * apart;
         }

@@ -1,45 +1,54 @@
-use super::{Pair, Piece, Piecewise};
-use crate::simd::{Lanes, Select, Simd, SimdMask};
+use super::{First, Pair, Piece, Piecewise, lanes, widen};
+use crate::simd::{Float, Lanes, Select, Simd, SimdMask, Vector};
 
-/// Sorts each pair. The piece is whether the two change places; its second bit is unused.
+/// Sorts each pair. The piece is whether the two change places; its second plane is unused.
 #[derive(Clone, Copy)]
 pub(crate) struct MaxMin {
     pub descending: bool,
 }
 
-/// `a > b`, with NaN above every number and tied with itself.
-#[inline(always)]
-fn above<S: Simd, V: Lanes<S>>(a: V, b: V) -> V::Mask {
-    !a.simd_le(b) & b.simd_eq(b)
-}
-
 impl MaxMin {
+    /// Written so that both ends of a pair compute the same thing, and share it.
     #[inline(always)]
-    fn takes_larger<S: Simd, M: SimdMask<S>>(self, first: M) -> M {
-        first ^ M::splat(first.token(), !self.descending)
+    fn swaps<S: Simd, V: Lanes<S>>(self, x: Pair<V>, first: First) -> V::Mask {
+        let (first, descending) = (lanes(x.own, first), V::Mask::splat(x.own.token(), self.descending));
+        let (a, b) = (first.select(x.own, x.partner), first.select(x.partner, x.own));
+        let (high, low) = (descending.select(a, b), descending.select(b, a));
+        // NaN is above every number, and ties with itself.
+        !low.simd_le(high) & high.simd_eq(high)
     }
 }
 
 impl Piecewise for MaxMin {
     #[inline(always)]
-    fn value<S: Simd, V: Lanes<S>>(self, x: Pair<V>, first: V::Mask) -> V {
-        self.piece(x, first)[0].select(x.partner, x.own)
+    fn value<S: Simd, T: Float>(self, x: Pair<T::Raw<S>>, first: First) -> T::Raw<S> {
+        let wide: Pair<Vector<T, S>> = widen::<S, T>(x);
+        if T::IS_HALF {
+            lanes(x.own, self.swaps(wide, first).to_bitmask()).select(x.partner, x.own)
+        } else {
+            T::narrow(self.swaps(wide, first).select(wide.partner, wide.own))
+        }
     }
 
     #[inline(always)]
-    fn piece<S: Simd, V: Lanes<S>>(self, x: Pair<V>, first: V::Mask) -> Piece<V::Mask> {
-        let larger = self.takes_larger(first);
-        let swap = (larger & above(x.partner, x.own)) | (!larger & above(x.own, x.partner));
-        [swap, V::Mask::splat(x.own.token(), false)]
+    fn piece<S: Simd, T: Float>(self, x: Pair<T::Raw<S>>, first: First) -> Piece {
+        [self.swaps(widen::<S, T>(x), first).to_bitmask(), 0]
     }
 
     #[inline(always)]
-    fn slopes<S: Simd, V: Lanes<S>>(self, [swap, _]: Piece<V::Mask>, by: Pair<V>) -> Pair<V> {
+    fn slopes<S: Simd, V: Lanes<S>>(self, [swap, _]: Piece, by: Pair<V>) -> Pair<V> {
+        let swap = lanes(by.own, swap);
         Pair { own: by.own.unless(swap), partner: by.partner.only(swap) }
     }
 
     #[inline(always)]
-    fn example<S: Simd, V: Lanes<S>>(self, zero: V, [swap, _]: Piece<V::Mask>, first: V::Mask) -> V {
-        zero.constant(1.0).only(swap & !self.takes_larger(first))
+    fn routed(self, _: Piece) -> u64 {
+        u64::MAX
+    }
+
+    #[inline(always)]
+    fn example<S: Simd, V: Lanes<S>>(self, zero: V, [swap, _]: Piece, first: First) -> V {
+        let takes_smaller = if self.descending { !first } else { first };
+        zero.constant(1.0).only(lanes(zero, swap & takes_smaller))
     }
 }

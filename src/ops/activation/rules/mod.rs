@@ -10,7 +10,7 @@ pub(super) use soft_symsum::SoftSymSum;
 pub(super) use softshrink_hardtanh::SoftShrinkHardTanh;
 pub(super) use symsum::SymSum;
 
-use crate::simd::{Lanes, Simd};
+use crate::simd::{Float, Lanes, Simd, SimdBase, SimdMask, Vector};
 
 /// Some elements, and those of their partner channels.
 #[derive(Clone, Copy)]
@@ -19,41 +19,69 @@ pub(super) struct Pair<V> {
     pub partner: V,
 }
 
-/// An activation. In every method, `first` marks the lanes whose channel precedes its partner.
+/// The lanes whose channel precedes its partner, a bit each.
+pub(super) type First = u64;
+
+/// Two bits a lane, in two planes, that say which linear piece each input lies on.
+pub(super) type Piece = [u64; 2];
+
+#[inline(always)]
+pub(super) fn widen<S: Simd, T: Float>(raw: Pair<T::Raw<S>>) -> Pair<Vector<T, S>> {
+    Pair { own: T::widen(raw.own), partner: T::widen(raw.partner) }
+}
+
+/// Lanes of `like` from their bits.
+#[inline(always)]
+pub(super) fn lanes<S: Simd, V: SimdBase<S>>(like: V, bits: u64) -> V::Mask {
+    V::Mask::from_bitmask(like.token(), bits)
+}
+
+/// An activation.
 pub(super) trait Rule: Copy + Sync {
     /// The output at `x.own`'s place.
-    fn value<S: Simd, V: Lanes<S>>(self, x: Pair<V>, first: V::Mask) -> V;
+    fn value<S: Simd, T: Float>(self, x: Pair<T::Raw<S>>, first: First) -> T::Raw<S>;
 
     /// `by.own` times the slope of this output, and `by.partner` times that of the partner's
     /// output, both with respect to `x.own`.
-    fn slopes<S: Simd, V: Lanes<S>>(self, x: Pair<V>, first: V::Mask, by: Pair<V>) -> Pair<V>;
+    fn slopes<S: Simd, T: Float>(
+        self,
+        x: Pair<T::Raw<S>>,
+        first: First,
+        by: Pair<Vector<T, S>>,
+    ) -> Pair<Vector<T, S>>;
 }
-
-/// Two bits a lane that say which linear piece an input lies on.
-pub(super) type Piece<M> = [M; 2];
 
 /// A piecewise-linear activation, whose backward pass needs only each input's [`Piece`].
 pub(super) trait Piecewise: Copy + Sync {
     /// As [`Rule::value`].
-    fn value<S: Simd, V: Lanes<S>>(self, x: Pair<V>, first: V::Mask) -> V;
+    fn value<S: Simd, T: Float>(self, x: Pair<T::Raw<S>>, first: First) -> T::Raw<S>;
 
-    fn piece<S: Simd, V: Lanes<S>>(self, x: Pair<V>, first: V::Mask) -> Piece<V::Mask>;
+    fn piece<S: Simd, T: Float>(self, x: Pair<T::Raw<S>>, first: First) -> Piece;
 
     /// As [`Rule::slopes`]. A slope of 0 must select, not multiply, or an infinity would leak.
-    fn slopes<S: Simd, V: Lanes<S>>(self, piece: Piece<V::Mask>, by: Pair<V>) -> Pair<V>;
+    fn slopes<S: Simd, V: Lanes<S>>(self, piece: Piece, by: Pair<V>) -> Pair<V>;
+
+    /// The lanes whose gradient is simply the partner's where the first plane is set, and their
+    /// own where it is not. A vector of only such lanes needs no arithmetic.
+    fn routed(self, piece: Piece) -> u64;
 
     /// Some input that lies on `piece`.
-    fn example<S: Simd, V: Lanes<S>>(self, zero: V, piece: Piece<V::Mask>, first: V::Mask) -> V;
+    fn example<S: Simd, V: Lanes<S>>(self, zero: V, piece: Piece, first: First) -> V;
 }
 
 impl<P: Piecewise> Rule for P {
     #[inline(always)]
-    fn value<S: Simd, V: Lanes<S>>(self, x: Pair<V>, first: V::Mask) -> V {
-        Piecewise::value(self, x, first)
+    fn value<S: Simd, T: Float>(self, x: Pair<T::Raw<S>>, first: First) -> T::Raw<S> {
+        Piecewise::value::<S, T>(self, x, first)
     }
 
     #[inline(always)]
-    fn slopes<S: Simd, V: Lanes<S>>(self, x: Pair<V>, first: V::Mask, by: Pair<V>) -> Pair<V> {
-        Piecewise::slopes(self, self.piece(x, first), by)
+    fn slopes<S: Simd, T: Float>(
+        self,
+        x: Pair<T::Raw<S>>,
+        first: First,
+        by: Pair<Vector<T, S>>,
+    ) -> Pair<Vector<T, S>> {
+        Piecewise::slopes(self, self.piece::<S, T>(x, first), by)
     }
 }

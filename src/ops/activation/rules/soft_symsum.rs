@@ -1,5 +1,5 @@
-use super::{Pair, Rule};
-use crate::simd::{Lanes, Select, Simd, exp, log1p_unit};
+use super::{First, Pair, Rule, widen};
+use crate::simd::{Float, Lanes, Select, Simd, Vector, exp, log1p_unit};
 
 /// `softplus(own) - softplus(-partner)`.
 ///
@@ -40,16 +40,20 @@ impl SoftSymSum {
 
 impl Rule for SoftSymSum {
     #[inline(always)]
-    fn value<S: Simd, V: Lanes<S>>(self, x: Pair<V>, _first: V::Mask) -> V {
-        self.softplus(x.own, self.decay(x.own)) - self.softplus(-x.partner, self.decay(x.partner))
+    fn value<S: Simd, T: Float>(self, x: Pair<T::Raw<S>>, _: First) -> T::Raw<S> {
+        let Pair { own, partner } = widen::<S, T>(x);
+        T::narrow(self.softplus(own, self.decay(own)) - self.softplus(-partner, self.decay(partner)))
     }
 
     #[inline(always)]
-    fn slopes<S: Simd, V: Lanes<S>>(self, x: Pair<V>, _first: V::Mask, by: Pair<V>) -> Pair<V> {
-        let decay = self.decay(x.own);
-        Pair {
-            own: by.own * self.sigmoid(x.own, decay),
-            partner: by.partner * self.sigmoid(-x.own, decay),
-        }
+    fn slopes<S: Simd, T: Float>(
+        self,
+        x: Pair<T::Raw<S>>,
+        _: First,
+        by: Pair<Vector<T, S>>,
+    ) -> Pair<Vector<T, S>> {
+        let x = T::widen(x.own);
+        let decay = self.decay(x);
+        Pair { own: by.own * self.sigmoid(x, decay), partner: by.partner * self.sigmoid(-x, decay) }
     }
 }

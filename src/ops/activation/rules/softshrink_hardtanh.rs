@@ -1,5 +1,5 @@
-use super::{Pair, Piece, Piecewise};
-use crate::simd::{Lanes, Select, Simd};
+use super::{First, Pair, Piece, Piecewise, lanes, widen};
+use crate::simd::{Float, Lanes, Real, Select, Simd, SimdBase};
 
 /// `hardtanh(own) + scale * softshrink(partner, 1)`. The piece is `|x| < 1` and `|x| > 1`.
 #[derive(Clone, Copy)]
@@ -15,26 +15,33 @@ fn hardtanh<S: Simd, V: Lanes<S>>(x: V) -> V {
 
 impl Piecewise for SoftShrinkHardTanh {
     #[inline(always)]
-    fn value<S: Simd, V: Lanes<S>>(self, x: Pair<V>, _first: V::Mask) -> V {
-        hardtanh(x.own) + (x.partner - hardtanh(x.partner)) * x.own.constant(self.scale)
+    fn value<S: Simd, T: Float>(self, x: Pair<T::Raw<S>>, _: First) -> T::Raw<S> {
+        let Pair { own, partner } = widen::<S, T>(x);
+        T::narrow(hardtanh(own) + (partner - hardtanh(partner)) * own.constant(self.scale))
     }
 
     #[inline(always)]
-    fn piece<S: Simd, V: Lanes<S>>(self, x: Pair<V>, _first: V::Mask) -> Piece<V::Mask> {
-        let (size, one) = (x.own.abs(), x.own.constant(1.0));
-        [size.simd_lt(one), size.simd_gt(one)]
+    fn piece<S: Simd, T: Float>(self, x: Pair<T::Raw<S>>, _: First) -> Piece {
+        let size = T::widen(x.own).abs();
+        let one = size.constant(1.0);
+        T::Real::bits([size.simd_lt(one), size.simd_gt(one)])
     }
 
     #[inline(always)]
-    fn slopes<S: Simd, V: Lanes<S>>(self, [inner, outer]: Piece<V::Mask>, by: Pair<V>) -> Pair<V> {
+    fn slopes<S: Simd, V: Lanes<S>>(self, [inner, outer]: Piece, by: Pair<V>) -> Pair<V> {
         Pair {
-            own: by.own.only(inner),
-            partner: (by.partner * by.own.constant(self.scale)).only(outer),
+            own: by.own.only(lanes(by.own, inner)),
+            partner: (by.partner * by.own.constant(self.scale)).only(lanes(by.own, outer)),
         }
     }
 
     #[inline(always)]
-    fn example<S: Simd, V: Lanes<S>>(self, zero: V, [inner, outer]: Piece<V::Mask>, _: V::Mask) -> V {
-        outer.select(zero.constant(2.0), zero.constant(1.0)).unless(inner)
+    fn routed(self, _: Piece) -> u64 {
+        0
+    }
+
+    #[inline(always)]
+    fn example<S: Simd, V: Lanes<S>>(self, zero: V, [inner, outer]: Piece, _: First) -> V {
+        lanes(zero, outer).select(zero.constant(2.0), zero.constant(1.0)).unless(lanes(zero, inner))
     }
 }

@@ -1,5 +1,5 @@
-use super::{Pair, Piece, Piecewise};
-use crate::simd::{Lanes, Select, Simd};
+use super::{First, Pair, Piece, Piecewise, lanes};
+use crate::simd::{Float, Lanes, Select, Simd};
 
 /// `max(own, 0) + min(partner, 0)`. The piece is `x <= 0` and `x >= 0`: both at zero, neither at NaN.
 #[derive(Clone, Copy)]
@@ -7,20 +7,18 @@ pub(crate) struct SymSum;
 
 impl Piecewise for SymSum {
     #[inline(always)]
-    fn value<S: Simd, V: Lanes<S>>(self, x: Pair<V>, _first: V::Mask) -> V {
-        let zero = x.own.constant(0.0);
-        x.own.unless(x.own.simd_le(zero)) + x.partner.unless(x.partner.simd_ge(zero))
+    fn value<S: Simd, T: Float>(self, x: Pair<T::Raw<S>>, _: First) -> T::Raw<S> {
+        T::add_opposite(x.own, x.partner)
     }
 
     #[inline(always)]
-    fn piece<S: Simd, V: Lanes<S>>(self, x: Pair<V>, _first: V::Mask) -> Piece<V::Mask> {
-        let zero = x.own.constant(0.0);
-        [x.own.simd_le(zero), x.own.simd_ge(zero)]
+    fn piece<S: Simd, T: Float>(self, x: Pair<T::Raw<S>>, _: First) -> Piece {
+        T::signs(x.own)
     }
 
     #[inline(always)]
-    fn slopes<S: Simd, V: Lanes<S>>(self, [low, high]: Piece<V::Mask>, by: Pair<V>) -> Pair<V> {
-        let half = by.own.constant(0.5);
+    fn slopes<S: Simd, V: Lanes<S>>(self, [low, high]: Piece, by: Pair<V>) -> Pair<V> {
+        let (low, high, half) = (lanes(by.own, low), lanes(by.own, high), by.own.constant(0.5));
         Pair {
             own: low.select((by.own * half).only(high), by.own),
             partner: high.select((by.partner * half).only(low), by.partner),
@@ -28,7 +26,13 @@ impl Piecewise for SymSum {
     }
 
     #[inline(always)]
-    fn example<S: Simd, V: Lanes<S>>(self, zero: V, [low, high]: Piece<V::Mask>, _: V::Mask) -> V {
+    fn routed(self, [low, high]: Piece) -> u64 {
+        low ^ high
+    }
+
+    #[inline(always)]
+    fn example<S: Simd, V: Lanes<S>>(self, zero: V, [low, high]: Piece, _: First) -> V {
+        let (low, high) = (lanes(zero, low), lanes(zero, high));
         let above = high.select(zero.constant(1.0), zero.constant(f64::NAN));
         low.select(zero.constant(-1.0).unless(high), above)
     }

@@ -1,0 +1,137 @@
+// The operators that write and read the packed mask. All piecewise-linear activations share them.
+//
+// A mask follows the memory order of the output, which its readers are told as `order`: the axes,
+// outermost first. They are not differentiable; when a backward pass must itself be, the mask is
+// unpacked for `_activation_vjp`.
+#pragma once
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_permuted.h>
+#include <torch/csrc/autograd/variable.h>
+
+#include <numeric>
+
+#include "derivatives.h"
+
+namespace symsum::activation::mask {
+
+inline Tensor allocate(const Spec& spec, const Tensor& y) {
+  size_t len = 0;
+  abi::check(spec.traits().op, symsum_activation_mask_len(spec, abi::layout(y), &len));
+  return at::empty({static_cast<int64_t>(len)}, y.options().dtype(at::kByte));
+}
+
+inline uint8_t* to_write(const Tensor& mask) { return static_cast<uint8_t*>(abi::fresh(mask).view.data); }
+
+inline void check(const Spec& spec, const Tensor& mask, at::Device device) {
+  TORCH_CHECK(mask.dtype() == at::kByte && mask.dim() == 1 && mask.device() == device,
+              spec.traits().op, ": expected a 1-D uint8 mask on ", device, ", got ", mask.toString(),
+              mask.sym_sizes());
+}
+
+inline std::tuple<Tensor, Tensor> record_meta(const Spec& spec, const Tensor& x) {
+  spec.check(x);
+  const Tensor y = allocate_like(x);
+  return {y, allocate(spec, y)};
+}
+
+inline std::tuple<Tensor, Tensor> record(const Spec& spec, const Tensor& x) {
+  auto [y, mask] = record_meta(spec, x);
+  abi::check(spec.traits().op, symsum_activation_forward(spec, abi::in(x), abi::fresh(y), to_write(mask),
+                                                         mask.numel(), abi::threads()));
+  return {std::move(y), std::move(mask)};
+}
+
+inline Tensor record_meta_(const Spec& spec, const Tensor& x) {
+  spec.check(x);
+  return allocate(spec, x);
+}
+
+inline Tensor record_(const Spec& spec, const Tensor& x) {
+  Tensor mask = record_meta_(spec, x);
+  abi::check(spec.traits().op, symsum_activation_forward_in_place(spec, abi::out(x), to_write(mask),
+                                                                  mask.numel(), abi::threads()));
+  return mask;
+}
+
+inline Tensor backward_meta(const Spec& spec, const Tensor& grad, const Tensor& mask, at::IntArrayRef order) {
+  spec.check(grad);
+  check(spec, mask, grad.device());
+  return at::empty_permuted_symint(grad.sym_sizes(), order, grad.options());
+}
+
+inline Tensor backward(const Spec& spec, const Tensor& grad, const Tensor& mask, at::IntArrayRef order) {
+  Tensor grad_x = backward_meta(spec, grad, mask, order);
+  const Tensor bytes = mask.contiguous();
+  abi::check(spec.traits().op,
+             symsum_activation_backward(spec, abi::in(grad), bytes.const_data_ptr<uint8_t>(), bytes.numel(),
+                                        abi::fresh(grad_x), abi::threads()));
+  return grad_x;
+}
+
+inline Tensor unpack_meta(const Spec& spec, const Tensor& mask, at::IntArrayRef order,
+                          c10::SymIntArrayRef size, at::ScalarType dtype) {
+  check(spec, mask, mask.device());
+  return at::empty_permuted_symint(size, order, mask.options().dtype(dtype));
+}
+
+inline Tensor unpack(const Spec& spec, const Tensor& mask, at::IntArrayRef order,
+                     c10::SymIntArrayRef size, at::ScalarType dtype) {
+  Tensor x = unpack_meta(spec, mask, order, size, dtype);
+  const Tensor bytes = mask.contiguous();
+  abi::check(spec.traits().op, symsum_activation_unpack(spec, bytes.const_data_ptr<uint8_t>(), bytes.numel(),
+                                                        abi::fresh(x), abi::threads()));
+  return x;
+}
+
+/// Whether `x` can be differentiated through a mask. One is no use to a transform or a subclass,
+/// which could not batch or shard it, nor to a compiler, which fuses the formula instead.
+inline bool suits(const Spec& spec, const Tensor& x) {
+  static const auto op = find_op<decltype(Shared<record>::kernel)>("_activation_record");
+  return spec.traits().piecewise && is_plain(x) &&
+         op.hasKernelForDispatchKey(x.options().computeDispatchKey());
+}
+
+inline Tensors node_backward(const Call& call) {
+  const Spec spec = restore(call.saved);
+  const Tensor &grad = call.grad, &mask = call.saved.tensors[0];
+  const at::IntArrayRef order = at::IntArrayRef(call.saved.ints).slice(2);
+  if (autograd::is_final(grad)) {
+    return {Shared<backward>::call("_activation_backward", spec, grad, mask, order)};
+  }
+  Tensor x = Shared<unpack>::call("_activation_unpack", spec, mask, order, grad.sym_sizes(), grad.scalar_type());
+  // As with ReLU, the gradient stays a function of the input, whose derivative is zero.
+  if (call.first_input.is_valid() && is_plain(x)) {
+    torch::autograd::impl::set_gradient_edge(x, call.first_input);
+  }
+  return {Vjp::call(spec, grad, x)};
+}
+
+/// Makes the mask recorded with `y` the way back to `x`.
+inline void attach(const Spec& spec, const Tensor& x, const Tensor& y, const Tensor& mask) {
+  Saved saved = save(spec, {mask});
+  saved.ints.resize(2 + y.dim());
+  const auto order = saved.ints.begin() + 2;
+  std::iota(order, saved.ints.end(), 0);
+  std::sort(order, saved.ints.end(), [strides = y.strides()](int64_t a, int64_t b) {
+    return std::pair(strides[a], b) > std::pair(strides[b], a);
+  });
+  autograd::attach(y, spec.traits().node, node_backward, {x}, std::move(saved));
+}
+
+template <auto cpu, auto meta>
+void define(torch::Library& library, const std::string& name, const char* rest) {
+  Definition(library, name, kSpecArguments + std::string(rest))
+      .on(Key::CPU, Shared<cpu>::kernel)
+      .on(Key::Meta, Shared<meta>::kernel);
+}
+
+inline void define(torch::Library& library) {
+  define<record, record_meta>(library, "_activation_record", "Tensor x) -> (Tensor, Tensor)");
+  define<record_, record_meta_>(library, "_activation_record_", "Tensor(a!) x) -> Tensor");
+  define<backward, backward_meta>(library, "_activation_backward", "Tensor grad, Tensor mask, int[] order) -> Tensor");
+  define<unpack, unpack_meta>(library, "_activation_unpack",
+                              "Tensor mask, int[] order, SymInt[] size, ScalarType dtype) -> Tensor");
+}
+
+}  // namespace symsum::activation::mask

@@ -1,0 +1,121 @@
+// Every kernel of an activation's public operators, made from the function that parses its arguments.
+#pragma once
+
+#include <torch/csrc/autograd/VariableTypeUtils.h>
+
+#include "mask.h"
+
+namespace symsum::activation {
+
+template <SymsumRule rule, auto parse>
+struct Operator;
+
+template <SymsumRule rule, class... Args, Spec (*parse)(Args...)>
+struct Operator<rule, parse> {
+  static constexpr const Traits& kOwn = kTraits[rule];
+
+  static Tensor call(const Tensor& x, Args... args) {
+    return call_op<cpu>(kOwn.op, x, args...);
+  }
+
+  static Tensor& call_(Tensor& x, Args... args) {
+    static const auto op = find_op<decltype(cpu_)>(kOwn.op + std::string("_"));
+    return op.call(x, args...);
+  }
+
+  static Tensor meta(const Tensor& x, Args... args) {
+    parse(args...).check(x);
+    return allocate_like(x);
+  }
+
+  static Tensor composite(const Tensor& x, Args... args) {
+    const Spec spec = parse(args...);
+    spec.check(x);
+    return formula::forward(spec, x);
+  }
+
+  static Tensor cpu(const Tensor& x, Args... args) {
+    if (!abi::is_float(x.scalar_type())) return composite(x, args...);
+    Tensor y = meta(x, args...);
+    abi::check(kOwn.op, symsum_activation_forward(parse(args...), abi::in(x), abi::fresh(y), nullptr, 0,
+                                                  abi::threads()));
+    return y;
+  }
+
+  static Tensor differentiable(const Tensor& x, Args... args) {
+    const Spec spec = parse(args...);
+    const bool tracked = autograd::tracks(x);
+    Tensor y;
+    if (tracked && mask::suits(spec, x)) {
+      Tensor bits;
+      std::tie(y, bits) = autograd::below([&] { return Shared<mask::record>::call("_activation_record", spec, x); });
+      mask::attach(spec, x, y, bits);
+    } else {
+      y = autograd::below([&] { return call(x, args...); });
+      if (tracked) autograd::attach(y, kOwn.node + std::string("FromInput"), backward_from_input, {x}, save(spec, {x}));
+    }
+    if (const Tensor& tangent = autograd::tangent(x); tangent.defined()) {
+      autograd::set_tangent(y, Jvp::call(spec, tangent.to(x.dtype()), autograd::primal(x)));
+    }
+    return y;
+  }
+
+  static Tensor& meta_(Tensor& x, Args... args) {
+    parse(args...).check(x);
+    return x;
+  }
+
+  /// In place by way of the out-of-place operator, for everything that has no kernel of its own.
+  static Tensor& through_copy_(Tensor& x, Args... args) { return x.copy_(call(x, args...)); }
+
+  static Tensor& cpu_(Tensor& x, Args... args) {
+    if (!abi::is_float(x.scalar_type())) return through_copy_(x, args...);
+    meta_(x, args...);
+    abi::check(kOwn.op, symsum_activation_forward_in_place(parse(args...), abi::out(x), nullptr, 0, abi::threads()));
+    return x;
+  }
+
+  static Tensor& versioned_(Tensor& x, Args... args) {
+    TORCH_CHECK(!x.is_inference() || c10::InferenceMode::is_enabled(), kOwn.op,
+                "_: in-place update to an inference tensor outside InferenceMode is not allowed");
+    autograd::below([&] { call_(x, args...); });
+    torch::autograd::increment_version(x);
+    return x;
+  }
+
+  static Tensor& differentiable_(Tensor& x, Args... args) {
+    const Spec spec = parse(args...);
+    const bool tracked = autograd::tracks(x);
+    torch::autograd::check_inplace(x, tracked);
+    if (autograd::tangent(x).defined() || (tracked && !mask::suits(spec, x))) {
+      // The clone is what backward will read.
+      return x.copy_(call(x.clone(), args...));
+    }
+    if (!tracked) return versioned_(x, args...);
+    const Tensor bits = autograd::below([&] { return Shared<mask::record_>::call("_activation_record_", spec, x); });
+    torch::autograd::increment_version(x);
+    mask::attach(spec, x, x, bits);
+    return x;
+  }
+
+  /// Defines the operator, and its in-place form if it has one. `arguments` are those after `x`.
+  static void define(torch::Library& library, const std::string& arguments) {
+    Definition(library, kOwn.op, "(Tensor x, " + arguments + ") -> Tensor")
+        .on(Key::CPU, cpu)
+        .on(Key::Meta, meta)
+        .on(Key::CompositeExplicitAutograd, composite)
+        .on(Key::Autograd, differentiable);
+    if constexpr (kOwn.piecewise) {
+      Definition(library, kOwn.op + std::string("_"), "(Tensor(a!) x, " + arguments + ") -> Tensor(a!)")
+          .on(Key::CPU, cpu_)
+          .on(Key::Meta, meta_)
+          .on(Key::ADInplaceOrView, versioned_)
+          .on(Key::Autograd, differentiable_)
+          .on(Key::CompositeExplicitAutograd, through_copy_)
+          .on(Key::Functionalize, through_copy_)
+          .on(Key::FuncTorchBatchedDecomposition, through_copy_);
+    }
+  }
+};
+
+}  // namespace symsum::activation

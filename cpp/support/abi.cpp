@@ -1,0 +1,61 @@
+#include "abi.h"
+
+#include <ATen/Parallel.h>
+
+#if AT_PARALLEL_OPENMP && !defined(_OPENMP)
+#error "Compile with -fopenmp: without it, at::parallel_for runs on one thread."
+#endif
+
+namespace symsum::abi {
+
+std::optional<SymsumDtype> dtype(at::ScalarType dtype) {
+  static constexpr std::pair<at::ScalarType, SymsumDtype> known[] = {
+      {at::kFloat, SYMSUM_DTYPE_F32}, {at::kDouble, SYMSUM_DTYPE_F64},
+      {at::kHalf, SYMSUM_DTYPE_F16},  {at::kBFloat16, SYMSUM_DTYPE_BF16},
+      {at::kBool, SYMSUM_DTYPE_BOOL}, {at::kByte, SYMSUM_DTYPE_U8},
+      {at::kChar, SYMSUM_DTYPE_I8},   {at::kShort, SYMSUM_DTYPE_I16},
+      {at::kInt, SYMSUM_DTYPE_I32},   {at::kLong, SYMSUM_DTYPE_I64}};
+  for (const auto& [theirs, ours] : known) {
+    if (theirs == dtype) return ours;
+  }
+  return std::nullopt;
+}
+
+Argument layout(const at::Tensor& tensor) {
+  static char never_read;
+  const auto type = abi::dtype(tensor.scalar_type());
+  TORCH_CHECK(type, "symsum: no kernel takes dtype ", tensor.scalar_type());
+  return {{&never_read, *type, static_cast<size_t>(tensor.dim()), tensor.sizes().data(), tensor.strides().data()}};
+}
+
+static Argument describe(const at::Tensor& tensor, const void* data) {
+  TORCH_CHECK(tensor.is_cpu(), "symsum: expected all tensors on the CPU, got one on ", tensor.device());
+  Argument argument = layout(tensor);
+  argument.view.data = const_cast<void*>(data);
+  return argument;
+}
+
+Argument in(const at::Tensor& tensor) { return describe(tensor, tensor.const_data_ptr()); }
+
+Argument out(const at::Tensor& tensor) { return describe(tensor, tensor.mutable_data_ptr()); }
+
+Argument fresh(const at::Tensor& tensor) {
+  const Argument argument = out(tensor);
+  symsum_advise_huge_pages(argument.view.data, tensor.nbytes());
+  return argument;
+}
+
+const SymsumExecutor* threads() {
+  static constexpr SymsumExecutor executor{
+      nullptr, [](void*, size_t count, size_t grain, SymsumTask task, void* work) noexcept {
+        at::parallel_for(0, count, grain, [=](int64_t begin, int64_t end) { task(work, begin, end); });
+      }};
+  return &executor;
+}
+
+void check(const char* op, SymsumStatus status) {
+  TORCH_CHECK_INDEX(status != SYMSUM_STATUS_BAD_DIM, op, ": ", symsum_last_error());
+  TORCH_CHECK(status == SYMSUM_STATUS_OK, op, ": ", symsum_last_error());
+}
+
+}  // namespace symsum::abi

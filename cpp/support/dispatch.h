@@ -1,0 +1,84 @@
+// Defining and finding operators, and the argument checks that they share.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include <algorithm>
+#include <string>
+
+namespace symsum {
+
+using Key = c10::DispatchKey;
+
+/// Defines an operator, and then its kernels.
+class Definition {
+ public:
+  Definition(torch::Library& library, std::string name, const std::string& signature, std::vector<at::Tag> tags = {})
+      : library_(library), name_(std::move(name)) {
+    tags.push_back(at::Tag::pt2_compliant_tag);
+    library.def((name_ + signature).c_str(), std::as_const(tags));
+  }
+
+  Definition& on(Key key, auto kernel) {
+    library_.impl(name_.c_str(), torch::dispatch(key, kernel));
+    return *this;
+  }
+
+  /// For an operator whose result is integers.
+  Definition& not_differentiable() {
+    library_.impl(name_.c_str(), torch::dispatch(Key::Autograd, torch::CppFunction::makeFallthrough()));
+    return *this;
+  }
+
+  /// For an operator that only calls others, and so inherits all that they can do.
+  void as(auto kernel) {
+    on(Key::CompositeImplicitAutograd, kernel).on(Key::FuncTorchBatchedDecomposition, kernel);
+  }
+
+ private:
+  torch::Library& library_;
+  std::string name_;
+};
+
+/// A handle on `torch.ops.symsum.<name>`. Keep it in a static: the look-up takes a lock.
+template <class Signature>
+c10::TypedOperatorHandle<Signature> find_op(const std::string& name) {
+  const c10::OperatorName parsed = torch::jit::parseName("symsum::" + name);
+  return c10::Dispatcher::singleton()
+      .findSchemaOrThrow(parsed.name.c_str(), parsed.overload_name.c_str())
+      .typed<Signature>();
+}
+
+/// Calls the operator whose kernel is `kernel` through the dispatcher.
+template <auto kernel, class... Args>
+decltype(auto) call_op(const char* name, Args&&... args) {
+  static const auto op = find_op<std::remove_pointer_t<decltype(kernel)>>(name);
+  return op.call(std::forward<Args>(args)...);
+}
+
+/// The axis that `dim` names. As in torch, a scalar counts as having one.
+inline int64_t axis_of(const char* op, const at::Tensor& x, int64_t dim) {
+  const int64_t axes = std::max<int64_t>(x.dim(), 1);
+  TORCH_CHECK_INDEX(-axes <= dim && dim < axes, op, ": dim out of range (expected to be in range of [",
+                    -axes, ", ", axes - 1, "], but got ", dim, ")");
+  return dim < 0 ? dim + axes : dim;
+}
+
+inline void check_strided(const char* op, const at::Tensor& x) {
+  TORCH_CHECK(x.layout() == at::kStrided, op, ": expected a dense tensor, got layout ", x.layout());
+}
+
+/// Whether `x` stands for other tensors, under `vmap` or another `torch.func` transform.
+inline bool is_transformed(const at::Tensor& x) {
+  return x.key_set().has_any(
+      c10::DispatchKeySet({Key::FuncTorchBatched, Key::FuncTorchGradWrapper, Key::Batched}));
+}
+
+/// Whether `x` is its own memory: not transformed, traced or a subclass such as DTensor.
+inline bool is_plain(const at::Tensor& x) {
+  return !is_transformed(x) &&
+         !x.key_set().has_any(c10::DispatchKeySet({Key::Python, Key::Functionalize}));
+}
+
+}  // namespace symsum

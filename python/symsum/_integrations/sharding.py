@@ -1,0 +1,70 @@
+"""DTensor rules."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
+
+from .._ops import ACTIVATIONS, IN_PLACE, JACOBIAN_PRODUCTS, REDUCTIONS, SEARCHES, formula, ops
+
+
+def _on_shards(call: Callable[..., torch.Tensor], dim: int, *tensors: DTensor) -> DTensor:
+    """Runs `call` on shards that hold all of `dim`. The result is sharded as the last tensor is."""
+    x = tensors[-1]
+    mesh, channels = x.device_mesh, dim % max(x.dim(), 1)
+    whole: list[Placement] = [
+        p if type(p) is Shard and p.dim != channels else Replicate() for p in x.placements
+    ]
+    local = call(*(tensor.redistribute(mesh, whole).to_local() for tensor in tensors))
+    stride = torch.empty_like(torch.empty_strided(x.shape, x.stride(), device="meta")).stride()
+    result = DTensor.from_local(local, mesh, whole, shape=x.shape, stride=stride)
+    return result.redistribute(mesh, [Replicate() if p.is_partial() else p for p in x.placements])
+
+
+def _activation(op: Any, x: DTensor, dim: int = 1, *args: Any) -> DTensor:
+    return _on_shards(lambda local: op(local, dim, *args), dim, x)
+
+
+def _in_place(op: Any, x: DTensor, *args: Any) -> torch.Tensor:
+    return x.copy_(IN_PLACE[op](x, *args))
+
+
+def _jacobian_product(op: Any, rule: int, dim: int, a: float, b: float, *args: DTensor) -> DTensor:
+    return _on_shards(partial(op, rule, dim, a, b), dim, *args)
+
+
+def _by_formula(op: Any, *args: Any, **kwargs: Any) -> Any:
+    """DTensor knows how to shard each of the ATen ops in it."""
+    return formula(op)(*args, **kwargs)
+
+
+def _where(op: Any, *args: torch.Tensor) -> torch.Tensor:
+    return torch.where(*args)
+
+
+def _search(op: Any, x: DTensor, *args: Any, **kwargs: Any) -> DTensor:
+    """Indices are global, so every rank searches the whole tensor."""
+    return DTensor.from_local(op(x.full_tensor(), *args, **kwargs), x.device_mesh)
+
+
+def _dispatch(rule: Callable[..., Any], op: Any, *call: Any) -> Any:
+    *_, args, kwargs = call
+    # Autograd has already seen the operator; the redistribution inside is no part of its graph.
+    with torch.no_grad():
+        return rule(op, *args, **kwargs)
+
+
+def register() -> None:
+    rules: list[tuple[Callable[..., Any], Any]] = [
+        (_activation, ACTIVATIONS),
+        (_in_place, IN_PLACE),
+        (_jacobian_product, JACOBIAN_PRODUCTS),
+        (_by_formula, [*REDUCTIONS, ops.count, ops._paired, ops._paired_backward]),
+        (_where, [ops.where]),
+        (_search, SEARCHES),
+    ]
+    for rule, group in rules:
+        for op in group:
+            torch.library.register_torch_dispatch(op.default, DTensor, partial(_dispatch, rule, op))

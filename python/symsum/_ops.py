@@ -1,0 +1,43 @@
+"""The loaded operators."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from . import _layer
+
+LAYER = _layer.load()
+ops = torch.ops.symsum
+
+#: Each takes `(x, dim, ...)`.
+ACTIVATIONS = [ops.symsum, ops.soft_symsum, ops.softshrink_hardtanh, ops.maxmin]
+IN_PLACE = {
+    ops.symsum_: ops.symsum,
+    ops.softshrink_hardtanh_: ops.softshrink_hardtanh,
+    ops.maxmin_: ops.maxmin,
+}
+#: Each takes `(rule, dim, a, b, vector, x)`.
+JACOBIAN_PRODUCTS = [ops._activation_vjp, ops._activation_jvp]
+#: Each takes `(x, dims, ...)`.
+REDUCTIONS = [ops.sum, ops.mean, ops.count_nonzero]
+#: The size of their result depends on the data.
+SEARCHES = [ops.nonzero, ops.find]
+
+
+def direct(op: Any) -> Callable[..., torch.Tensor]:
+    """The operator without its Python wrapper, for calls so small that it shows.
+
+    Dynamo cannot trace this. Each argument left to its default saves a conversion too.
+    """
+    call: Callable[..., torch.Tensor] = op.default._op
+    return call
+
+
+def formula(op: Any) -> Callable[..., Any]:
+    """The operator's composite kernel: the same result from ATen ops, on any kind of tensor."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return op.default._op_dk(torch.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+
+    return call

@@ -1,0 +1,65 @@
+"""Activations that mix each channel with a partner, as functions.
+
+Below, `C` is `x.size(dim)` and `R` is `torch.roll(., C // 2, dim)`.
+"""
+
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+from torch import Tensor
+
+from torch.compiler import is_dynamo_compiling
+
+from ._ops import direct, ops
+
+Pairs: TypeAlias = Literal["halves", "adjacent"]
+
+_Op: TypeAlias = Callable[..., Tensor]
+_symsum: _Op = ops.symsum.default
+_symsum_direct = direct(ops.symsum)
+_symsum_: _Op = ops.symsum_.default
+_soft_symsum: _Op = ops.soft_symsum.default
+_softshrink_hardtanh: _Op = ops.softshrink_hardtanh.default
+_softshrink_hardtanh_: _Op = ops.softshrink_hardtanh_.default
+_maxmin: _Op = ops.maxmin.default
+_maxmin_: _Op = ops.maxmin_.default
+
+
+def symsum(x: Tensor, dim: int = 1) -> Tensor:
+    """`maximum(x, 0) + R(minimum(x, 0))`: negative values move to the partner channel."""
+    if dim == 1 and not is_dynamo_compiling():
+        return _symsum_direct(x)
+    return _symsum(x, dim)
+
+
+def symsum_(x: Tensor, dim: int = 1) -> Tensor:
+    """`symsum`, in place."""
+    return _symsum_(x, dim)
+
+
+def soft_symsum(x: Tensor, dim: int = 1, beta: float = 3.0, threshold: float = 20.0) -> Tensor:
+    """`softplus(x) - R(softplus(-x))`, with the `beta` and `threshold` of `F.softplus`."""
+    return _soft_symsum(x, dim, beta, threshold)
+
+
+def softshrink_hardtanh(x: Tensor, dim: int = 1, scale: float = 1.0) -> Tensor:
+    """`hardtanh(x) + scale * R(softshrink(x, 1))`: the excess over ±1 moves to the partner."""
+    return _softshrink_hardtanh(x, dim, scale)
+
+
+def softshrink_hardtanh_(x: Tensor, dim: int = 1, scale: float = 1.0) -> Tensor:
+    """`softshrink_hardtanh`, in place."""
+    return _softshrink_hardtanh_(x, dim, scale)
+
+
+def maxmin(x: Tensor, dim: int = 1, pairs: Pairs = "halves", descending: bool = True) -> Tensor:
+    """Sorts each pair of channels: `c` and `c + C / 2`, or if adjacent `2k` and `2k + 1`.
+
+    `C` must be even. Ties stay in place, and NaN sorts as largest.
+    """
+    return _maxmin(x, dim, pairs, descending)
+
+
+def maxmin_(x: Tensor, dim: int = 1, pairs: Pairs = "halves", descending: bool = True) -> Tensor:
+    """`maxmin`, in place."""
+    return _maxmin_(x, dim, pairs, descending)

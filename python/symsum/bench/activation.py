@@ -1,0 +1,168 @@
+"""The activations against ReLU, their composed formulas, and `torch.compile` of those."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+import symsum
+
+from .harness import Case, Contest, Run
+from .peers import compiled
+
+Activation = Callable[[Tensor], Tensor]
+
+#: (layout, shape). All are at least 1 MiB in every dtype.
+SHAPES = [
+    ("NCHW", (128, 256, 8, 8)),
+    ("NCHW", (1, 64, 96, 96)),
+    ("NCHW", (64, 100, 15, 15)),
+    ("NCHW", (64, 67, 15, 15)),
+    ("channels-last", (128, 256, 8, 8)),
+    ("channels-last", (1, 32, 128, 128)),
+    ("channels-last", (64, 100, 15, 15)),
+    ("channels-last", (64, 67, 15, 15)),
+    ("2-D", (4096, 128)),
+    ("2-D", (2000, 1000)),
+    ("2-D", (50000, 26)),
+]
+LARGE = [("NCHW", (64, 256, 32, 32)), ("channels-last", (64, 256, 32, 32))]
+GPU_SHAPES = [*LARGE, ("2-D", (16384, 4096)), ("channels-last", (256, 100, 45, 45))]
+
+
+def composed_symsum(x: Tensor) -> Tensor:
+    zero = x.new_zeros(())
+    return torch.maximum(x, zero) + torch.minimum(x, zero).roll(x.size(1) // 2, 1)
+
+
+def composed_soft(x: Tensor) -> Tensor:
+    return F.softplus(x, 3.0) - F.softplus(-x, 3.0).roll(x.size(1) // 2, 1)
+
+
+def composed_shrink(x: Tensor) -> Tensor:
+    return F.hardtanh(x) + F.softshrink(x, 1.0).roll(x.size(1) // 2, 1)
+
+
+def composed_maxmin(x: Tensor, adjacent: bool, descending: bool) -> Tensor:
+    axis = 2 if adjacent else 1
+    a, b = x.unflatten(1, (-1, 2) if adjacent else (2, -1)).unbind(axis)
+    swap = a < b if descending else a > b
+    return torch.stack([torch.where(swap, b, a), torch.where(swap, a, b)], axis).flatten(1, 2)
+
+
+#: name: (ours, the composed formula)
+OPS: dict[str, tuple[Activation, Activation]] = {
+    "symsum": (symsum.symsum, composed_symsum),
+    "soft_symsum": (symsum.soft_symsum, composed_soft),
+    "softshrink_hardtanh": (symsum.softshrink_hardtanh, composed_shrink),
+    **{
+        f"maxmin {pairs} {'descending' if descending else 'ascending'}": (
+            partial(symsum.maxmin, pairs=pairs, descending=descending),  # type: ignore[arg-type]
+            partial(composed_maxmin, adjacent=pairs == "adjacent", descending=descending),
+        )
+        for pairs in ("halves", "adjacent")
+        for descending in (True, False)
+    },
+}
+
+
+def _contest(op: str, layout: str, backward: bool, compile: bool, **tensor: Any) -> Contest:
+    x = torch.randn(**tensor)
+    if layout == "channels-last":
+        x = x.contiguous(memory_format=torch.channels_last)
+    grad, out = torch.randn_like(x), torch.empty_like(x)
+    leaf = x.detach().requires_grad_()
+
+    def both_ways(function: Activation) -> tuple[Tensor, ...]:
+        y = function(leaf)
+        return y, *torch.autograd.grad(y, leaf, grad)
+
+    def run(function: Activation) -> Run:
+        return partial(both_ways, function) if backward else partial(function, x)
+
+    ours, composed = OPS[op]
+    peers = {"composed": run(composed)}
+    if compile:
+        peers["compiled"] = run(compiled(composed))
+    yardsticks = {"relu": run(torch.relu)}
+    if op == "soft_symsum":
+        yardsticks["softplus"] = run(partial(F.softplus, beta=3.0))
+    copy = partial(out.copy_, x)
+    grad_x = torch.empty_like(x)
+    floor = (lambda: (copy(), grad_x.copy_(grad))) if backward else copy
+    return Contest(run(ours), peers, yardsticks, [floor], 4 * torch.finfo(x.dtype).eps)
+
+
+def bottleneck_cnn(activation: Callable[[], nn.Module]) -> nn.Sequential:
+    """A stem and three 64-16-16-64 bottlenecks, with the same weights every time."""
+    torch.manual_seed(0)
+    widths = [(3, 64, 3), *[(64, 16, 1), (16, 16, 3), (16, 64, 1)] * 3]
+    layers: list[nn.Module] = []
+    for inputs, outputs, size in widths:
+        conv = nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False)
+        layers += [conv, nn.BatchNorm2d(outputs), activation()]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10))
+
+
+class Composed(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return composed_symsum(x)
+
+
+def _training(layout: torch.memory_format, compile: bool) -> Contest:
+    images = torch.randn(32, 3, 32, 32).contiguous(memory_format=layout)
+    labels = torch.randint(10, (32,))
+
+    def step(activation: Callable[[], nn.Module]) -> Run:
+        model = bottleneck_cnn(activation).to(memory_format=layout)  # type: ignore[call-overload]
+        # A rate of 0 does all the work and keeps the contenders' weights, and losses, equal.
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.0, momentum=0.9)
+        forward = compiled(model) if compile else model
+
+        def run() -> Tensor:
+            optimizer.zero_grad()
+            loss = F.cross_entropy(forward(images), labels)
+            loss.backward()
+            optimizer.step()
+            return loss.detach()
+
+        return run
+
+    peer = "compiled" if compile else "composed"
+    return Contest(step(symsum.SymSum), {peer: step(Composed)}, {"relu": step(nn.ReLU)}, [], 1e-4)
+
+
+def cases(quick: bool, device: str) -> Iterator[Case]:
+    def case(op: str, layout: str, shape: tuple[int, ...], dtype: torch.dtype, backward: bool) -> Case:
+        # Compiling takes seconds a case, so it is kept to one shape of each layout.
+        main = shape in (SHAPES[0][1], (4096, 128), (8, 64)) or device == "cuda"
+        main = main and dtype == torch.float32
+        tensor = {"size": shape, "dtype": dtype, "device": device}
+        passes = "forward+backward" if backward else "forward"
+        return Case(
+            f"{op} {passes} {str(dtype).removeprefix('torch.')}",
+            f"{layout} {shape}",
+            math.prod(shape) * dtype.itemsize,
+            partial(_contest, op, layout, backward, main and not quick, **tensor),
+            quick=main,
+        )
+
+    shapes = GPU_SHAPES if device == "cuda" else SHAPES
+    for backward in (False, True):
+        for dtype in (torch.float32, torch.float64, torch.float16, torch.bfloat16):
+            for layout, shape in shapes:
+                yield case("symsum", layout, shape, dtype, backward)
+        for layout, shape in [*(LARGE if device == "cpu" else []), ("2-D", (8, 64))]:
+            yield case("symsum", layout, shape, torch.float32, backward)
+    for op in list(OPS)[1:]:
+        for layout, shape in LARGE if device == "cuda" else [*SHAPES[0:3:2], *SHAPES[4:7:2]]:
+            yield case(op, layout, shape, torch.float32, backward=True)
+    if device == "cpu":
+        for compile in (False, True):
+            for name, form in (("NCHW", torch.contiguous_format), ("channels-last", torch.channels_last)):
+                series = "compiled training step" if compile else "training step"
+                yield Case(series, name, 32 * 64 * 32 * 32 * 4, partial(_training, form, compile))

@@ -1,0 +1,161 @@
+"""Times the contenders of a case side by side."""
+
+import ctypes
+import gc
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+Run = Callable[[], Any]
+
+OURS = "symsum"
+FLOOR = "floor"
+#: A timing whose interquartile range exceeds this share of its median is reported as noisy.
+NOISY = 0.15
+#: Calls are timed in batches of about this many seconds, far above the clock's resolution.
+BATCH = 1e-3
+
+
+@dataclass
+class Contest:
+    """The calls to compare, on inputs that exist only while the case runs."""
+
+    ours: Run
+    #: Other ways to the same result, which is checked.
+    peers: Mapping[str, Run] = field(default_factory=dict)
+    #: Different operations whose cost is the yardstick, such as ReLU.
+    yardsticks: Mapping[str, Run] = field(default_factory=dict)
+    #: Ways to read the inputs and write the outputs once. The fastest is the floor.
+    floors: Sequence[Run] = ()
+    #: The error allowed to a peer, as a share of the largest value.
+    tolerance: float = 0.0
+
+
+@dataclass
+class Case:
+    #: Cases of one series differ only in size, and make one line of a plot.
+    series: str
+    label: str
+    input_bytes: int
+    prepare: Callable[[], Contest]
+    #: Whether `--quick` keeps it.
+    quick: bool = False
+
+
+@dataclass
+class Timing:
+    """Seconds a call."""
+
+    median: float
+    q1: float
+    q3: float
+    first_call: float
+
+    @property
+    def spread(self) -> float:
+        return (self.q3 - self.q1) / self.median
+
+
+@dataclass
+class Result:
+    suite: str
+    series: str
+    label: str
+    input_bytes: int
+    threads: int
+    timings: dict[str, Timing]
+
+    def ratio(self, contender: str) -> float:
+        """How many times as long as symsum the contender takes."""
+        return self.timings[contender].median / self.timings[OURS].median
+
+    @property
+    def noisy(self) -> bool:
+        return any(timing.spread > NOISY for timing in self.timings.values())
+
+
+class Disagreement(Exception):
+    """A peer's result differs from symsum's."""
+
+
+def steady_allocator() -> None:
+    """Makes glibc keep freed blocks under 32 MiB, and return larger ones.
+
+    Left alone it decides by history, which charges page faults to one contender or another at
+    random. Keeping blocks helps most those who make many temporaries: the peers.
+    """
+    trim_threshold, mmap_threshold = -1, -3
+    libc = ctypes.CDLL(None)
+    libc.mallopt(trim_threshold, 2**31 - 1)
+    libc.mallopt(mmap_threshold, 32 << 20)
+
+
+def _check(name: str, theirs: Any, ours: Any, tolerance: float) -> None:
+    sides = [side if isinstance(side, tuple | list) else [side] for side in (theirs, ours)]
+    for found, expected in zip(*sides, strict=True):
+        found = torch.as_tensor(found).to(expected.device)
+        scale = expected.detach().abs().max().item() if tolerance and expected.numel() else 0
+        try:
+            torch.testing.assert_close(
+                found, expected, rtol=0, atol=tolerance * scale, check_dtype=False
+            )
+        except AssertionError as error:
+            raise Disagreement(f"{name} disagrees with {OURS}: {error}") from error
+
+
+def _cpu_clock(run: Run, calls: int) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
+        run()
+    return (time.perf_counter() - start) / calls
+
+
+def _cuda_clock(run: Run, calls: int) -> float:
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    torch.cuda.synchronize()
+    start.record()
+    for _ in range(calls):
+        run()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1e3 / calls
+
+
+def measure(contest: Contest, seconds: float, device: str = "cpu") -> dict[str, Timing]:
+    """Checks that the contenders agree, then times them in turns for about `seconds`."""
+    clock = _cuda_clock if device == "cuda" else _cpu_clock
+    runs = {OURS: contest.ours, **contest.yardsticks, **contest.peers}
+    floors = {f"{FLOOR} {i}": run for i, run in enumerate(contest.floors)}
+    runs |= floors
+
+    first = {name: clock(run, 1) for name, run in runs.items()}
+    for name, peer in contest.peers.items():
+        _check(name, peer(), contest.ours(), contest.tolerance)
+    calls = {
+        name: max(1, round(BATCH / min(clock(run, 1) for _ in range(2))))
+        for name, run in runs.items()
+    }
+
+    samples: dict[str, list[float]] = {name: [] for name in runs}
+    deadline = time.perf_counter() + seconds
+    gc.disable()
+    try:
+        while len(samples[OURS]) < 5 or time.perf_counter() < deadline:
+            for name, run in runs.items():
+                # An untimed call first, so that nobody pays for the last one's cache or threads.
+                clock(run, 1)
+                samples[name].append(clock(run, calls[name]))
+    finally:
+        gc.enable()
+
+    timings = {}
+    for name, times in samples.items():
+        q1, median, q3 = statistics.quantiles(times, method="inclusive")
+        timings[name] = Timing(median, q1, q3, first[name])
+    if floors:
+        timings[FLOOR] = min((timings.pop(name) for name in floors), key=lambda t: t.median)
+    return timings

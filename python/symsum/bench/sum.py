@@ -1,0 +1,74 @@
+"""`sum` against torch, NumPy and onnxruntime."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+from torch import Tensor
+
+import symsum
+
+from .floors import read_and_write
+from .harness import Case, Contest, Run
+from .peers import installed
+
+WIDTHS = (8, 16, 32, 64, 100, 128, 200, 256, 400, 512, 1024)
+#: The pattern of kept and reduced runs, the shape before its last size, and the axes.
+PATTERNS = [
+    ("KR", (8, 24, 48), (3,)),
+    ("RK", (8, 24, 48), (0,)),
+    ("KRK", (8, 24, 48), (1, 2)),
+    ("KRK", (8, 1152), (1,)),
+    ("KRK", (2, 8, 12, 24, 2), (2, 3)),
+    ("RKRK", (8, 24, 48), (0, 2)),
+]
+
+
+def _onnxruntime(x: Tensor, axes: tuple[int, ...]) -> Run:
+    import onnx.parser
+    import onnxruntime
+
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 8, opset_import: ["": 13]>
+        reduce (float{list(x.shape)} x) => (float[] y) <int64[{len(axes)}] axes = {set(axes)}>
+        {{ y = ReduceSum <keepdims = 0> (x, axes) }}""")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Otherwise its pool spins on after a run, and takes a core from the next contender.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return partial(session.run, None, {"x": x.numpy()})
+
+
+def _contest(shape: tuple[int, ...], axes: tuple[int, ...], dtype: torch.dtype, last: bool) -> Contest:
+    x = torch.rand(shape, dtype=dtype)
+    if last:
+        x = x.contiguous(memory_format=torch.channels_last)
+    peers: dict[str, Run] = {"torch": partial(torch.sum, x, axes)}
+    if dtype == torch.float32 and installed("numpy"):
+        peers["numpy"] = partial(x.numpy().sum, axes)
+        if installed("onnx", "onnxruntime"):
+            # It takes only row-major arrays, so it is given the same memory described as one.
+            peers["onnxruntime"] = _onnxruntime(x.permute(0, 2, 3, 1), (0, 1, 2)) if last else _onnxruntime(x, axes)
+    floors = read_and_write([x], x.sum(axes).nbytes)
+    return Contest(partial(symsum.sum, x, axes), peers, {}, floors, 1e-4 if dtype == torch.float32 else 1e-2)
+
+
+def cases(quick: bool, device: str) -> Iterator[Case]:
+    def case(
+        series: str, shape: tuple[int, ...], axes: tuple[int, ...], dtype: torch.dtype = torch.float32, last: bool = False
+    ) -> Case:
+        label = f"{'channels-last ' * last}{shape} over {axes}"
+        prepare = partial(_contest, shape, axes, dtype, last)
+        return Case(series, label, math.prod(shape) * dtype.itemsize, prepare, shape[-1] in (3, 8, 100, 1024))
+
+    for pattern, leading, axes in PATTERNS:
+        for width in WIDTHS:
+            yield case(f"{pattern} rank {len(leading) + 1}", (*leading, width), axes)
+    for width in (2, 3, 5):
+        yield case("short rows", (2**20, width), (1,))
+    for last in (False, True):
+        yield case("per channel", (64, 64, 28, 28), (0, 2, 3), last=last)
+    for _, leading, axes in PATTERNS[:3]:
+        yield case("bfloat16", (*leading, 256), axes, torch.bfloat16)

@@ -1,0 +1,34 @@
+"""Kernels between paired rows.
+
+Each reduces the last dim. The other dims broadcast with no temporary of the broadcast size, so
+`paired_rbf(a[:, None], b[None], gamma)` is a Gram matrix.
+"""
+
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+from torch import SymFloat, Tensor
+
+from ._ops import ops
+
+
+def _overload(op: Any, gamma: object) -> Callable[..., Tensor]:
+    overload: Callable[..., Tensor] = op.default if isinstance(gamma, (float, Real, SymFloat)) else op.Tensor
+    return overload
+
+
+def paired_rbf(x1: Tensor, x2: Tensor, gamma: float | Tensor) -> Tensor:
+    """`exp(-gamma * ((x1 - x2) ** 2).sum(-1))`. A tensor `gamma` has one element, and a gradient."""
+    return _overload(ops.paired_rbf, gamma)(x1, x2, gamma)
+
+
+def paired_linear(x1: Tensor, x2: Tensor) -> Tensor:
+    """`(x1 * x2).sum(-1)`."""
+    result: Tensor = ops.paired_linear.default(x1, x2)
+    return result
+
+
+def paired_kernel(x1: Tensor, x2: Tensor, gamma: float | Tensor) -> Tensor:
+    """`paired_rbf` where `gamma > 1e-6`, else `paired_linear`."""
+    return _overload(ops.paired_kernel, gamma)(x1, x2, gamma)

@@ -1,0 +1,116 @@
+//! Kernels between paired rows, with no temporary of the broadcast size.
+
+mod kernel;
+mod traverse;
+
+use std::marker::PhantomData;
+use std::ptr::null_mut;
+
+use traverse::Pairs;
+
+use crate::dtype::with_float;
+use crate::error::ensure;
+use crate::flat::Flat;
+use crate::layout::Dims;
+use crate::{Context, Result, View, ViewMut};
+
+/// A function of two rows, the last dim of two float tensors whose other dims broadcast.
+///
+/// ```
+/// use symsum::{Context, Paired, View, ViewMut};
+///
+/// // Two rows against three: a Gram matrix.
+/// let a = View::new(&[1.0f32, 0.0, 0.0, 1.0], &[2, 1, 2])?;
+/// let b = View::new(&[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0], &[3, 2])?;
+/// let mut gram = [0.0f32; 6];
+/// Paired::Linear.forward(&Context::new()?, &a, &b, &mut ViewMut::new(&mut gram, &[2, 3])?)?;
+/// assert_eq!(gram, [1.0, 3.0, 5.0, 2.0, 4.0, 6.0]);
+/// # Ok::<(), symsum::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Paired {
+    /// `sum(x1 * x2)`.
+    Linear,
+    /// `exp(-gamma * sum((x1 - x2)^2))`, from the differences.
+    Rbf {
+        /// The inverse squared length scale.
+        gamma: f64,
+    },
+}
+
+impl Paired {
+    /// RBF where `gamma > 1e-6`, else linear.
+    pub fn choose(gamma: f64) -> Self {
+        if gamma > 1e-6 { Self::Rbf { gamma } } else { Self::Linear }
+    }
+
+    /// Writes each pair's value to `out`, whose shape is the broadcast of all dims but the last.
+    pub fn forward(self, context: &Context, x1: &View, x2: &View, out: &mut ViewMut) -> Result<()> {
+        check(x1, x2, "out", &out.0)?;
+        if !out.0.is_empty() {
+            // SAFETY: the tensors were checked, and `out` is borrowed exclusively.
+            with_float!(x1.dtype(), T => unsafe { self.pairs::<T>(context, [x1, x2], &out.0).forward() });
+        }
+        Ok(())
+    }
+
+    /// Writes the gradient of each input that has a place in `grads`, which must be row-major, and
+    /// with `for_gamma` returns that of gamma (otherwise 0). `grad` is the output's gradient.
+    pub fn backward(
+        self,
+        context: &Context,
+        [x1, x2]: [&View; 2],
+        grad: &View,
+        grads: [Option<&mut ViewMut>; 2],
+        for_gamma: bool,
+    ) -> Result<f64> {
+        check(x1, x2, "grad", grad)?;
+        let mut to = [null_mut(); 2];
+        for ((to, place), input) in to.iter_mut().zip(&grads).zip([x1, x2]) {
+            let Some(place) = place.as_ref().map(|place| &place.0) else { continue };
+            place.expect_like("an input's gradient", input)?;
+            if !place.is_empty() {
+                let order: Dims = (0..place.sizes().len()).collect();
+                let packed = place.len() == 1 || Flat::new(place, &order).direct(0..place.len()).is_some();
+                ensure!(packed, "an input's gradient must be row-major, got strides {:?}", place.strides());
+                *to = place.data;
+            }
+        }
+
+        let mut gamma_grad = 0.0;
+        // SAFETY: the tensors were checked, and each non-null `to` is borrowed exclusively and
+        // has its input's shape, row-major.
+        with_float!(x1.dtype(), T => unsafe {
+            let (pairs, mut to) = (self.pairs::<T>(context, [x1, x2], grad), to.map(|to| to.cast::<T>()));
+            for (side, inputs) in [[x1, x2], [x2, x1]].into_iter().enumerate() {
+                if !to[side].is_null() && !pairs.is_unshared(side) {
+                    let to = std::mem::replace(&mut to[side], null_mut());
+                    if grad.is_empty() {
+                        to.cast::<u8>().write_bytes(0, inputs[0].len() * size_of::<T>());
+                    } else {
+                        self.pairs::<T>(context, inputs, grad).backward_shared(to);
+                    }
+                }
+            }
+            if !grad.is_empty() && (for_gamma || to != [null_mut(); 2]) {
+                gamma_grad = pairs.backward_unshared(to);
+            }
+        });
+        Ok(if for_gamma { gamma_grad } else { 0.0 })
+    }
+
+    fn pairs<'a, T>(self, context: &'a Context, inputs: [&'a View; 2], each: &'a View) -> Pairs<'a, T> {
+        Pairs { context, paired: self, inputs, each, element: PhantomData }
+    }
+}
+
+/// Checks the inputs, and a tensor with an element for each pair.
+fn check(x1: &View, x2: &View, name: &'static str, each: &View) -> Result<()> {
+    x1.expect_float("x1")?;
+    x2.expect_dtype("x2", x1.dtype())?;
+    each.expect_dtype(name, x1.dtype())?;
+    let (a, b) = (x1.sizes(), x2.sizes());
+    ensure!(!a.is_empty() && a.last() == b.last(), "x1 and x2 need rows of one width, got shapes {a:?} and {b:?}");
+    each.expect_shape(name, &crate::layout::broadcast(&[&a[..a.len() - 1], &b[..b.len() - 1]])?)
+}

@@ -1,0 +1,138 @@
+//! Sums over any axes, in one pass over the input.
+//!
+//! A [`plan`] cuts the work into tiles, [`traverse`] feeds their rows to a [`kernel`] that adds up
+//! [`term`]s, and [`output`] writes the results.
+
+mod fold;
+mod kernel;
+mod output;
+mod plan;
+mod term;
+mod traverse;
+
+pub(crate) use fold::{SHORT_ROW, fold_short_rows, with_short_row};
+use output::Output;
+use plan::Plan;
+pub(crate) use term::Partial;
+use term::{Floats, Term};
+use traverse::Traversal;
+
+use crate::error::ensure;
+use crate::layout::Dims;
+use crate::{Context, DType, Error, Result, View, ViewMut, bf16, f16};
+
+/// Sums `x` over `dims`, or over everything if there are none.
+///
+/// `out` has the shape of `x`, with each reduced dim either dropped or of length 1. Its dtype is
+/// that of a float `x` or a wider float. For integers and bool it is any integer type, in which
+/// the sum wraps, or `F32` or `F64`. Halves are summed in `f32` and rounded once, and long sums
+/// are carried in 64 bits, so the error does not grow with the number of terms.
+///
+/// ```
+/// use symsum::{Context, View, ViewMut};
+///
+/// let (x, mut rows) = ([1u8, 2, 3, 200, 200, 200], [0i64; 2]);
+/// symsum::sum(&Context::new()?, &View::new(&x, &[2, 3])?, &[-1], &mut ViewMut::new(&mut rows, &[2])?)?;
+/// assert_eq!(rows, [6, 600]);
+/// # Ok::<(), symsum::Error>(())
+/// ```
+pub fn sum(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut) -> Result<()> {
+    reduce(context, x, dims, out, summing(x.dtype(), out.0.dtype())?, false)
+}
+
+/// As [`sum`], divided by the number of terms. `out` holds floats. The mean of nothing is NaN.
+pub fn mean(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut) -> Result<()> {
+    out.0.expect_float("out")?;
+    reduce(context, x, dims, out, summing(x.dtype(), out.0.dtype())?, true)
+}
+
+/// Counts the elements that are not zero, over `dims` as [`sum`] does, into an `I64` output.
+/// NaN is not zero, and -0 is.
+pub fn count_nonzero(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut) -> Result<()> {
+    out.0.expect_dtype("out", DType::I64)?;
+    let run: Run = match x.dtype() {
+        DType::Bool | DType::U8 | DType::I8 => run::<term::NonZero8>,
+        DType::I16 => run::<term::NonZero16>,
+        DType::I32 => run::<term::NonZero32>,
+        DType::I64 => run::<term::NonZero64>,
+        DType::F16 | DType::Bf16 => run::<term::NonZeroHalf>,
+        DType::F32 => run::<term::NonZeroF32>,
+        DType::F64 => run::<term::NonZeroF64>,
+    };
+    reduce(context, x, dims, out, run, false)
+}
+
+type Run = unsafe fn(&Context, &View, &Output);
+
+/// # Safety
+/// As for [`Traversal::run`], and `T` reads the input's dtype.
+unsafe fn run<T: Term>(context: &Context, input: &View, output: &Output) {
+    // SAFETY: passed on from the caller.
+    unsafe { Traversal { input, output, kernel: kernel::accumulate::<T> }.run(context) }
+}
+
+fn summing(from: DType, to: DType) -> Result<Run> {
+    let (allowed, expected) = if from.is_float() {
+        (to == from || (to.is_float() && to.size() > from.size()), "the input's or a wider float")
+    } else {
+        (!matches!(to, DType::Bool | DType::F16 | DType::Bf16), "an integer, F32 or F64")
+    };
+    if !allowed {
+        return Err(Error::DType { operand: "out", found: to, expected: expected.into() });
+    }
+    Ok(match from {
+        DType::F32 if to == DType::F64 => run::<term::Doubled>,
+        DType::F32 => run::<Floats<f32>>,
+        DType::F64 => run::<Floats<f64>>,
+        DType::F16 => run::<Floats<f16>>,
+        DType::Bf16 => run::<Floats<bf16>>,
+        DType::Bool => run::<term::NonZero8>,
+        DType::U8 => run::<term::U8>,
+        DType::I8 => run::<term::I8>,
+        DType::I16 => run::<term::I16>,
+        DType::I32 => run::<term::I32>,
+        DType::I64 => run::<term::I64>,
+    })
+}
+
+fn reduce(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut, run: Run, mean: bool) -> Result<()> {
+    let (out, sizes) = (&out.0, x.sizes());
+    let mut named = Dims::new();
+    for &dim in dims {
+        let axis = x.axis(dim)?;
+        ensure!(!named.contains(&axis), "dim {axis} appears multiple times in the list of dims");
+        named.push(axis);
+    }
+    let reduced = |axis: &usize| dims.is_empty() || named.contains(axis);
+    let axes = 0..sizes.len();
+    let terms: usize = axes.clone().filter(reduced).map(|axis| sizes[axis]).product();
+
+    // The shape with the reduced dims kept, and the output's stride along each.
+    let kept: Dims = axes.clone().map(|axis| if reduced(&axis) { 1 } else { sizes[axis] }).collect();
+    let keepdim = out.sizes().len() == sizes.len();
+    let present: Dims = axes.filter(|axis| keepdim || !reduced(axis)).collect();
+    out.expect_shape("out", &present.iter().map(|&axis| kept[axis]).collect::<Dims>())?;
+    let mut to = Dims::from_elem(0, sizes.len());
+    for (&axis, &stride) in present.iter().zip(out.strides()).filter(|(axis, _)| !reduced(axis)) {
+        to[axis] = stride;
+    }
+    if out.is_empty() {
+        return Ok(());
+    }
+
+    // A sum of nothing is the sum of one zero.
+    static ZERO: [u8; 8] = [0; 8];
+    let zero;
+    let x = if x.is_empty() {
+        // SAFETY: with all strides 0, the view reads only this constant, as wide as any element.
+        zero = unsafe { View::from_raw(ZERO.as_ptr(), x.dtype(), &kept, &vec![0; kept.len()]) }?;
+        &zero
+    } else {
+        x
+    };
+    let plan = Plan::new(x.sizes(), x.strides(), &to);
+    let output = Output { view: out, plan: &plan, level: context.simd, divisor: mean.then_some(terms as f64) };
+    // SAFETY: the plan is for these tensors, `out` is borrowed exclusively, and `run` was chosen by dtype.
+    unsafe { run(context, x, &output) };
+    Ok(())
+}

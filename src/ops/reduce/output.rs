@@ -1,0 +1,122 @@
+//! Writing finished sums in the output's dtype and strides.
+
+use super::plan::{Plan, Tile};
+use crate::dtype::{with_float, with_width};
+use crate::flat::{Scratch, copy_run};
+use crate::simd::{Float, Real, SimdBase, Vector, dispatch};
+use crate::{Element, SimdLevel, View};
+
+/// A type that whole sums are kept in.
+pub(crate) trait Total: Element {
+    fn add_wrapping(self, other: Self) -> Self;
+    fn to_f64(self) -> f64;
+    fn to_i64(self) -> i64;
+}
+
+impl Total for f64 {
+    #[inline(always)]
+    fn add_wrapping(self, other: Self) -> Self {
+        self + other
+    }
+
+    #[inline(always)]
+    fn to_f64(self) -> f64 {
+        self
+    }
+
+    #[inline(always)]
+    fn to_i64(self) -> i64 {
+        self as i64
+    }
+}
+
+impl Total for i64 {
+    #[inline(always)]
+    fn add_wrapping(self, other: Self) -> Self {
+        self.wrapping_add(other)
+    }
+
+    #[inline(always)]
+    fn to_f64(self) -> f64 {
+        self as f64
+    }
+
+    #[inline(always)]
+    fn to_i64(self) -> i64 {
+        self
+    }
+}
+
+pub(super) struct Output<'a> {
+    pub view: &'a View<'a>,
+    pub plan: &'a Plan,
+    pub level: SimdLevel,
+    /// The number of terms, for a mean.
+    pub divisor: Option<f64>,
+}
+
+impl Output<'_> {
+    /// Whether sums of type `T` are already what the output holds.
+    pub fn takes<T: Element>(&self) -> bool {
+        T::DTYPE == self.view.dtype() && self.divisor.is_none()
+    }
+
+    /// Converts a tile's totals and writes them.
+    ///
+    /// # Safety
+    /// As for [`Self::place`].
+    pub unsafe fn write<T: Total>(&self, tile: &Tile, totals: &[T], scratch: &mut Scratch) {
+        let dtype = self.view.dtype();
+        let buffer = scratch.reserve(totals.len().next_multiple_of(16) * dtype.size());
+        // SAFETY: the buffer has room for the totals, rounded up to whole vectors.
+        unsafe {
+            if dtype.is_float() {
+                with_float!(dtype, F => self.round::<T, F>(totals, buffer.cast()));
+            } else {
+                with_width!(dtype.size(), I => for (i, total) in totals.iter().enumerate() {
+                    buffer.cast::<I>().add(i).write(total.to_i64() as I);
+                });
+            }
+            self.place(tile, buffer);
+        }
+    }
+
+    unsafe fn round<T: Total, F: Float>(&self, totals: &[T], to: *mut F) {
+        let divisor = self.divisor;
+        dispatch!(self.level, simd => for (i, chunk) in totals.chunks(F::LANES).enumerate() {
+            let mut lanes = [T::default(); 16];
+            if chunk.len() == F::LANES {
+                lanes[..F::LANES].copy_from_slice(chunk);
+            } else {
+                lanes[..chunk.len()].copy_from_slice(chunk);
+            }
+            let mut wide = lanes.map(T::to_f64);
+            if let Some(divisor) = divisor {
+                wide = wide.map(|total| total / divisor);
+            }
+            let vector = Vector::<F, _>::from_fn(simd, #[inline(always)] |lane| Real::from_f64(wide[lane]));
+            // SAFETY: the caller provides room for whole vectors.
+            unsafe { F::store_raw(F::narrow(vector), to.add(i * F::LANES)) };
+        });
+    }
+
+    /// Copies a tile's results, block after block, to their places.
+    ///
+    /// # Safety
+    /// `results` has an element of the output's dtype for each of the tile's, which this thread owns.
+    pub unsafe fn place(&self, tile: &Tile, results: *const u8) {
+        let (across, down) = (self.plan.columns.axis.strides[1], self.plan.blocks.axis.strides[1]);
+        let (runs, len, step) = match tile.columns {
+            1 => (1, tile.blocks, down),
+            columns if down == columns * across => (1, tile.blocks * columns, across),
+            columns => (tile.blocks, columns, across),
+        };
+        with_width!(self.view.dtype().size(), T => for run in 0..runs {
+            // SAFETY: these are the tile's elements on both sides.
+            unsafe {
+                let to = self.view.data.cast::<T>().add(tile.offsets[1] + run * down);
+                copy_run(results.cast::<T>().add(run * len), 1, to, step, len);
+            }
+        });
+    }
+}

@@ -1,0 +1,147 @@
+//! How a reduction is cut into tiles.
+//!
+//! Axes are ordered by stride and merged into runs that are kept or reduced. The innermost one or
+//! two make a *row*, the stretch that a kernel reads with vectors. The other reduced axes say which
+//! rows add up; the innermost other kept axis gives a tile several *blocks* of such rows. The cut
+//! depends on shape and strides alone, so the order of additions never depends on threads.
+
+use super::fold::SHORT_ROW;
+use crate::layout::{self, Axes, Axis};
+
+/// Partial sums a tile may have: they stay in the first-level cache.
+const CAPACITY: usize = 2048;
+/// Kept columns a tile: a page of float32.
+const COLUMNS: usize = 1024;
+/// Narrow kept runs are joined into rows at least this wide, which fill the unrolled loop.
+const JOINED: usize = 256;
+/// Reduced elements a row. Longer runs are cut, which bounds the rounding error of each lane.
+const RUN: usize = 2048;
+/// Elements that a tile should read, so that setting it up costs little.
+const TILE: usize = 16384;
+/// With fewer tiles than this, each is split so that threads can share the work.
+const TASKS: usize = 64;
+
+/// What a row is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Row {
+    /// `joined` copies of the kept columns, a power of two. Rows are added as vectors.
+    Kept { joined: usize },
+    /// A few reduced elements. Rows are added as vectors, and each is summed last.
+    Short,
+    /// Reduced elements, summed as they are read.
+    Long,
+}
+
+/// Rows of one length, found by stepping through `axes` from `start`.
+pub(super) struct Rows {
+    pub axes: Axes<1>,
+    pub start: usize,
+    pub len: usize,
+}
+
+/// An axis of input and output strides, cut into chunks of `chunk`.
+#[derive(Clone, Copy)]
+pub(super) struct Chunked {
+    pub axis: Axis<2>,
+    pub chunk: usize,
+}
+
+impl Chunked {
+    fn count(self) -> usize {
+        self.axis.size.div_ceil(self.chunk)
+    }
+
+    /// The length of a chunk. Adds its start to `offsets`.
+    fn select(self, index: usize, offsets: &mut [usize; 2]) -> usize {
+        let start = index * self.chunk;
+        *offsets = std::array::from_fn(|n| offsets[n] + start * self.axis.strides[n]);
+        self.chunk.min(self.axis.size - start)
+    }
+}
+
+pub(super) struct Plan {
+    pub row: Row,
+    /// Input elements from one of a row's to the next.
+    pub step: usize,
+    /// The whole rows, and the shorter ones at a ragged end.
+    pub rows: [Option<Rows>; 2],
+    /// The kept run inside a row; of length 1 if there is none.
+    pub columns: Chunked,
+    pub blocks: Chunked,
+    outer: Axes<2>,
+    /// Tasks that share each tile's rows.
+    pub parts: usize,
+}
+
+/// `blocks` × `columns` outputs.
+pub(super) struct Tile {
+    /// Its first element in the input and in the output.
+    pub offsets: [usize; 2],
+    pub blocks: usize,
+    pub columns: usize,
+}
+
+impl Plan {
+    /// Plans for a non-empty input. `to` has the output's stride along each axis, 0 if reduced.
+    pub fn new(sizes: &[usize], from: &[usize], to: &[usize]) -> Self {
+        let order = layout::memory_order(sizes, from);
+        let mut axes = Axes::merged(order.iter().map(|&a| Axis::new(sizes[a], [from[a], to[a]])));
+        let is_reduced = |axis: &Axis<2>| axis.strides[1] == 0;
+        let step = axes.0.last().map_or(1, |axis| axis.strides[0]);
+        let columns = if axes.0.last().is_none_or(is_reduced) { Axis::UNIT } else { axes.pop() };
+        // The reduced run that continues the row in memory.
+        let follows = |axis: &Axis<2>| is_reduced(axis) && axis.strides[0] == columns.size * step;
+        let run = if axes.0.last().is_some_and(follows) { axes.pop().size } else { 1 };
+
+        let (row, group) = if columns.size > 1 {
+            // Joining leaves at least four rows, since each join is undone by an addition.
+            let most = 1 << (run / 4).max(1).ilog2();
+            let joined = JOINED.div_ceil(columns.size).next_power_of_two().min(most);
+            (Row::Kept { joined }, joined)
+        } else if run <= SHORT_ROW {
+            (Row::Short, run)
+        } else {
+            (Row::Long, run.min(RUN))
+        };
+
+        let (reduced, kept): (smallvec::SmallVec<_>, _) = axes.0.into_iter().partition(is_reduced);
+        let mut outer = Axes(kept);
+        let pitch = group * columns.size * step;
+        let rows = |count: usize, start: usize, len: usize| {
+            let others = reduced.iter().map(|axis| Axis::new(axis.size, [axis.strides[0]]));
+            (len > 0).then(|| Rows { axes: Axes::merged(others.chain([Axis::new(count, [pitch])])), start, len })
+        };
+        let columns = Chunked { axis: columns, chunk: columns.size.min(COLUMNS) };
+        let rows = [rows(run / group, 0, group), rows(1, run / group * pitch, run % group)];
+
+        let blocks = outer.pop();
+        let sums = if row == Row::Long { 1 } else { group * columns.chunk };
+        let chunk = (CAPACITY / sums).min(TILE.div_ceil(run * columns.chunk)).min(blocks.size);
+        let chunk = if columns.count() > 1 { 1 } else { chunk };
+        let mut plan =
+            Self { row, step, rows, columns, blocks: Chunked { axis: blocks, chunk }, outer, parts: 1 };
+
+        // A part reads several tiles' worth, and far more than the totals it leaves behind.
+        let terms = run * reduced.iter().map(|axis| axis.size).product::<usize>();
+        let worthwhile = (terms * plan.tile_outputs() / (4 * TILE)).min(terms / 64);
+        plan.parts = TASKS.div_ceil(plan.tiles()).min(worthwhile).max(1);
+        plan
+    }
+
+    pub fn tiles(&self) -> usize {
+        self.outer.len() * self.blocks.count() * self.columns.count()
+    }
+
+    /// The most outputs that a tile has.
+    pub fn tile_outputs(&self) -> usize {
+        self.blocks.chunk * self.columns.chunk
+    }
+
+    pub fn tile(&self, index: usize) -> Tile {
+        let (index, column) = (index / self.columns.count(), index % self.columns.count());
+        let mut offsets = self.outer.offsets(index / self.blocks.count()).step();
+        let blocks = self.blocks.select(index % self.blocks.count(), &mut offsets);
+        let columns = self.columns.select(column, &mut offsets);
+        Tile { offsets, blocks, columns }
+    }
+}

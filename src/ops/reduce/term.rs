@@ -1,0 +1,112 @@
+//! What each dtype is summed in: a partial sum that vectors accumulate for a bounded number of
+//! terms, and a 64-bit total that partial sums are added to.
+
+use fearless_simd::prelude::SimdElement;
+use fearless_simd::{f32x8, f64x8, i8x16, i16x8, i16x16, i32x8, i32x16, i64x8, u8x16};
+
+use super::output::Total;
+use crate::simd::{Float, Real, Simd, SimdBase};
+use crate::Element;
+
+/// A type of partial sum.
+pub(crate) trait Partial: SimdElement + Element {
+    type Vector<S: Simd>: SimdBase<S, Element = Self>;
+    type Total: Total + From<Self>;
+
+    /// Addition; for integers, wrapping.
+    fn plus(self, other: Self) -> Self;
+}
+
+impl<T: Real> Partial for T
+where
+    f64: From<T>,
+{
+    type Vector<S: Simd> = <T as Real>::Vector<S>;
+    type Total = f64;
+
+    #[inline(always)]
+    fn plus(self, other: Self) -> Self {
+        self + other
+    }
+}
+
+macro_rules! integer_partials {
+    ($($type:ty => $vector:ident),+) => {$(
+        impl Partial for $type {
+            type Vector<S: Simd> = $vector<S>;
+            type Total = i64;
+
+            #[inline(always)]
+            fn plus(self, other: Self) -> Self {
+                self.wrapping_add(other)
+            }
+        }
+    )+};
+}
+integer_partials!(i32 => i32x16, i64 => i64x8);
+
+pub(super) type Sums<T, S> = <<T as Term>::Partial as Partial>::Vector<S>;
+
+/// How elements become terms of a sum. A zero element must become a zero term.
+pub(super) trait Term {
+    type Partial: Partial;
+    /// As many elements as a vector of partial sums has lanes.
+    type Raw<S: Simd>: SimdBase<S>;
+
+    fn terms<S: Simd>(raw: Self::Raw<S>) -> Sums<Self, S>;
+}
+
+/// Floats, in the type they compute in.
+pub(super) struct Floats<T>(T);
+
+impl<T: Float> Term for Floats<T>
+where
+    f64: From<T::Real>,
+{
+    type Partial = T::Real;
+    type Raw<S: Simd> = T::Raw<S>;
+
+    #[inline(always)]
+    fn terms<S: Simd>(raw: T::Raw<S>) -> Sums<Self, S> {
+        T::widen(raw)
+    }
+}
+
+/// Defines terms that convert lane by lane, which the compiler turns into one instruction.
+macro_rules! lanewise_terms {
+    ($($(#[$doc:meta])* $name:ident: $raw:ident => $partial:ty, |$x:ident| $term:expr;)+) => {$(
+        $(#[$doc])*
+        pub(super) struct $name;
+
+        impl Term for $name {
+            type Partial = $partial;
+            type Raw<S: Simd> = $raw<S>;
+
+            #[inline(always)]
+            fn terms<S: Simd>(raw: $raw<S>) -> Sums<Self, S> {
+                SimdBase::from_fn(raw.simd, #[inline(always)] |i| {
+                    let $x = raw[i];
+                    <$partial>::from($term)
+                })
+            }
+        }
+    )+};
+}
+
+lanewise_terms! {
+    /// float32, summed in float64.
+    Doubled: f32x8 => f64, |x| x;
+    U8: u8x16 => i32, |x| x;
+    I8: i8x16 => i32, |x| x;
+    I16: i16x8 => i64, |x| x;
+    I32: i32x8 => i64, |x| x;
+    I64: i64x8 => i64, |x| x;
+    NonZero8: i8x16 => i32, |x| x != 0;
+    NonZero16: i16x16 => i32, |x| x != 0;
+    NonZero32: i32x16 => i32, |x| x != 0;
+    NonZero64: i64x8 => i64, |x| x != 0;
+    /// Either half type: all but the sign bit.
+    NonZeroHalf: i16x16 => i32, |x| x & i16::MAX != 0;
+    NonZeroF32: i32x16 => i32, |x| x & i32::MAX != 0;
+    NonZeroF64: f64x8 => i64, |x| x != 0.0;
+}

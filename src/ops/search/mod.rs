@@ -1,0 +1,126 @@
+//! Finding, counting and selecting elements.
+//!
+//! A [`predicate`] becomes a range of keys, a [`scan`] tests each element against it, and
+//! [`decode`] turns the bits into indices.
+
+mod decode;
+mod predicate;
+mod scan;
+mod select;
+
+pub use predicate::{Comparison, Predicate, Value};
+use scan::{BLOCK, WORDS, scan};
+pub use select::select;
+
+use crate::layout::{self, Axis, Dims};
+use crate::parallel::Shared;
+use crate::simd::dispatch;
+use crate::{Context, DType, Error, Result, View, ViewMut};
+
+/// The number of elements of `x` that meet `predicate`.
+pub fn count(context: &Context, x: &View, predicate: Predicate) -> usize {
+    if x.is_empty() {
+        return 0;
+    }
+    let order = layout::memory_order(x.sizes(), x.strides());
+    // SAFETY: nothing is recorded.
+    unsafe { scan(context, x, &order, predicate.keys(x.dtype()), None) }
+}
+
+/// The elements of a tensor that met a predicate, as a bit each.
+///
+/// Their number is known before their indices are written, so the caller can allocate for them.
+/// The tensor is read only once: whatever happens to it afterwards, the two agree.
+///
+/// ```
+/// use symsum::{Comparison, Context, Matches, Predicate, Value, View, ViewMut};
+///
+/// let (context, x) = (Context::new()?, View::new(&[5, 0, 7, 0, 0, 9], &[2, 3])?);
+/// let matches = Matches::find(&context, &x, Predicate(Comparison::Gt, Value::Int(5)))?;
+/// let mut coordinates = vec![0i64; matches.len() * 2];
+/// matches.write_coordinates(&context, &mut ViewMut::new(&mut coordinates, &[matches.len(), 2])?)?;
+/// assert_eq!(coordinates, [0, 2, 1, 2]);
+/// # Ok::<(), symsum::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Matches {
+    sizes: Dims,
+    bits: Vec<u64>,
+    /// The number of matches before each block, and then in all.
+    starts: Vec<usize>,
+}
+
+impl Matches {
+    /// Tests every element of `x`. Fails only if there is no memory for a bit an element.
+    pub fn find(context: &Context, x: &View, predicate: Predicate) -> Result<Self> {
+        let (mut bits, words) = (Vec::<u64>::new(), x.len().div_ceil(64));
+        bits.try_reserve_exact(words)
+            .map_err(|_| Error::Invalid(format!("not enough memory to search {} elements", x.len())))?;
+        let mut starts = vec![0; x.len().div_ceil(BLOCK) + 1];
+        if !x.is_empty() {
+            let order: Dims = (0..x.sizes().len()).collect();
+            let record = (Shared(bits.as_mut_ptr()), Shared(starts[1..].as_mut_ptr()));
+            crate::advise_huge_pages(bits.as_ptr().cast(), 8 * words);
+            // SAFETY: there is room for every word and every block's count, and the scan sets them all.
+            unsafe {
+                scan(context, x, &order, predicate.keys(x.dtype()), Some(&record));
+                bits.set_len(words);
+            }
+        }
+        for block in 1..starts.len() {
+            starts[block] += starts[block - 1];
+        }
+        Ok(Self { sizes: Dims::from_slice(x.sizes()), bits, starts })
+    }
+
+    /// How many elements matched.
+    pub fn len(&self) -> usize {
+        self.starts[self.starts.len() - 1]
+    }
+
+    /// Whether none did.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Writes each match's row-major position to `out`, an `I64` tensor of shape `[len]`.
+    pub fn write_flat(&self, context: &Context, out: &mut ViewMut) -> Result<()> {
+        out.0.expect_shape("out", &[self.len()])?;
+        self.write(context, &[Axis::UNIT], &out.0)
+    }
+
+    /// Writes each match's coordinates, in row-major order, to `out`, an `I64` tensor of shape
+    /// `[len, rank]`. It is fastest with strides `[1, len]`, as `torch.nonzero` has.
+    pub fn write_coordinates(&self, context: &Context, out: &mut ViewMut) -> Result<()> {
+        out.0.expect_shape("out", &[self.len(), self.sizes.len()])?;
+        let column = |(axis, &size)| Axis::new(size, [out.0.strides()[1].wrapping_mul(axis)]);
+        self.write(context, &self.sizes.iter().enumerate().map(column).collect::<Vec<_>>(), &out.0)
+    }
+
+    fn write(&self, context: &Context, axes: &[Axis<1>], out: &View) -> Result<()> {
+        out.expect_dtype("out", DType::I64)?;
+        if out.is_empty() {
+            return Ok(());
+        }
+        let (to, step, blocks) = (Shared(out.data.cast::<i64>()), out.strides()[0], self.starts.len() - 1);
+        context.run(blocks, BLOCK / 8 + 8 * out.len() / blocks, &|blocks| {
+            let mut offsets = [0; BLOCK + 8];
+            for block in blocks {
+                let (done, count) = (self.starts[block], self.starts[block + 1] - self.starts[block]);
+                if count == 0 {
+                    continue;
+                }
+                let words = &self.bits[block * WORDS..self.bits.len().min((block + 1) * WORDS)];
+                dispatch!(context.simd, simd => {
+                    decode::positions(simd, words, count, &mut offsets);
+                    for (i, chunk) in offsets[..count].chunks_mut(decode::CHUNK).enumerate() {
+                        let to = to.at((done + i * decode::CHUNK) * step);
+                        // SAFETY: these rows of the output, which the caller lent, are this block's.
+                        unsafe { decode::write_coordinates(chunk, block * BLOCK, axes, to, step) };
+                    }
+                });
+            }
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,143 @@
+//! Every comparison as one test: whether an element's *key* lies in a range.
+//!
+//! A key is a signed integer of the element's width that orders as the element does. One kernel a
+//! width then serves all dtypes and comparisons, halves need no conversion, and NaN, whose keys lie
+//! beyond the infinities, fails every comparison but `!=` by itself.
+
+use std::str::FromStr;
+
+use crate::{DType, Error, Result, bf16, f16};
+
+/// How elements are compared with a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u32)]
+pub enum Comparison {
+    /// `==`
+    Eq = 0,
+    /// `!=`
+    Ne = 1,
+    /// `<`
+    Lt = 2,
+    /// `<=`
+    Le = 3,
+    /// `>`
+    Gt = 4,
+    /// `>=`
+    Ge = 5,
+}
+
+impl Comparison {
+    pub(crate) const ALL: [Self; 6] = [Self::Eq, Self::Ne, Self::Lt, Self::Le, Self::Gt, Self::Ge];
+}
+
+impl FromStr for Comparison {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        const SYMBOLS: [&str; 6] = ["==", "!=", "<", "<=", ">", ">="];
+        match SYMBOLS.iter().position(|&symbol| symbol == text) {
+            Some(index) => Ok(Self::ALL[index]),
+            None => Err(Error::Invalid(format!("the comparison {text:?} is not one of {SYMBOLS:?}"))),
+        }
+    }
+}
+
+/// What elements are compared with. Against floats, it is first rounded to their type.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Value {
+    /// Compared exactly with integers, even if their type cannot hold it.
+    Int(i64),
+    /// Integers are rounded to `f32` to be compared with this, as torch does by default.
+    F32(f32),
+    /// Integers are rounded to `f64` to be compared with this.
+    F64(f64),
+}
+
+/// A condition on each element: `element comparison value`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Predicate(pub Comparison, pub Value);
+
+/// A predicate as a test on the bits of elements.
+#[derive(Clone, Copy)]
+pub(super) struct KeyRange {
+    /// Whether bits are sign and magnitude, and so need turning into keys.
+    pub float: bool,
+    /// An element is in range if `key + bias > limit`, wrapping at the element's width.
+    pub bias: i64,
+    pub limit: i64,
+    /// Whether the elements sought are those not in range.
+    pub invert: bool,
+}
+
+impl Predicate {
+    /// Elements that are not zero: NaN is one of them, and -0 is not.
+    pub const NONZERO: Self = Self(Comparison::Ne, Value::Int(0));
+
+    pub(super) fn keys(self, dtype: DType) -> KeyRange {
+        let Self(comparison, value) = self;
+        let half: i128 = 1 << (8 * dtype.size() - 1);
+        // Half-open: all keys that are numbers, and those equal to the value.
+        let (all, equal) = if dtype.is_float() {
+            let infinity = float_key(dtype, Value::F64(f64::INFINITY));
+            let key = float_key(dtype, value);
+            // -0 and 0 have the keys -1 and 0.
+            ([!infinity, infinity + 1], if key == 0 || key == -1 { [-1, 1] } else { [key, key + 1] })
+        } else {
+            let all = if matches!(dtype, DType::Bool | DType::U8) { [0, 2 * half] } else { [-half, half] };
+            (all, [false, true].map(|strict| first_above(all, dtype, value, strict)))
+        };
+        let is_nan = matches!(value, Value::F32(v) if v.is_nan()) || matches!(value, Value::F64(v) if v.is_nan());
+        let [start, end] = match comparison {
+            _ if is_nan => [0, 0],
+            Comparison::Eq | Comparison::Ne => equal,
+            Comparison::Lt => [all[0], equal[0]],
+            Comparison::Le => [all[0], equal[1]],
+            Comparison::Gt => [equal[1], all[1]],
+            Comparison::Ge => [equal[0], all[1]],
+        };
+        // The bias moves the range to the top of the signed integers. A range of every key
+        // leaves no room for a limit below it, so it is the empty range inverted.
+        let whole = end - start == 2 * half;
+        KeyRange {
+            float: dtype.is_float(),
+            bias: (half - end) as i64,
+            limit: (half - 1 - if whole { 0 } else { end - start }) as i64,
+            invert: (comparison == Comparison::Ne) != whole,
+        }
+    }
+}
+
+/// The key of `value` rounded to a float type; halves by way of `f32`, as in torch.
+fn float_key(dtype: DType, value: Value) -> i128 {
+    let (single, double) = match value {
+        Value::Int(value) => (value as f32, value as f64),
+        Value::F32(value) => (value, value.into()),
+        Value::F64(value) => (value as f32, value),
+    };
+    let magnitude = i128::from(match dtype {
+        DType::F16 => f16::from_f32(single.abs()).to_bits().into(),
+        DType::Bf16 => bf16::from_f32(single.abs()).to_bits().into(),
+        DType::F32 => single.abs().to_bits().into(),
+        _ => double.abs().to_bits(),
+    });
+    if double.is_sign_negative() { !magnitude } else { magnitude }
+}
+
+/// The first integer in `start..end` that is above `value`, or unless `strict` equal to it.
+fn first_above([mut start, mut end]: [i128; 2], dtype: DType, value: Value, strict: bool) -> i128 {
+    while start < end {
+        let middle = start + (end - start) / 2;
+        let element = if dtype == DType::Bool { middle.min(1) } else { middle } as i64;
+        let order = match value {
+            Value::Int(value) => element.partial_cmp(&value),
+            Value::F32(value) => (element as f32).partial_cmp(&value),
+            Value::F64(value) => (element as f64).partial_cmp(&value),
+        };
+        if order.is_some_and(|order| order.is_gt() || (order.is_eq() && !strict)) {
+            end = middle;
+        } else {
+            start = middle + 1;
+        }
+    }
+    start
+}

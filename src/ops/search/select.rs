@@ -1,0 +1,68 @@
+//! Choosing between two tensors by a third.
+
+use crate::dtype::with_width;
+use crate::flat::{Flat, Scratch};
+use crate::layout;
+use crate::simd::dispatch;
+use crate::{Context, DType, Result, View, ViewMut};
+
+/// Elements a tile: staged copies of all four tensors stay in cache.
+const TILE: usize = 4096;
+
+/// Writes `a` where `condition` is true and `b` where it is not: `torch.where`.
+/// The three broadcast to the shape of `out`, whose dtype `a` and `b` have.
+pub fn select(context: &Context, condition: &View, a: &View, b: &View, out: &mut ViewMut) -> Result<()> {
+    let out = &out.0;
+    condition.expect_dtype("condition", DType::Bool)?;
+    a.expect_dtype("a", out.dtype())?;
+    b.expect_dtype("b", out.dtype())?;
+    out.expect_shape("out", &layout::broadcast(&[condition.sizes(), a.sizes(), b.sizes()])?)?;
+    if out.is_empty() {
+        return Ok(());
+    }
+
+    let order = layout::memory_order(out.sizes(), out.strides());
+    let views = [condition, a, b].map(|input| input.expanded(out));
+    let (inputs, output) = (views.each_ref().map(|view| Flat::new(view, &order)), Flat::new(out, &order));
+    let width = out.dtype().size();
+    context.run(out.len().div_ceil(TILE), TILE * (1 + 2 * width), &|tiles| {
+        let ([mut staged, mut scratch @ ..], mut filled): ([Scratch; 4], _) = (Default::default(), false);
+        for tile in tiles {
+            let range = tile * TILE..out.len().min((tile + 1) * TILE);
+            // SAFETY: each pointer is to `range` of a tensor or to a buffer that long, and each
+            // tile writes its own part of the output.
+            unsafe {
+                let from = std::array::from_fn(|i| {
+                    inputs[i].direct(range.clone()).unwrap_or_else(|| {
+                        let buffer = scratch[i].reserve(range.len() * inputs[i].width());
+                        // A scalar's buffer is the same for every tile.
+                        if !(filled && views[i].addresses().len() == inputs[i].width()) {
+                            inputs[i].gather(range.clone(), buffer);
+                        }
+                        buffer
+                    })
+                });
+                filled = true;
+                let direct = output.direct(range.clone());
+                let to = direct.unwrap_or_else(|| staged.reserve(range.len() * width));
+                with_width!(width, T => dispatch!(context.simd, _simd => choose::<T>(from, to.cast(), range.len())));
+                if direct.is_none() {
+                    output.scatter(range, to);
+                }
+            }
+        }
+    });
+    Ok(())
+}
+
+/// Reads both sides of every element, so the compiler blends vectors instead of branching.
+#[inline(always)]
+unsafe fn choose<T: Copy>([condition, a, b]: [*mut u8; 3], to: *mut T, len: usize) {
+    for i in 0..len {
+        // SAFETY: the caller provides `len` elements behind each pointer.
+        unsafe {
+            let (a, b) = (a.cast::<T>().add(i).read_unaligned(), b.cast::<T>().add(i).read_unaligned());
+            to.add(i).write_unaligned(std::hint::select_unpredictable(condition.add(i).read() != 0, a, b));
+        }
+    }
+}

@@ -1,0 +1,29 @@
+"""Each operator's definition in torch's own ops."""
+
+import torch
+import torch.nn.functional as F
+
+
+def roll(x, dim):
+    return x.roll(x.size(dim) // 2, dim) if x.dim() else x
+
+
+def symsum(x, dim=1):
+    zero = x.new_zeros(())
+    return torch.maximum(x, zero) + roll(torch.minimum(x, zero), dim)
+
+
+def soft_symsum(x, dim=1, beta=3.0, threshold=20.0):
+    return F.softplus(x, beta, threshold) - roll(F.softplus(-x, beta, threshold), dim)
+
+
+def softshrink_hardtanh(x, dim=1, scale=1.0):
+    return F.hardtanh(x) + scale * roll(F.softshrink(x, 1.0), dim)
+
+
+def maxmin(x, dim=1, pairs="halves", descending=True):
+    dim %= x.dim()
+    half = x.size(dim) // 2
+    shape, axis = ((2, half), dim) if pairs == "halves" else ((half, 2), dim + 1)
+    grouped = x.unflatten(dim, shape)
+    return grouped.sort(dim=axis, descending=descending, stable=True).values.flatten(dim, dim + 1)

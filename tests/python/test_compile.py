@@ -1,0 +1,131 @@
+"""Every operator under tracing, compilation and export."""
+
+import onnxruntime
+import pytest
+import torch
+from table import FLOATS, assert_matches, differentiable_rows, each, every_row, fixed_size_rows, layouts
+from torch._dynamo import compiled_autograd
+from torch._subclasses import FakeTensorMode
+from torch.testing import assert_close
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    torch.compiler.reset()
+    # These caches are keyed by the graph, and would hide a change to an operator inside it.
+    with (
+        torch._functorch.config.patch(enable_autograd_cache=False),
+        torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True),
+    ):
+        yield
+
+
+def as_module(row):
+    """A module whose `forward` names each input, as tracers need."""
+    call = row.ours
+    forwards = [lambda _, a: call(a), lambda _, a, b: call(a, b), lambda _, a, b, c: call(a, b, c)]
+    return type("Model", (torch.nn.Module,), {"forward": forwards[len(row.shapes) - 1]})().eval()
+
+
+def dynamic_batch(row):
+    return [{0: torch.export.Dim.DYNAMIC} for _ in row.shapes]
+
+
+@every_row
+def test_opcheck(row):
+    op = getattr(torch.ops.symsum, row.name).default
+    inputs = row.inputs(grad=not row.in_place)
+    arguments = [
+        x.detach().requires_grad_(x.requires_grad) if torch.is_tensor(x) else x
+        for x in row.arguments(*inputs)
+    ]
+    results = torch.library.opcheck(op, tuple(arguments), row.kwargs)
+    assert set(results.values()) == {"SUCCESS"}
+
+
+@fixed_size_rows
+def test_meta_and_fake_tensors_have_the_real_strides(row):
+    def describe(x):
+        return x.shape, x.stride(), x.dtype
+
+    def blank(x, device):
+        return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device)
+
+    for inputs in zip(*map(layouts, row.inputs(torch.bfloat16)), strict=False):
+        real = describe(row.ours(*inputs))
+        assert describe(row.ours(*(blank(x, "meta") for x in inputs))) == real
+        with FakeTensorMode():
+            assert describe(row.ours(*(blank(x, "cpu") for x in inputs))) == real
+
+
+@every_row
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_the_composite_for_other_devices_matches_the_kernel(row, dtype):
+    op = getattr(torch.ops.symsum, row.name).default
+    for inputs in zip(*map(layouts, row.inputs(dtype)), strict=False):
+        expected = row.ours(*inputs)
+        arguments = row.arguments(*(x.clone() if row.in_place else x for x in inputs))
+        found = op._op_dk(torch.DispatchKey.CompositeExplicitAutograd, *arguments, **row.kwargs)
+        assert_close(found, expected, check_stride=True)
+
+
+@every_row
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+def test_inductor(row, dynamic):
+    compiled = torch.compile(row.ours, fullgraph=True, dynamic=dynamic)
+    assert_matches(row, compiled, row.inputs(torch.float32, grad=True, batch=7))
+    if dynamic:
+        with torch.compiler.set_stance("fail_on_recompile"):
+            assert_matches(row, compiled, row.inputs(torch.float32, grad=True, batch=11))
+
+
+@each(lambda row: row.in_place)
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_inductor_writes_to_the_callers_tensor(row, mode):
+    op = getattr(torch.ops.symsum, row.name)
+    with mode():
+        (x,) = row.inputs(torch.float32)
+        expected = row.theirs(x)
+        torch.compile(lambda x: op(x, **row.kwargs), fullgraph=True)(x)
+    assert_close(x, expected)
+
+
+@differentiable_rows
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_compiled_autograd(row, backend):
+    for batch in (3, 7):
+        inputs = row.inputs(torch.float32, grad=True, batch=batch)
+        loss = row.ours(*inputs).square().sum()
+        with compiled_autograd._enable(torch.compile(backend=backend, fullgraph=True)):
+            loss.backward()
+        expected = torch.autograd.grad(row.theirs(*inputs).square().sum(), inputs)
+        assert_close([x.grad for x in inputs], expected)
+
+
+@every_row
+def test_fx(row):
+    traced = torch.fx.symbolic_trace(as_module(row))
+    assert "symsum" in traced.code
+    assert_matches(row, traced, row.inputs(grad=True))
+
+
+@every_row
+@pytest.mark.parametrize("strict", [False, True])
+def test_export_save_and_load(row, strict, tmp_path):
+    program = torch.export.export(
+        as_module(row), row.inputs(), dynamic_shapes=dynamic_batch(row), strict=strict
+    )
+    assert f"symsum.{row.name}" in str(program.graph)
+    torch.export.save(program, tmp_path / "model.pt2")
+    loaded = torch.export.load(tmp_path / "model.pt2")
+    assert_matches(row, loaded.module(), row.inputs(grad=True, batch=9))
+
+
+@every_row
+def test_onnx(row, tmp_path):
+    path = tmp_path / "model.onnx"
+    program = torch.onnx.export(as_module(row), row.inputs(torch.float32), path)
+    assert {node.domain for node in program.model_proto.graph.node} == {""}
+    session, inputs = onnxruntime.InferenceSession(path), row.inputs(torch.float32)
+    feed = {slot.name: x.numpy() for slot, x in zip(session.get_inputs(), inputs, strict=True)}
+    assert_close(torch.from_numpy(session.run(None, feed)[0]), row.theirs(*inputs))

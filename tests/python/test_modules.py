@@ -1,0 +1,132 @@
+"""Modules, `replace_relu` and `symlinear_`."""
+
+import copy
+import math
+import pickle
+from functools import partial
+
+import pytest
+import reference
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import symsum
+from symsum.init import symlinear_
+
+
+@pytest.mark.parametrize(
+    ("module", "definition", "arguments"),
+    [
+        (symsum.SymSum, reference.symsum, {"dim": -1}),
+        (symsum.SoftSymSum, reference.soft_symsum, {"dim": 2, "beta": 0.5, "threshold": 1.0}),
+        (symsum.SoftShrinkHardTanh, reference.softshrink_hardtanh, {"dim": 0, "scale": 2.0}),
+        (symsum.MaxMin, reference.maxmin, {"dim": 2, "pairs": "adjacent", "descending": False}),
+    ],
+)
+def test_modules_survive_copying_pickling_and_tracing(module, definition, arguments):
+    x, original = torch.randn(3, 4, 6), module(**arguments)
+    copies = [copy.deepcopy(original), pickle.loads(pickle.dumps(original))]
+    assert all(repr(each) == repr(original) for each in copies)
+    assert f"dim={arguments['dim']}" in repr(original)
+    for each in [original, *copies, torch.fx.symbolic_trace(original)]:
+        assert_close(each(x), definition(x, **arguments))
+    if module is not symsum.SoftSymSum:
+        overwritten = x.clone()
+        assert module(**arguments, inplace=True)(overwritten) is overwritten
+        assert_close(overwritten, definition(x, **arguments))
+
+
+def test_modules_refuse_bad_arguments_when_made():
+    with pytest.raises(ValueError, match="beta must be positive"):
+        symsum.SoftSymSum(beta=-1)
+    with pytest.raises(ValueError, match="pairs must be"):
+        symsum.MaxMin(pairs="thirds")
+
+
+class Block(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.convs = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
+        self.norms = nn.ModuleList(nn.BatchNorm2d(width) for _ in range(2))
+        self.relu = nn.ReLU(inplace=True)
+
+    def forward(self, x):
+        y = self.norms[1](self.convs[1](self.relu(self.norms[0](self.convs[0](x)))))
+        y += x
+        return self.relu(y)
+
+
+@pytest.mark.parametrize(
+    "activation", [symsum.SymSum, symsum.SoftSymSum, symsum.SoftShrinkHardTanh, symsum.MaxMin]
+)
+def test_a_resnet_trains_after_replace_relu(activation):
+    stem, head = [nn.Conv2d(3, 8, 3), nn.ReLU()], [nn.Flatten(), nn.Linear(8 * 36, 4)]
+    model = nn.Sequential(*stem, Block(8), Block(8), *head)
+    keys = list(model.state_dict())
+    assert symsum.replace_relu(model, activation) is model
+    kinds = [type(module) for module in model.modules()]
+    assert (kinds.count(nn.ReLU), kinds.count(activation)) == (0, 3)
+    assert list(model.state_dict()) == keys
+
+    images, labels = torch.randn(16, 3, 8, 8), torch.randint(4, (16,))
+    optimizer, losses = torch.optim.Adam(model.parameters(), lr=3e-3), []
+    for _ in range(20):
+        optimizer.zero_grad()
+        losses.append(nn.functional.cross_entropy(model(images), labels))
+        losses[-1].backward()
+        optimizer.step()
+    assert losses[-1] < losses[0] / 4
+
+
+def test_replace_relu_keeps_sharing_modes_and_other_modules():
+    shared = nn.ReLU(inplace=True)
+    model = nn.Sequential(shared, nn.ModuleDict({"a": shared}), nn.ReLU(), nn.ReLU6()).eval()
+    symsum.replace_relu(model, partial(symsum.SymSum, dim=-1))
+    assert model[0] is model[1]["a"]
+    assert (model[0].inplace, model[2].inplace, model[2].dim) == (True, False, -1)
+    assert not model[2].training
+    assert type(model[3]) is nn.ReLU6
+    with pytest.raises(TypeError, match="class or a factory"):
+        symsum.replace_relu(model, symsum.SymSum())
+    with pytest.raises(ValueError, match="itself a ReLU"):
+        symsum.replace_relu(nn.ReLU())
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"), [(nn.Linear(8, 5), (3, 8)), (nn.Conv2d(6, 4, 3), (2, 6, 5, 5))]
+)
+def test_symlinear_starts_out_linear(layer, shape):
+    assert symlinear_(layer.weight) is layer.weight
+    x = torch.randn(shape)
+    assert_close(layer(symsum.symsum(x)), layer(x))
+
+
+@pytest.mark.parametrize("correlation", [0.0, 0.5, 1.0])
+@pytest.mark.parametrize("inputs", [512, 511])
+def test_symlinear_has_the_correlation_and_keeps_the_variance(correlation, inputs):
+    weight = symlinear_(torch.empty(512, inputs), correlation)
+    halves = torch.stack([weight[:, :255].flatten(), weight[:, 256:511].flatten()])
+    assert halves.corrcoef()[0, 1] == pytest.approx(0 if inputs % 2 else correlation, abs=0.01)
+    output = symsum.symsum(torch.randn(512, inputs)) @ weight.T
+    assert output.var() == pytest.approx(1, abs=0.03)
+
+
+def test_symlinear_gain_mode_and_generator():
+    def draw():
+        generator = torch.Generator().manual_seed(5)
+        return symlinear_(torch.empty(256, 64, 3, 3), 1.0, 1.4, "fan_out", generator)
+
+    assert torch.equal(draw(), draw())
+    assert draw().std() == pytest.approx(1.4 / math.sqrt(256 * 9), rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("shape", "arguments"),
+    [((4,), {}), ((4, 4), {"correlation": 1.5}), ((4, 4), {"mode": "in"}), ((4, 4), {"gain": -1})],
+)
+def test_symlinear_refuses_bad_arguments(shape, arguments):
+    weight = torch.ones(shape)
+    with pytest.raises(ValueError, match=next(iter(arguments), "dims")):
+        symlinear_(weight, **arguments)
+    assert weight.eq(1).all()
