@@ -19,6 +19,9 @@ fn compile_layer() {
     let mut build: cc::Build = cxx_build::bridge("src/torch.rs");
     build
         .file("cpp/layer.cpp")
+        .file("cpp/bridge/call.cpp")
+        // Most of the time goes to torch's headers, and the layer does no arithmetic.
+        .opt_level(1)
         .include("cpp")
         .include("cpp/include")
         .flag(format!("-isystem{}", lib.with_file_name("include").display()))

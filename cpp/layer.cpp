@@ -3,6 +3,7 @@
 #include <symsum/ops.h>
 
 #include "ops/activation.cpp"
+#include "ops/info.cpp"
 #include "ops/paired.cpp"
 #include "ops/reduce.cpp"
 #include "ops/search.cpp"

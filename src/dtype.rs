@@ -78,10 +78,22 @@ elements!(u8 => U8, i8 => I8, i16 => I16, i32 => I32, i64 => I64);
 macro_rules! with_float {
     ($dtype:expr, $T:ident => $body:expr) => {
         match $dtype {
-            $crate::DType::F32 => { type $T = f32; $body }
-            $crate::DType::F64 => { type $T = f64; $body }
-            $crate::DType::F16 => { type $T = half::f16; $body }
-            $crate::DType::Bf16 => { type $T = half::bf16; $body }
+            $crate::DType::F32 => {
+                type $T = f32;
+                $body
+            }
+            $crate::DType::F64 => {
+                type $T = f64;
+                $body
+            }
+            $crate::DType::F16 => {
+                type $T = half::f16;
+                $body
+            }
+            $crate::DType::Bf16 => {
+                type $T = half::bf16;
+                $body
+            }
             other => unreachable!("{other:?} is not a float"),
         }
     };
@@ -92,10 +104,22 @@ pub(crate) use with_float;
 macro_rules! with_width {
     ($size:expr, $T:ident => $body:expr) => {
         match $size {
-            1 => { type $T = i8; $body }
-            2 => { type $T = i16; $body }
-            4 => { type $T = i32; $body }
-            _ => { type $T = i64; $body }
+            1 => {
+                type $T = i8;
+                $body
+            }
+            2 => {
+                type $T = i16;
+                $body
+            }
+            4 => {
+                type $T = i32;
+                $body
+            }
+            _ => {
+                type $T = i64;
+                $body
+            }
         }
     };
 }

@@ -44,7 +44,9 @@ pub(crate) fn memory_order(sizes: &[usize], strides: &[usize]) -> Dims {
 pub(crate) fn broadcast(shapes: &[&[usize]]) -> Result<Dims> {
     let mut result = Dims::from_elem(1, shapes.iter().map(|shape| shape.len()).max().unwrap_or(0));
     for shape in shapes {
-        for (joint, &size) in result.iter_mut().rev().zip(shape.iter().rev()).filter(|(_, size)| **size != 1) {
+        for (joint, &size) in
+            result.iter_mut().rev().zip(shape.iter().rev()).filter(|(_, size)| **size != 1)
+        {
             ensure!(*joint == 1 || *joint == size, "shapes {shapes:?} do not broadcast");
             *joint = size;
         }
@@ -141,11 +143,6 @@ pub(crate) struct Offsets<'a, const N: usize> {
 }
 
 impl<const N: usize> Offsets<'_, N> {
-    /// The offsets that [`Self::step`] will return next.
-    pub fn peek(&self) -> [usize; N] {
-        self.offsets
-    }
-
     /// Returns the current offsets and moves on.
     #[inline(always)]
     pub fn step(&mut self) -> [usize; N] {

@@ -12,7 +12,9 @@ Spec parse_soft(int64_t dim, double beta, double threshold) {
   return {SYMSUM_RULE_SOFT_SYMSUM, dim, beta, threshold};
 }
 
-Spec parse_shrink(int64_t dim, double scale) { return {SYMSUM_RULE_SOFTSHRINK_HARDTANH, dim, scale}; }
+Spec parse_shrink(int64_t dim, double scale) {
+  return {SYMSUM_RULE_SOFTSHRINK_HARDTANH, dim, scale};
+}
 
 Spec parse_maxmin(int64_t dim, std::string_view pairs, bool descending) {
   TORCH_CHECK(pairs == "halves" || pairs == "adjacent",

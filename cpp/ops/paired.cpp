@@ -1,4 +1,5 @@
 // The row-paired kernels. The public operators all call `_paired`, with gamma as a 0-dim tensor.
+#include <ATen/ExpandUtils.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/where.h>
@@ -29,18 +30,21 @@ SymSizes pairs(int64_t kind, const Tensor& x1, const Tensor& x2, const Tensor& g
   const char* op = name(kind);
   check_strided(op, x1);
   check_strided(op, x2);
-  TORCH_CHECK(x1.device() == x2.device(), op, ": x1 is on ", x1.device(), " but x2 is on ", x2.device());
-  TORCH_CHECK(x1.dtype() == x2.dtype(), op, ": x1 has dtype ", x1.scalar_type(), " but x2 has ", x2.scalar_type());
+  TORCH_CHECK(x1.device() == x2.device(), op, ": x1 is on ", x1.device(), " but x2 is on ",
+              x2.device());
+  TORCH_CHECK(x1.dtype() == x2.dtype(), op, ": x1 has dtype ", x1.scalar_type(), " but x2 has ",
+              x2.scalar_type());
   TORCH_CHECK(abi::is_float(x1.scalar_type()), op, ": unsupported dtype ", x1.scalar_type(),
               "; expected float32, float64, float16 or bfloat16");
   TORCH_CHECK(x1.dim() > 0 && x2.dim() > 0 && x1.sym_size(-1) == x2.sym_size(-1), op,
-              ": x1 and x2 need rows of one width, got shapes ", x1.sym_sizes(), " and ", x2.sym_sizes());
+              ": x1 and x2 need rows of one width, got shapes ", x1.sym_sizes(), " and ",
+              x2.sym_sizes());
   TORCH_CHECK(gamma.dim() == 0 && !gamma.is_complex(), op, ": gamma must be one real number");
   TORCH_CHECK(gamma.is_cpu() || gamma.device() == x1.device(), op, ": gamma is on ", gamma.device(),
               " but the rows are on ", x1.device());
   SymSizes sizes(x1.sym_sizes().slice(0, x1.dim() - 1));
-  TORCH_CHECK(broadcast(sizes, x2.sym_sizes().slice(0, x2.dim() - 1)), op, ": shapes ", x1.sym_sizes(),
-              " and ", x2.sym_sizes(), " do not broadcast");
+  TORCH_CHECK(broadcast(sizes, x2.sym_sizes().slice(0, x2.dim() - 1)), op, ": shapes ",
+              x1.sym_sizes(), " and ", x2.sym_sizes(), " do not broadcast");
   return sizes;
 }
 
@@ -73,7 +77,8 @@ struct Formula {
   /// The derivative of each pair's value by x1, x2 or gamma. Gamma counts as a row of width 1.
   Tensor slope(size_t input) const {
     if (input == 2) {
-      return choose([&] { return -distance() * rbf(); }, [&] { return at::zeros_like(distance()); }).unsqueeze(-1);
+      return choose([&] { return -distance() * rbf(); }, [&] { return at::zeros_like(distance()); })
+          .unsqueeze(-1);
     }
     const Tensor &own = input == 0 ? a : b, &other = input == 0 ? b : a;
     return choose([&] { return (rbf() * gamma * -2).unsqueeze(-1) * (own - other); },
@@ -102,10 +107,12 @@ Tensor call(int64_t kind, const Tensor& x1, const Tensor& x2, const Tensor& gamm
 }
 
 /// `gradient(i, input)` for each of x1, x2 and gamma that is wanted.
-Tensors each_wanted(int64_t kind, const std::array<Tensor, 3>& inputs, const Tensor& grad, Wanted wanted, auto gradient) {
+Tensors each_wanted(int64_t kind, const std::array<Tensor, 3>& inputs, const Tensor& grad,
+                    Wanted wanted, auto gradient) {
   const SymSizes sizes = pairs(kind, inputs[0], inputs[1], inputs[2]);
-  TORCH_CHECK(grad.sym_sizes() == c10::SymIntArrayRef(sizes), name(kind), ": the gradient has shape ",
-              grad.sym_sizes(), ", expected ", c10::SymIntArrayRef(sizes));
+  TORCH_CHECK(grad.sym_sizes() == c10::SymIntArrayRef(sizes), name(kind),
+              ": the gradient has shape ", grad.sym_sizes(), ", expected ",
+              c10::SymIntArrayRef(sizes));
   Tensors grads;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (wanted[i]) grads.push_back(gradient(i, inputs[i]));
@@ -113,39 +120,45 @@ Tensors each_wanted(int64_t kind, const std::array<Tensor, 3>& inputs, const Ten
   return grads;
 }
 
-Tensors backward_meta(int64_t kind, const Tensor& x1, const Tensor& x2, const Tensor& gamma, const Tensor& grad, Wanted wanted) {
+Tensors backward_meta(int64_t kind, const Tensor& x1, const Tensor& x2, const Tensor& gamma,
+                      const Tensor& grad, Wanted wanted) {
   return each_wanted(kind, {x1, x2, gamma}, grad, wanted, [](size_t, const Tensor& input) {
     return allocate(input, input.sym_sizes(), input.scalar_type());
   });
 }
 
-Tensors backward_composite(int64_t kind, const Tensor& x1, const Tensor& x2, const Tensor& gamma, const Tensor& grad, Wanted wanted) {
+Tensors backward_composite(int64_t kind, const Tensor& x1, const Tensor& x2, const Tensor& gamma,
+                           const Tensor& grad, Wanted wanted) {
   return each_wanted(kind, {x1, x2, gamma}, grad, wanted, [&](size_t i, const Tensor& input) {
     const Tensor full = widen(grad).unsqueeze(-1) * Formula(kind, x1, x2, gamma).slope(i);
-    return full.sum_to_size_symint(input.sym_sizes()).to(input.device(), input.scalar_type()).contiguous();
+    return at::sum_to(full, input.sym_sizes()).to(input.device(), input.scalar_type()).contiguous();
   });
 }
 
-Tensors backward_cpu(int64_t kind, const Tensor& x1, const Tensor& x2, const Tensor& gamma, const Tensor& grad, Wanted wanted) {
+Tensors backward_cpu(int64_t kind, const Tensor& x1, const Tensor& x2, const Tensor& gamma,
+                     const Tensor& grad, Wanted wanted) {
   Tensors grads = backward_meta(kind, x1, x2, gamma, grad, wanted);
   std::optional<abi::Argument> first, second;
   if (wanted[0]) first = abi::fresh(grads[0]);
   if (wanted[1]) second = abi::fresh(grads[wanted[0]]);
   double for_gamma = 0;
-  abi::check(name(kind), symsum_paired_backward(kind, gamma.item<double>(), abi::in(x1), abi::in(x2), abi::in(grad),
-                                                first ? &first->view : nullptr, second ? &second->view : nullptr,
-                                                wanted[2] ? &for_gamma : nullptr, abi::threads()));
+  abi::check(name(kind), symsum_paired_backward(
+                             kind, gamma.item<double>(), abi::in(x1), abi::in(x2), abi::in(grad),
+                             first ? &first->view : nullptr, second ? &second->view : nullptr,
+                             wanted[2] ? &for_gamma : nullptr, abi::threads()));
   if (wanted[2]) grads.back().copy_(at::scalar_tensor(for_gamma, at::kDouble));
   return grads;
 }
 
 Tensors backward(const autograd::Call& call) {
   const int64_t kind = call.saved.ints[0];
-  const Tensor &x1 = call.saved.tensors[0], &x2 = call.saved.tensors[1], &gamma = call.saved.tensors[2];
+  const Tensor &x1 = call.saved.tensors[0], &x2 = call.saved.tensors[1],
+               &gamma = call.saved.tensors[2];
   const Wanted wanted{call.wanted[0], call.wanted[1], call.wanted[2]};
   const bool fused = std::ranges::all_of(std::array{call.grad, x1, x2, gamma}, autograd::is_final);
-  const Tensors found = fused ? call_op<backward_cpu>("_paired_backward", kind, x1, x2, gamma, call.grad, wanted)
-                              : backward_composite(kind, x1, x2, gamma, call.grad, wanted);
+  const Tensors found =
+      fused ? call_op<backward_cpu>("_paired_backward", kind, x1, x2, gamma, call.grad, wanted)
+            : backward_composite(kind, x1, x2, gamma, call.grad, wanted);
   Tensors grads;
   auto next = found.begin();
   for (const bool want : wanted) grads.push_back(want ? *next++ : Tensor());
@@ -183,8 +196,9 @@ Tensor by_gamma(const Tensor& x1, const Tensor& x2, double gamma) {
 
 template <SymsumPairedKind kind>
 Tensor with_tensor(const Tensor& x1, const Tensor& x2, const Tensor& gamma) {
-  TORCH_CHECK(gamma.sym_numel() == 1, name(kind), ": gamma must have one element, got shape ", gamma.sym_sizes());
-  return call(kind, x1, x2, gamma.reshape({}));
+  TORCH_CHECK(gamma.sym_numel() == 1, name(kind), ": gamma must have one element, got shape ",
+              gamma.sym_sizes());
+  return call(kind, x1, x2, gamma.dim() == 0 ? gamma : gamma.squeeze());
 }
 
 TORCH_LIBRARY_FRAGMENT(symsum, library) {
@@ -201,8 +215,9 @@ TORCH_LIBRARY_FRAGMENT(symsum, library) {
       .on(Key::Meta, meta)
       .on(Key::CompositeExplicitAutograd, composite)
       .on(Key::Autograd, differentiable);
-  Definition(library, "_paired_backward",
-             "(int kind, Tensor x1, Tensor x2, Tensor gamma, Tensor grad, bool[3] wanted) -> Tensor[]")
+  Definition(
+      library, "_paired_backward",
+      "(int kind, Tensor x1, Tensor x2, Tensor gamma, Tensor grad, bool[3] wanted) -> Tensor[]")
       .on(Key::CPU, backward_cpu)
       .on(Key::Meta, backward_meta)
       .on(Key::CompositeExplicitAutograd, backward_composite);
@@ -210,15 +225,21 @@ TORCH_LIBRARY_FRAGMENT(symsum, library) {
 
 }  // namespace paired
 
-at::Tensor paired_rbf(const at::Tensor& x1, const at::Tensor& x2, double gamma) { return paired::rbf(x1, x2, gamma); }
+at::Tensor paired_rbf(const at::Tensor& x1, const at::Tensor& x2, double gamma) {
+  return paired::rbf(x1, x2, gamma);
+}
 
 at::Tensor paired_rbf(const at::Tensor& x1, const at::Tensor& x2, const at::Tensor& gamma) {
   return paired::with_tensor<SYMSUM_PAIRED_KIND_RBF>(x1, x2, gamma);
 }
 
-at::Tensor paired_linear(const at::Tensor& x1, const at::Tensor& x2) { return paired::linear(x1, x2); }
+at::Tensor paired_linear(const at::Tensor& x1, const at::Tensor& x2) {
+  return paired::linear(x1, x2);
+}
 
-at::Tensor paired_kernel(const at::Tensor& x1, const at::Tensor& x2, double gamma) { return paired::by_gamma(x1, x2, gamma); }
+at::Tensor paired_kernel(const at::Tensor& x1, const at::Tensor& x2, double gamma) {
+  return paired::by_gamma(x1, x2, gamma);
+}
 
 at::Tensor paired_kernel(const at::Tensor& x1, const at::Tensor& x2, const at::Tensor& gamma) {
   return paired::with_tensor<SYMSUM_PAIRED_KIND_BY_GAMMA>(x1, x2, gamma);

@@ -26,7 +26,8 @@ c10::SmallVector<bool, 8> reduced_axes(const char* op, const Tensor& x, Dims dim
   return reduced;
 }
 
-Tensor allocate_result(const char* op, const Tensor& x, Dims dims, bool keepdim, at::ScalarType dtype) {
+Tensor allocate_result(const char* op, const Tensor& x, Dims dims, bool keepdim,
+                       at::ScalarType dtype) {
   const auto reduced = reduced_axes(op, x, dims);
   SymSizes sizes;
   for (int64_t axis = 0; axis < x.dim(); ++axis) {
@@ -35,7 +36,8 @@ Tensor allocate_result(const char* op, const Tensor& x, Dims dims, bool keepdim,
   return allocate(x, sizes, dtype);
 }
 
-void run(const char* op, decltype(symsum_sum) kernel, const Tensor& x, Dims dims, const Tensor& out) {
+void run(const char* op, decltype(symsum_sum) kernel, const Tensor& x, Dims dims,
+         const Tensor& out) {
   const at::IntArrayRef list = dims.value_or(at::IntArrayRef());
   abi::check(op, kernel(abi::in(x), list.data(), list.size(), abi::fresh(out), abi::threads()));
 }
@@ -43,7 +45,8 @@ void run(const char* op, decltype(symsum_sum) kernel, const Tensor& x, Dims dims
 /// Torch converts the input to the result's dtype first. Whether skipping that loses nothing.
 bool sums_directly(at::ScalarType from, at::ScalarType to) {
   if (!abi::dtype(from)) return false;
-  if (abi::is_float(from)) return from == to || (abi::is_float(to) && elementSize(to) > elementSize(from));
+  if (abi::is_float(from))
+    return from == to || (abi::is_float(to) && elementSize(to) > elementSize(from));
   return !abi::is_float(to) || (from != at::kLong && elementSize(to) >= 4);
 }
 
@@ -55,7 +58,8 @@ struct Sum {
     const bool integral = at::isIntegralType(dtype.value_or(x.scalar_type()), /*includeBool=*/true);
     TORCH_CHECK(!mean || !integral, "mean: the ", dtype ? "dtype" : "input",
                 " must be floating point or complex, got ", dtype.value_or(x.scalar_type()));
-    return allocate_result(kName, x, dims, keepdim, dtype.value_or(integral ? at::kLong : x.scalar_type()));
+    return allocate_result(kName, x, dims, keepdim,
+                           dtype.value_or(integral ? at::kLong : x.scalar_type()));
   }
 
   static Tensor composite(const Tensor& x, Dims dims, bool keepdim, Dtype dtype) {
@@ -75,7 +79,8 @@ struct Sum {
     Tensor out = meta(x, dims, keepdim, dtype);
     const at::ScalarType to = out.scalar_type();
     if (!abi::dtype(to) || to == at::kBool) return composite(x, dims, keepdim, dtype);
-    run(kName, mean ? symsum_mean : symsum_sum, sums_directly(x.scalar_type(), to) ? x : x.to(to), dims, out);
+    run(kName, mean ? symsum_mean : symsum_sum, sums_directly(x.scalar_type(), to) ? x : x.to(to),
+        dims, out);
     return out;
   }
 
@@ -104,9 +109,11 @@ struct Sum {
     Tensor out = autograd::below([&] { return call(x, dims, keepdim, dtype); });
     if (!out.is_floating_point() && !out.is_complex()) return out;
     if (autograd::tracks(x)) {
-      autograd::Saved saved{.sizes = x.sym_sizes().vec(), .ints = {static_cast<int64_t>(x.scalar_type()), keepdim}};
+      autograd::Saved saved{.sizes = x.sym_sizes().vec(),
+                            .ints = {static_cast<int64_t>(x.scalar_type()), keepdim}};
       for (const bool reduced : reduced_axes(kName, x, dims)) saved.ints.push_back(reduced);
-      autograd::attach(out, mean ? "SymsumMeanBackward" : "SymsumSumBackward", backward, {x}, std::move(saved));
+      autograd::attach(out, mean ? "SymsumMeanBackward" : "SymsumSumBackward", backward, {x},
+                       std::move(saved));
     }
     if (const Tensor& tangent = autograd::tangent(x); tangent.defined()) {
       autograd::set_tangent(out, call(tangent, dims, keepdim, dtype));
@@ -115,7 +122,9 @@ struct Sum {
   }
 
   static void define(torch::Library& library) {
-    Definition(library, kName, "(Tensor x, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor")
+    Definition(
+        library, kName,
+        "(Tensor x, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor")
         .on(Key::CPU, cpu)
         .on(Key::Meta, meta)
         .on(Key::CompositeExplicitAutograd, composite)
@@ -129,7 +138,8 @@ Tensor count_meta(const Tensor& x, Dims dims) {
 
 Tensor count_composite(const Tensor& x, Dims dims) {
   reduced_axes("count_nonzero", x, dims);
-  return Sum<false>::composite(x.to(at::kBool).to(at::kLong), dims, /*keepdim=*/false, std::nullopt);
+  return Sum<false>::composite(x.to(at::kBool).to(at::kLong), dims, /*keepdim=*/false,
+                               std::nullopt);
 }
 
 Tensor count_cpu(const Tensor& x, Dims dims) {

@@ -19,11 +19,14 @@ SymsumComparison parse(const char* name, const Tensor& x, std::string_view op) {
   check_strided(name, x);
   static constexpr std::string_view symbols[] = {"==", "!=", "<", "<=", ">", ">="};
   const auto found = std::find(std::begin(symbols), std::end(symbols), op);
-  TORCH_CHECK(found != std::end(symbols), name, ": op must be one of ==, !=, <, <=, >, >=, got '", op, "'");
+  TORCH_CHECK(found != std::end(symbols), name, ": op must be one of ==, !=, <, <=, >, >=, got '",
+              op, "'");
   return static_cast<SymsumComparison>(found - std::begin(symbols));
 }
 
-bool is_integral(const Tensor& x) { return at::isIntegralType(x.scalar_type(), /*includeBool=*/true); }
+bool is_integral(const Tensor& x) {
+  return at::isIntegralType(x.scalar_type(), /*includeBool=*/true);
+}
 
 /// A value past int64 is above every integer element, as infinity is.
 Scalar within_int64(const Tensor& x, const Scalar& value) {
@@ -41,12 +44,14 @@ Tensor compare(const char* name, Tensor x, std::string_view op, Scalar value) {
     if (!small) x = x.to(at::kLong);
   }
   using Method = Tensor (Tensor::*)(const Scalar&) const;
-  static constexpr Method methods[] = {&Tensor::eq, &Tensor::ne, &Tensor::lt, &Tensor::le, &Tensor::gt, &Tensor::ge};
+  static constexpr Method methods[] = {&Tensor::eq, &Tensor::ne, &Tensor::lt,
+                                       &Tensor::le, &Tensor::gt, &Tensor::ge};
   return (x.*methods[comparison])(value);
 }
 
 /// The comparison for the kernels, if they can make it.
-std::optional<SymsumPredicate> predicate(const char* name, const Tensor& x, std::string_view op, Scalar value) {
+std::optional<SymsumPredicate> predicate(const char* name, const Tensor& x, std::string_view op,
+                                         Scalar value) {
   const SymsumComparison comparison = parse(name, x, op);
   if (!abi::dtype(x.scalar_type()) || value.isComplex()) return std::nullopt;
   value = within_int64(x, value);
@@ -58,7 +63,9 @@ std::optional<SymsumPredicate> predicate(const char* name, const Tensor& x, std:
 }
 
 /// The strides of `torch.nonzero` on the CPU and on CUDA, whatever the device gave.
-Tensor column_major(const Tensor& indices) { return is_plain(indices) ? indices.t().contiguous().t() : indices; }
+Tensor column_major(const Tensor& indices) {
+  return is_plain(indices) ? indices.t().contiguous().t() : indices;
+}
 
 Tensor find_composite(const Tensor& x, std::string_view op, const Scalar& value, bool flat) {
   const Tensor matches = compare("find", x, op, value);
@@ -71,10 +78,12 @@ Tensor find_cpu(const Tensor& x, std::string_view op, const Scalar& value, bool 
   size_t count = 0;
   SymsumMatches* found = nullptr;
   abi::check("find", symsum_find(abi::in(x), *test, &count, &found, abi::threads()));
-  const std::unique_ptr<SymsumMatches, decltype(&symsum_matches_free)> matches(found, symsum_matches_free);
+  const std::unique_ptr<SymsumMatches, decltype(&symsum_matches_free)> matches(found,
+                                                                               symsum_matches_free);
   const auto rows = static_cast<int64_t>(count);
-  const Tensor out = flat ? allocate(x, {rows}, at::kLong)
-                          : at::empty_strided({rows, x.dim()}, {1, rows}, x.options().dtype(at::kLong));
+  const Tensor out =
+      flat ? allocate(x, {rows}, at::kLong)
+           : at::empty_strided({rows, x.dim()}, {1, rows}, x.options().dtype(at::kLong));
   abi::check("find", symsum_matches_write(matches.get(), abi::fresh(out), abi::threads()));
   return out;
 }
@@ -113,7 +122,8 @@ TORCH_LIBRARY_FRAGMENT(symsum, library) {
       .on(Key::CPU, nonzero_cpu)
       .on(Key::CompositeExplicitAutograd, nonzero_composite)
       .not_differentiable();
-  Definition(library, "find", "(Tensor x, str op, Scalar value, *, bool flat=False) -> Tensor", {at::Tag::dynamic_output_shape})
+  Definition(library, "find", "(Tensor x, str op, Scalar value, *, bool flat=False) -> Tensor",
+             {at::Tag::dynamic_output_shape})
       .on(Key::CPU, find_cpu)
       .on(Key::CompositeExplicitAutograd, find_composite)
       .not_differentiable();

@@ -20,16 +20,19 @@ at::ScalarType promoted(const Tensor& a, const Tensor& b) {
 
 /// The result is laid out like the first operand that has its shape, if any does.
 Tensor meta(const Tensor& condition, const Tensor& a, const Tensor& b) {
-  TORCH_CHECK(condition.dtype() == at::kBool, "where: the condition must be bool, got ", condition.scalar_type());
+  TORCH_CHECK(condition.dtype() == at::kBool, "where: the condition must be bool, got ",
+              condition.scalar_type());
   SymSizes sizes;
   const Tensor* on_device = &condition;
   for (const Tensor* operand : {&condition, &a, &b}) {
     check_strided("where", *operand);
-    TORCH_CHECK(broadcast(sizes, operand->sym_sizes()), "where: shapes ", condition.sym_sizes(), ", ",
-                a.sym_sizes(), " and ", b.sym_sizes(), " do not broadcast");
+    TORCH_CHECK(broadcast(sizes, operand->sym_sizes()), "where: shapes ", condition.sym_sizes(),
+                ", ", a.sym_sizes(), " and ", b.sym_sizes(), " do not broadcast");
     if (!operand->is_cpu()) on_device = operand;
   }
-  const auto same = [](const c10::SymInt& x, const c10::SymInt& y) { return TORCH_GUARD_OR_FALSE(x.sym_eq(y)); };
+  const auto same = [](const c10::SymInt& x, const c10::SymInt& y) {
+    return TORCH_GUARD_OR_FALSE(x.sym_eq(y));
+  };
   for (const Tensor* operand : {&condition, &a, &b}) {
     if (std::ranges::equal(operand->sym_sizes(), sizes, same)) {
       return at::empty_like(*operand, on_device->options().dtype(promoted(a, b)));
@@ -83,10 +86,12 @@ Tensor differentiable(const Tensor& condition, const Tensor& a, const Tensor& b)
     return symsum::where(condition, a.to(promoted(a, b)), b.to(promoted(a, b)));
   }
   Tensor out = autograd::below([&] { return symsum::where(condition, a, b); });
-  if (tracked) autograd::attach(out, "SymsumWhereBackward", backward, {a, b}, {.tensors = {condition}});
+  if (tracked)
+    autograd::attach(out, "SymsumWhereBackward", backward, {a, b}, {.tensors = {condition}});
   if (dual) {
     const Tensor zero = scalar(0, out, out.scalar_type());
-    const Tensor change = symsum::where(condition, along_a.defined() ? along_a : zero, along_b.defined() ? along_b : zero);
+    const Tensor change = symsum::where(condition, along_a.defined() ? along_a : zero,
+                                        along_b.defined() ? along_b : zero);
     autograd::set_tangent(out, change.expand_symint(out.sym_sizes()));
   }
   return out;
@@ -98,9 +103,12 @@ TORCH_LIBRARY_FRAGMENT(symsum, library) {
       .on(Key::Meta, meta)
       .on(Key::CompositeExplicitAutograd, composite)
       .on(Key::Autograd, differentiable);
-  Definition(library, "where.ScalarA", "(Tensor condition, Scalar a, Tensor b) -> Tensor").as(scalar_a);
-  Definition(library, "where.ScalarB", "(Tensor condition, Tensor a, Scalar b) -> Tensor").as(scalar_b);
-  Definition(library, "where.Scalars", "(Tensor condition, Scalar a, Scalar b) -> Tensor").as(scalars);
+  Definition(library, "where.ScalarA", "(Tensor condition, Scalar a, Tensor b) -> Tensor")
+      .as(scalar_a);
+  Definition(library, "where.ScalarB", "(Tensor condition, Tensor a, Scalar b) -> Tensor")
+      .as(scalar_b);
+  Definition(library, "where.Scalars", "(Tensor condition, Scalar a, Scalar b) -> Tensor")
+      .as(scalars);
 }
 
 }  // namespace selection

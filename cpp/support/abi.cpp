@@ -25,11 +25,13 @@ Argument layout(const at::Tensor& tensor) {
   static char never_read;
   const auto type = abi::dtype(tensor.scalar_type());
   TORCH_CHECK(type, "symsum: no kernel takes dtype ", tensor.scalar_type());
-  return {{&never_read, *type, static_cast<size_t>(tensor.dim()), tensor.sizes().data(), tensor.strides().data()}};
+  return {{&never_read, *type, static_cast<size_t>(tensor.dim()), tensor.sizes().data(),
+           tensor.strides().data()}};
 }
 
 static Argument describe(const at::Tensor& tensor, const void* data) {
-  TORCH_CHECK(tensor.is_cpu(), "symsum: expected all tensors on the CPU, got one on ", tensor.device());
+  TORCH_CHECK(tensor.is_cpu(), "symsum: expected all tensors on the CPU, got one on ",
+              tensor.device());
   Argument argument = layout(tensor);
   argument.view.data = const_cast<void*>(data);
   return argument;
@@ -48,7 +50,8 @@ Argument fresh(const at::Tensor& tensor) {
 const SymsumExecutor* threads() {
   static constexpr SymsumExecutor executor{
       nullptr, [](void*, size_t count, size_t grain, SymsumTask task, void* work) noexcept {
-        at::parallel_for(0, count, grain, [=](int64_t begin, int64_t end) { task(work, begin, end); });
+        at::parallel_for(0, count, grain,
+                         [=](int64_t begin, int64_t end) { task(work, begin, end); });
       }};
   return &executor;
 }

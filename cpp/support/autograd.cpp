@@ -57,11 +57,11 @@ class SymsumNode final : public ag::TraceableFunction {
     };
     using Metadata = std::vector<std::optional<ag::InputMetadata>>;
     const auto& compiler = compiled::getPyCompilerInterface();
-    const std::string bound = compiler->bind_function(
-        swap.get_py_compiler(), name_, function,
-        {compiled::IValuePacker<Tensors>::packed_type(),
-         compiled::IValuePacker<std::vector<c10::SymInt>>::packed_type()},
-        /*is_custom_function=*/true, /*is_traceable=*/true);
+    const std::string bound =
+        compiler->bind_function(swap.get_py_compiler(), name_, function,
+                                {compiled::IValuePacker<Tensors>::packed_type(),
+                                 compiled::IValuePacker<std::vector<c10::SymInt>>::packed_type()},
+                                /*is_custom_function=*/true, /*is_traceable=*/true);
     Tensors results = compiler->call_function(
         swap.get_py_compiler(), "apply_functional", bound, grads, std::move(packed).vec(),
         compiled::IValuePacker<Metadata>::pack(compiled::get_input_metadata(next_edges())));

@@ -61,7 +61,9 @@ inline void set_tangent(const at::Tensor& result, const at::Tensor& tangent) {
 }
 
 /// `a + b`, where an undefined `a` is zero.
-inline at::Tensor plus(const at::Tensor& a, const at::Tensor& b) { return a.defined() ? a.add(b) : b; }
+inline at::Tensor plus(const at::Tensor& a, const at::Tensor& b) {
+  return a.defined() ? a.add(b) : b;
+}
 
 /// Runs `body`, whose operator calls then skip autograd.
 template <class Body>

@@ -14,7 +14,8 @@ using Key = c10::DispatchKey;
 /// Defines an operator, and then its kernels.
 class Definition {
  public:
-  Definition(torch::Library& library, std::string name, const std::string& signature, std::vector<at::Tag> tags = {})
+  Definition(torch::Library& library, std::string name, const std::string& signature,
+             std::vector<at::Tag> tags = {})
       : library_(library), name_(std::move(name)) {
     tags.push_back(at::Tag::pt2_compliant_tag);
     library.def((name_ + signature).c_str(), std::as_const(tags));
@@ -27,7 +28,8 @@ class Definition {
 
   /// For an operator whose result is integers.
   Definition& not_differentiable() {
-    library_.impl(name_.c_str(), torch::dispatch(Key::Autograd, torch::CppFunction::makeFallthrough()));
+    library_.impl(name_.c_str(),
+                  torch::dispatch(Key::Autograd, torch::CppFunction::makeFallthrough()));
     return *this;
   }
 
@@ -42,26 +44,25 @@ class Definition {
 };
 
 /// A handle on `torch.ops.symsum.<name>`. Keep it in a static: the look-up takes a lock.
-template <class Signature>
-c10::TypedOperatorHandle<Signature> find_op(const std::string& name) {
+inline c10::OperatorHandle find_schema(const std::string& name) {
   const c10::OperatorName parsed = torch::jit::parseName("symsum::" + name);
-  return c10::Dispatcher::singleton()
-      .findSchemaOrThrow(parsed.name.c_str(), parsed.overload_name.c_str())
-      .typed<Signature>();
+  return c10::Dispatcher::singleton().findSchemaOrThrow(parsed.name.c_str(),
+                                                        parsed.overload_name.c_str());
 }
 
 /// Calls the operator whose kernel is `kernel` through the dispatcher.
 template <auto kernel, class... Args>
 decltype(auto) call_op(const char* name, Args&&... args) {
-  static const auto op = find_op<std::remove_pointer_t<decltype(kernel)>>(name);
+  static const auto op = find_schema(name).typed<std::remove_pointer_t<decltype(kernel)>>();
   return op.call(std::forward<Args>(args)...);
 }
 
 /// The axis that `dim` names. As in torch, a scalar counts as having one.
 inline int64_t axis_of(const char* op, const at::Tensor& x, int64_t dim) {
   const int64_t axes = std::max<int64_t>(x.dim(), 1);
-  TORCH_CHECK_INDEX(-axes <= dim && dim < axes, op, ": dim out of range (expected to be in range of [",
-                    -axes, ", ", axes - 1, "], but got ", dim, ")");
+  TORCH_CHECK_INDEX(-axes <= dim && dim < axes, op,
+                    ": dim out of range (expected to be in range of [", -axes, ", ", axes - 1,
+                    "], but got ", dim, ")");
   return dim < 0 ? dim + axes : dim;
 }
 

@@ -23,7 +23,8 @@ inline at::Tensor allocate_like(const at::Tensor& x) {
 
 /// A contiguous tensor on the device of `x`.
 inline at::Tensor allocate(const at::Tensor& x, c10::SymIntArrayRef sizes, at::ScalarType dtype) {
-  if (x.is_cpu() && is_plain(x)) return at::detail::empty_cpu(C10_AS_INTARRAYREF_SLOW(sizes), dtype);
+  if (x.is_cpu() && is_plain(x))
+    return at::detail::empty_cpu(C10_AS_INTARRAYREF_SLOW(sizes), dtype);
   return at::empty_symint(sizes, x.options().dtype(dtype));
 }
 
@@ -47,7 +48,8 @@ inline bool broadcast(SymSizes& joint, c10::SymIntArrayRef sizes) {
   for (const c10::SymInt& size : sizes) {
     if (TORCH_GUARD_OR_FALSE(so_far->sym_eq(1))) {
       *so_far = size;
-    } else if (!TORCH_GUARD_OR_FALSE(size.sym_eq(1)) && !size.sym_eq(*so_far).expect_true(__FILE__, __LINE__)) {
+    } else if (!TORCH_GUARD_OR_FALSE(size.sym_eq(1)) &&
+               !size.sym_eq(*so_far).expect_true(__FILE__, __LINE__)) {
       return false;
     }
     ++so_far;

@@ -19,6 +19,13 @@ IN_PLACE = {
 }
 #: Each takes `(rule, dim, a, b, vector, x)`.
 JACOBIAN_PRODUCTS = [ops._activation_vjp, ops._activation_jvp]
+#: They write and read the packed mask.
+MASK_OPS = [
+    ops._activation_record,
+    ops._activation_record_,
+    ops._activation_backward,
+    ops._activation_unpack,
+]
 #: Each takes `(x, dims, ...)`.
 REDUCTIONS = [ops.sum, ops.mean, ops.count_nonzero]
 #: The size of their result depends on the data.

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 from torch import Tensor
-
 from torch.compiler import is_dynamo_compiling
 
 from ._ops import direct, ops

@@ -14,7 +14,9 @@ from ._ops import ops
 
 
 def _overload(op: Any, gamma: object) -> Callable[..., Tensor]:
-    overload: Callable[..., Tensor] = op.default if isinstance(gamma, (float, Real, SymFloat)) else op.Tensor
+    overload: Callable[..., Tensor] = (
+        op.default if isinstance(gamma, (float, Real, SymFloat)) else op.Tensor
+    )
     return overload
 
 

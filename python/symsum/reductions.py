@@ -16,13 +16,17 @@ _sum_direct = direct(ops.sum)
 _mean: Callable[..., Tensor] = ops.mean.default
 
 
-def sum(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Tensor:
+def sum(
+    x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
+) -> Tensor:
     """As `torch.sum`, with an error that does not grow with the number of terms."""
     if dtype is None and keepdim is False and not is_dynamo_compiling():
         return _sum_direct(x, dim)
     return _sum(x, dim, keepdim, dtype=dtype)
 
 
-def mean(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Tensor:
+def mean(
+    x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
+) -> Tensor:
     """As `torch.mean`, with an error that does not grow with the number of terms."""
     return _mean(x, dim, keepdim, dtype=dtype)

@@ -51,7 +51,9 @@ def count_nonzero(x: Tensor, dim: Dims = None) -> Tensor:
 def where(cond: Tensor) -> Indices: ...
 @overload
 def where(cond: Tensor, a: Tensor | complex, b: Tensor | complex) -> Tensor: ...
-def where(cond: Tensor, a: Tensor | complex | None = None, b: Tensor | complex | None = None) -> Tensor | Indices:
+def where(
+    cond: Tensor, a: Tensor | complex | None = None, b: Tensor | complex | None = None
+) -> Tensor | Indices:
     """As `torch.where`: `a` where `cond` is true and `b` elsewhere, or alone its non-zeros."""
     if a is None and b is None:
         return _per_dim(_nonzero, cond)

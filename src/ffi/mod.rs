@@ -3,7 +3,10 @@
 //! Each entry turns its arguments into views, calls the safe API, and turns the outcome, or a
 //! panic, into a status.
 
-#![expect(clippy::missing_safety_doc, reason = "one contract, at the top of the header, serves all")]
+#![expect(
+    clippy::missing_safety_doc,
+    reason = "one contract, at the top of the header, serves all"
+)]
 
 mod activation;
 mod executor;

@@ -18,7 +18,8 @@ unsafe fn reduce(
     // SAFETY: passed on from the caller.
     call(executor, |context| unsafe {
         let x = input("x", x)?;
-        let dims: SmallVec<[isize; 6]> = array("dims", dims, dim_count)?.iter().map(|&dim| tensor::dim(dim)).collect();
+        let dims: SmallVec<[isize; 6]> =
+            array("dims", dims, dim_count)?.iter().map(|&dim| tensor::dim(dim)).collect();
         reduction(context, &x, &dims, &mut output("out", out, &[x.addresses()])?)
     })
 }

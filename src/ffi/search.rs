@@ -25,7 +25,8 @@ pub struct SymsumPredicate {
 impl SymsumPredicate {
     fn parse(self) -> Result<Predicate> {
         let comparison = Comparison::ALL.get(self.comparison as usize);
-        let comparison = comparison.ok_or_else(|| Error::Invalid(format!("unknown comparison {}", self.comparison)))?;
+        let comparison = comparison
+            .ok_or_else(|| Error::Invalid(format!("unknown comparison {}", self.comparison)))?;
         let value = match DType::from_code(self.dtype) {
             Some(DType::I64) => Value::Int(self.integer),
             Some(DType::F32) => Value::F32(self.real as f32),
@@ -81,7 +82,8 @@ pub unsafe extern "C" fn symsum_matches_write(
     executor: Option<&SymsumExecutor>,
 ) -> SymsumStatus {
     call(executor, |context| {
-        let SymsumMatches(matches) = matches.ok_or_else(|| Error::Invalid("matches is null".into()))?;
+        let SymsumMatches(matches) =
+            matches.ok_or_else(|| Error::Invalid("matches is null".into()))?;
         // SAFETY: the header's contract.
         let mut out = unsafe { output("out", out, &[]) }?;
         match out.0.sizes() {

@@ -83,7 +83,8 @@ impl Float for f16 {
             use std::arch::x86_64::_mm256_cvtph_ps;
             let (low, high) = raw.split();
             // SAFETY: the AVX2 level includes F16C.
-            let (low, high) = unsafe { (_mm256_cvtph_ps(low.into()), _mm256_cvtph_ps(high.into())) };
+            let (low, high) =
+                unsafe { (_mm256_cvtph_ps(low.into()), _mm256_cvtph_ps(high.into())) };
             return f32x8::simd_from(raw.simd, low).combine(high);
         }
         f32x16::load_array(raw.simd, widen_f16(raw.to_array()))

@@ -59,7 +59,9 @@ impl SimdLevel {
             Some(highest) => &NAMES[..=highest],
             None if cap.is_empty() => &NAMES[..],
             None => {
-                return Err(Error::Invalid(format!("SYMSUM_SIMD is {cap:?}, not one of {NAMES:?}")));
+                return Err(Error::Invalid(format!(
+                    "SYMSUM_SIMD is {cap:?}, not one of {NAMES:?}"
+                )));
             }
         };
         let levels = Self::available();

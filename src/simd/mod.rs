@@ -10,14 +10,12 @@ mod level;
 mod math;
 mod rows;
 
-pub(crate) use fearless_simd::prelude::{
-    Select, Simd, SimdBase, SimdFloat, SimdMask,
-};
+pub(crate) use fearless_simd::prelude::{Select, Simd, SimdBase, SimdFloat, SimdMask};
 pub(crate) use float::{Float, Real, Vector};
 pub use level::SimdLevel;
 pub(crate) use level::{Token, dispatch};
-pub(crate) use rows::{Reader, store_before};
 pub(crate) use math::{exp, log1p_unit};
+pub(crate) use rows::{Reader, store_before};
 
 /// Reads a whole vector.
 ///

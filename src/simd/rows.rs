@@ -17,52 +17,40 @@ impl Reader {
         Self { step, end: view.addresses().end }
     }
 
-    /// The vector at column `at` of `row`. Unless `STRIDED`, the step must be 1.
+    /// The vector at column `at` of `row`, which has `len` columns. Unless `WHOLE`, the row ends
+    /// inside the vector, whose other lanes are zero. Unless `STRIDED`, the step must be 1.
     ///
     /// # Safety
-    /// All of those columns are elements of the tensor.
+    /// The row is part of the tensor, and with `WHOLE` the vector lies inside it.
     #[inline(always)]
-    pub unsafe fn whole<S: Simd, V: SimdBase<S>, const STRIDED: bool>(
+    pub unsafe fn read<S: Simd, V: SimdBase<S>, const STRIDED: bool, const WHOLE: bool>(
         self,
         simd: S,
         row: *const u8,
         at: usize,
-    ) -> V {
-        let row = row.cast::<V::Element>();
-        // SAFETY: passed on from the caller.
-        unsafe {
-            if STRIDED {
-                V::from_fn(simd, #[inline(always)] |i| row.add((at + i) * self.step).read_unaligned())
-            } else {
-                load(simd, row.add(at))
-            }
-        }
-    }
-
-    /// As [`Self::whole`], for the first `count` lanes, fewer than all. The rest are zero.
-    ///
-    /// # Safety
-    /// Those `count` columns are elements of the tensor.
-    #[inline(always)]
-    pub unsafe fn partial<S: Simd, V: SimdBase<S>, const STRIDED: bool>(
-        self,
-        simd: S,
-        row: *const u8,
-        at: usize,
-        count: usize,
+        len: usize,
     ) -> V {
         let from = row.cast::<V::Element>().wrapping_add(if STRIDED { at * self.step } else { at });
-        // SAFETY: the whole vector is read only if it ends inside the tensor's memory.
+        // SAFETY: lanes past the row's end are read only if they lie inside the tensor's memory.
         unsafe {
-            if !STRIDED && from.wrapping_add(V::LEN).addr() <= self.end {
-                zero_unless(V::Mask::from_bitmask(simd, (1 << count) - 1), load(simd, from))
+            if WHOLE && STRIDED {
+                V::from_fn(
+                    simd,
+                    #[inline(always)]
+                    |i| from.add(i * self.step).read_unaligned(),
+                )
+            } else if WHOLE {
+                load(simd, from)
+            } else if !STRIDED && from.wrapping_add(V::LEN).addr() <= self.end {
+                zero_unless(V::Mask::from_bitmask(simd, (1 << (len - at)) - 1), load(simd, from))
             } else {
-                load(simd, gather(from, self.step, count).as_ptr())
+                load(simd, gather(from, self.step, len - at).as_ptr())
             }
         }
     }
 }
 
+#[cold]
 #[inline(never)]
 unsafe fn gather<T: Copy + Default>(from: *const T, step: usize, count: usize) -> [T; 16] {
     let mut lanes = [T::default(); 16];

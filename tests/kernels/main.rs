@@ -1,4 +1,7 @@
 //! The kernels against plain scalar references, at every SIMD level of this machine. No torch.
 
 mod activation;
+mod paired;
+mod reduce;
+mod search;
 mod support;

@@ -40,13 +40,15 @@ unsafe impl Executor for Backwards {
 
 /// For each SIMD level, a context on rayon and one that runs tasks backwards.
 pub fn contexts() -> Vec<Context<'static>> {
-    let rayon = SimdLevel::available().into_iter().map(|level| Context::new().unwrap().with_simd(level));
+    let rayon =
+        SimdLevel::available().into_iter().map(|level| Context::new().unwrap().with_simd(level));
     rayon.flat_map(|context| [context, context.with_executor(&Backwards)]).collect()
 }
 
 /// Mostly small numbers, with ties, zeros, infinities, NaN and the subnormals of each type.
 pub fn awkward(rng: &mut Rng) -> f64 {
-    const SPECIAL: [f64; 10] = [0.0, 1.0, 2.0, f64::INFINITY, f64::NAN, 6e-8, 2e-40, 3e-45, 5e-324, 6e4];
+    const SPECIAL: [f64; 10] =
+        [0.0, 1.0, 2.0, f64::INFINITY, f64::NAN, 6e-8, 2e-40, 3e-45, 5e-324, 6e4];
     let size = if rng.u8(..5) == 0 { SPECIAL[rng.usize(..SPECIAL.len())] } else { rng.f64() * 3.0 };
     if rng.bool() { size } else { -size }
 }
@@ -81,7 +83,12 @@ pub struct Tensor<T> {
 }
 
 impl<T: Number> Tensor<T> {
-    pub fn random(rng: &mut Rng, sizes: &[usize], layout: Layout, mut value: impl FnMut(&mut Rng) -> f64) -> Self {
+    pub fn random(
+        rng: &mut Rng,
+        sizes: &[usize],
+        layout: Layout,
+        mut value: impl FnMut(&mut Rng) -> f64,
+    ) -> Self {
         let mut order: Vec<usize> = (0..sizes.len()).rev().collect();
         if layout != Layout::RowMajor {
             rng.shuffle(&mut order);
@@ -97,7 +104,11 @@ impl<T: Number> Tensor<T> {
             }
         }
         let last = |(size, stride): (&usize, &usize)| (size - 1) * stride;
-        let span = if sizes.contains(&0) { 0 } else { sizes.iter().zip(&strides).map(last).sum::<usize>() + 1 };
+        let span = if sizes.contains(&0) {
+            0
+        } else {
+            sizes.iter().zip(&strides).map(last).sum::<usize>() + 1
+        };
         let data = (0..span).map(|_| T::of(value(rng))).collect();
         Self { data, sizes: sizes.to_vec(), strides }
     }
@@ -143,7 +154,12 @@ pub fn same(a: f64, b: f64) -> bool {
 
 /// Checks `found` against `exact` rounded to `T`, allowing `slack(index)` either way.
 #[track_caller]
-pub fn assert_close<T: Number>(found: &Tensor<T>, exact: &[f64], slack: impl Fn(usize) -> f64, case: impl Debug) {
+pub fn assert_close<T: Number>(
+    found: &Tensor<T>,
+    exact: &[f64],
+    slack: impl Fn(usize) -> f64,
+    case: impl Debug,
+) {
     let values = found.values();
     assert_eq!(values.len(), exact.len());
     for (i, (&value, &exact)) in values.iter().zip(exact).enumerate() {
@@ -151,10 +167,53 @@ pub fn assert_close<T: Number>(found: &Tensor<T>, exact: &[f64], slack: impl Fn(
         assert!(
             same(value, T::of(exact).get()) || range().contains(&value),
             "element {i} is {value}, not {exact}: {:?} {:?} {:?} {case:?}",
-            T::DTYPE, found.sizes, found.strides
+            T::DTYPE,
+            found.sizes,
+            found.strides
         );
     }
 }
+
+/// A shape of up to five axes and a few thousand elements. Now and then an axis is 1 or empty.
+pub fn random_shape(rng: &mut Rng) -> Vec<usize> {
+    let rank = rng.usize(..=5);
+    let size = |rng: &mut Rng| match rng.u8(..40) {
+        0 => 0,
+        1..6 => 1,
+        _ => rng.usize(2..=[5000, 100, 24, 10, 7][rank - 1]),
+    };
+    (0..rank).map(|_| size(rng)).collect()
+}
+
+/// For each element of shape `sizes`, the row-major position that it is broadcast from in `small`.
+pub fn sources(small: &[usize], sizes: &[usize]) -> Vec<usize> {
+    let (mut strides, mut next) = (vec![0; sizes.len()], 1);
+    for (stride, &size) in strides.iter_mut().rev().zip(small.iter().rev()) {
+        *stride = if size == 1 { 0 } else { next };
+        next *= size;
+    }
+    offsets(sizes, &strides)
+}
+
+/// Checks that a call was refused, with `cause` in its message.
+#[track_caller]
+pub fn refused<T: Debug>(result: symsum::Result<T>, cause: &str) {
+    let message = result.unwrap_err().to_string();
+    assert!(message.contains(cause), "{message}");
+}
+
+/// Calls a generic function for bool and each integer type.
+macro_rules! for_integers {
+    ($function:ident($($argument:expr),*)) => {{
+        $function::<bool>($($argument),*);
+        $function::<u8>($($argument),*);
+        $function::<i8>($($argument),*);
+        $function::<i16>($($argument),*);
+        $function::<i32>($($argument),*);
+        $function::<i64>($($argument),*);
+    }};
+}
+pub(crate) use for_integers;
 
 /// Calls a generic function for each float type.
 macro_rules! for_floats {

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 
 import pytest
 import reference
-import torch
-
 import symsum
+import torch
 
 
 @dataclass
@@ -63,6 +62,25 @@ ROWS = [
     Row("softshrink_hardtanh_", [(3, 6)]),
     Row("maxmin", [(3, 4, 2)]),
     Row("maxmin_", [(3, 2, 6)], {"dim": 2, "pairs": "adjacent", "descending": False}),
+    Row("sum", [(3, 4, 2, 3)], {"dim": (0, 2)}),
+    Row("sum", [(3, 5)]),
+    Row("mean", [(3, 4, 2)], {"dim": -2, "keepdim": True}),
+    Row("paired_rbf", [(3, 2, 1, 5), (3, 1, 4, 5)], {"gamma": 0.3}),
+    Row("paired_rbf", [(3, 4), (3, 4), (3, 2)], arguments=lambda a, b, c: (a, b, c[0, 0].cos())),
+    Row("paired_linear", [(3, 2, 4), (3, 1, 4)]),
+    Row("paired_kernel", [(3, 5), (3, 5)], {"gamma": 0.2}),
+    Row("where", [(3, 4, 2), (3, 1, 2)], arguments=lambda a, b: (a > 0, a, b)),
+    Row("where", [(3, 4)], arguments=lambda a: (a > 0, 0.5, a)),
+    Row("count_nonzero", [(3, 4, 2)], {"dim": 1}, lambda x: (x.relu(),), differentiable=False),
+    Row("count", [(3, 4)], {"op": "<", "value": 0.1}, differentiable=False),
+    Row("nonzero", [(3, 4, 2)], {}, lambda x: (x.relu(),), False, data_dependent=True),
+    Row(
+        "find",
+        [(3, 4)],
+        {"op": ">", "value": 0, "flat": True},
+        differentiable=False,
+        data_dependent=True,
+    ),
 ]
 
 

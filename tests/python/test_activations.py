@@ -5,12 +5,11 @@ from functools import partial
 
 import pytest
 import reference
+import symsum
 import torch
 from table import FLOATS, layouts, misaligned
 from torch import nn
 from torch.testing import assert_close
-
-import symsum
 
 NAN, INF = math.nan, math.inf
 PIECEWISE = ["symsum", "softshrink_hardtanh", "maxmin"]
@@ -35,7 +34,8 @@ def both_ways(function, x, grad):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("name", ["symsum", "maxmin"])
 @pytest.mark.parametrize(
-    "shape", [(2, 0, 3), (0, 4), (3, 1, 5), (5, 2), (4, 7, 3), (3, 32, 2, 5), (2, 66, 9, 9), (3, 1031)]
+    "shape",
+    [(2, 0, 3), (0, 4), (3, 1, 5), (5, 2), (4, 7, 3), (3, 32, 2, 5), (2, 66, 9, 9), (3, 1031)],
 )
 def test_exactly_the_definition_whatever_the_layouts(name, dtype, shape):
     if name == "maxmin":
@@ -92,7 +92,9 @@ def test_softshrink_hardtanh_is_flat_at_its_corners():
 )
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
 def test_maxmin_conventions(arguments, expected, dtype):
-    assert symsum.maxmin(torch.tensor([[1, 4, 3, 2]], dtype=dtype), **arguments).tolist() == [expected]
+    assert symsum.maxmin(torch.tensor([[1, 4, 3, 2]], dtype=dtype), **arguments).tolist() == [
+        expected
+    ]
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -101,7 +103,9 @@ def test_soft_symsum_at_every_magnitude(dtype, threshold):
     x = (torch.randn(64, 33) * torch.logspace(-4, 4, 64)[:, None]).to(dtype)
     grad = torch.randn_like(x)
     found = both_ways(partial(symsum.soft_symsum, threshold=threshold), x, grad)
-    exact = both_ways(partial(reference.soft_symsum, threshold=threshold), x.double(), grad.double())
+    exact = both_ways(
+        partial(reference.soft_symsum, threshold=threshold), x.double(), grad.double()
+    )
     assert all(tensor.isfinite().all() for tensor in found)
     assert_close(found, [tensor.to(dtype) for tensor in exact])
 
@@ -209,15 +213,33 @@ def inference_tensor():
 @pytest.mark.parametrize(
     ("name", "make", "arguments", "error", "message"),
     [
-        ("symsum", lambda: torch.randn(2, 4), {"dim": 2}, IndexError, r"symsum: .*\[-2, 1\].*got 2"),
+        (
+            "symsum",
+            lambda: torch.randn(2, 4),
+            {"dim": 2},
+            IndexError,
+            r"symsum: .*\[-2, 1\].*got 2",
+        ),
         ("symsum_", lambda: torch.randn(4), {}, IndexError, "got 1"),
-        ("maxmin", lambda: torch.randn(2, 4, requires_grad=True), {"dim": -3}, IndexError, "got -3"),
+        (
+            "maxmin",
+            lambda: torch.randn(2, 4, requires_grad=True),
+            {"dim": -3},
+            IndexError,
+            "got -3",
+        ),
         ("symsum", lambda: torch.ones(2, 4).bool(), {}, RuntimeError, "unsupported dtype Bool"),
         ("symsum_", lambda: torch.ones(2, 4).byte(), {}, RuntimeError, "unsupported dtype Byte"),
         ("symsum", lambda: torch.ones(2, 4).cfloat(), {}, RuntimeError, "dtype ComplexFloat"),
         ("symsum", lambda: torch.eye(2).to_sparse(), {}, RuntimeError, "dense tensor"),
         ("soft_symsum", lambda: torch.ones(2, 4).long(), {}, RuntimeError, "dtype Long"),
-        ("symsum_", lambda: torch.randn(4).expand(2, 4), {}, RuntimeError, "single memory location"),
+        (
+            "symsum_",
+            lambda: torch.randn(4).expand(2, 4),
+            {},
+            RuntimeError,
+            "single memory location",
+        ),
         ("symsum_", lambda: torch.randn(9).unfold(0, 4, 1), {}, RuntimeError, "single memory"),
         ("symsum_", lambda: torch.randn(2, 4, requires_grad=True), {}, RuntimeError, "leaf"),
         ("symsum_", lambda: torch.randn(2, 4, requires_grad=True)[:1], {}, RuntimeError, "leaf"),

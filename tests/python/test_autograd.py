@@ -22,7 +22,9 @@ def loss(function):
 @every_row
 def test_values_and_gradients_in_every_layout(row):
     for inputs in zip(*map(layouts, row.inputs()), strict=False):
-        assert_matches(row, row.ours, [x.detach().requires_grad_(row.differentiable) for x in inputs])
+        assert_matches(
+            row, row.ours, [x.detach().requires_grad_(row.differentiable) for x in inputs]
+        )
 
 
 @differentiable_rows

@@ -3,10 +3,20 @@
 import onnxruntime
 import pytest
 import torch
-from table import FLOATS, assert_matches, differentiable_rows, each, every_row, fixed_size_rows, layouts
+from table import (
+    FLOATS,
+    assert_matches,
+    differentiable_rows,
+    each,
+    every_row,
+    fixed_size_rows,
+    layouts,
+    with_gradients,
+)
 from torch._dynamo import compiled_autograd
 from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 
 @pytest.fixture(autouse=True)
@@ -33,13 +43,14 @@ def dynamic_batch(row):
 
 @every_row
 def test_opcheck(row):
-    op = getattr(torch.ops.symsum, row.name).default
+    op = getattr(torch.ops.symsum, row.name)
     inputs = row.inputs(grad=not row.in_place)
     arguments = [
         x.detach().requires_grad_(x.requires_grad) if torch.is_tensor(x) else x
         for x in row.arguments(*inputs)
     ]
-    results = torch.library.opcheck(op, tuple(arguments), row.kwargs)
+    overload = torch._C._jit_resolve_packet(f"symsum::{row.name}", *arguments, **row.kwargs)
+    results = torch.library.opcheck(getattr(op, overload), tuple(arguments), row.kwargs)
     assert set(results.values()) == {"SUCCESS"}
 
 
@@ -58,15 +69,24 @@ def test_meta_and_fake_tensors_have_the_real_strides(row):
             assert describe(row.ours(*(blank(x, "cpu") for x in inputs))) == real
 
 
+class CompositeOnly(TorchDispatchMode):
+    """Runs the kernels that a device with none of its own would get."""
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        key = torch.DispatchKey.CompositeExplicitAutograd
+        if op.namespace == "symsum" and op.has_kernel_for_dispatch_key(key):
+            return op._op_dk(key, *args, **kwargs or {})
+        return op(*args, **kwargs or {})
+
+
 @every_row
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_the_composite_for_other_devices_matches_the_kernel(row, dtype):
-    op = getattr(torch.ops.symsum, row.name).default
-    for inputs in zip(*map(layouts, row.inputs(dtype)), strict=False):
-        expected = row.ours(*inputs)
-        arguments = row.arguments(*(x.clone() if row.in_place else x for x in inputs))
-        found = op._op_dk(torch.DispatchKey.CompositeExplicitAutograd, *arguments, **row.kwargs)
-        assert_close(found, expected, check_stride=True)
+    for inputs in zip(*map(layouts, row.inputs(dtype, grad=True)), strict=False):
+        with CompositeOnly():
+            found = with_gradients(row.ours, inputs)
+        assert_close(found, with_gradients(row.ours, inputs))
+        assert found[0].stride() == row.ours(*inputs).stride()
 
 
 @every_row

@@ -4,6 +4,7 @@ import copy
 import datetime
 import os
 
+import symsum
 import torch
 import torch.distributed as dist
 from table import ROWS
@@ -12,8 +13,6 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.testing import assert_close
-
-import symsum
 
 RANKS = 2
 
@@ -35,7 +34,9 @@ def check_dtensor(row, mesh, placement):
     assert_close(found, expected)
     if row.differentiable:
         grads = torch.autograd.grad(found.sin().sum(), shards)
-        assert_close([g.full_tensor() for g in grads], torch.autograd.grad(expected.sin().sum(), inputs))
+        assert_close(
+            [g.full_tensor() for g in grads], torch.autograd.grad(expected.sin().sum(), inputs)
+        )
 
 
 def check_training(wrap, rank):

@@ -7,12 +7,11 @@ from functools import partial
 
 import pytest
 import reference
+import symsum
 import torch
+from symsum.init import symlinear_
 from torch import nn
 from torch.testing import assert_close
-
-import symsum
-from symsum.init import symlinear_
 
 
 @pytest.mark.parametrize(

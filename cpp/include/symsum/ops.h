@@ -31,10 +31,10 @@ at::Tensor& maxmin_(at::Tensor& x, int64_t dim = 1, std::string_view pairs = "ha
                     bool descending = true);
 
 /// As `at::sum` and `at::mean`. No dims, or an empty list, means all.
-at::Tensor sum(const at::Tensor& x, at::OptionalIntArrayRef dim = std::nullopt, bool keepdim = false,
-               std::optional<at::ScalarType> dtype = std::nullopt);
-at::Tensor mean(const at::Tensor& x, at::OptionalIntArrayRef dim = std::nullopt, bool keepdim = false,
-                std::optional<at::ScalarType> dtype = std::nullopt);
+at::Tensor sum(const at::Tensor& x, at::OptionalIntArrayRef dim = std::nullopt,
+               bool keepdim = false, std::optional<at::ScalarType> dtype = std::nullopt);
+at::Tensor mean(const at::Tensor& x, at::OptionalIntArrayRef dim = std::nullopt,
+                bool keepdim = false, std::optional<at::ScalarType> dtype = std::nullopt);
 
 /// `exp(-gamma * ((x1 - x2) ** 2).sum(-1))`. A tensor `gamma` has one element.
 at::Tensor paired_rbf(const at::Tensor& x1, const at::Tensor& x2, double gamma);
@@ -53,7 +53,8 @@ at::Tensor count_nonzero(const at::Tensor& x, at::OptionalIntArrayRef dim = std:
 
 /// `nonzero(x op value)`, or with `flat` the row-major positions. `op` is "==", "!=", "<", "<=",
 /// ">" or ">=".
-at::Tensor find(const at::Tensor& x, std::string_view op, const at::Scalar& value, bool flat = false);
+at::Tensor find(const at::Tensor& x, std::string_view op, const at::Scalar& value,
+                bool flat = false);
 
 /// `count_nonzero(x op value)`.
 at::Tensor count(const at::Tensor& x, std::string_view op, const at::Scalar& value);

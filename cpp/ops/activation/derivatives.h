@@ -76,7 +76,8 @@ struct Product {
     if (call.wanted[1] && spec.traits().piecewise) {
       grads[1] = at::zeros_like(call.grad);
     } else if (call.wanted[1]) {
-      const Tensor &of_output = transposed ? vector : call.grad, &of_input = transposed ? call.grad : vector;
+      const Tensor &of_output = transposed ? vector : call.grad,
+                   &of_input = transposed ? call.grad : vector;
       grads[1] = (formula::vjp(spec, of_output, x, formula::bends) * of_input).to(x.dtype());
     }
     return grads;
@@ -87,15 +88,16 @@ struct Product {
     Tensor result = autograd::below([&] { return call(spec, vector, x); });
     if (autograd::tracks({vector, x})) {
       // A piecewise rule's gradient does not depend on the vector, so it need not be kept.
-      autograd::attach(result, transposed ? "ActivationVjpBackward" : "ActivationJvpBackward", backward,
-                       {vector, x}, save(spec, {spec.traits().piecewise ? Tensor() : vector, x}));
+      autograd::attach(result, transposed ? "ActivationVjpBackward" : "ActivationJvpBackward",
+                       backward, {vector, x},
+                       save(spec, {spec.traits().piecewise ? Tensor() : vector, x}));
     }
     Tensor change;
     if (tangent(vector).defined()) change = call(spec, tangent(vector).to(x.dtype()), primal(x));
     if (tangent(x).defined() && !spec.traits().piecewise) {
-      const Tensor bent = transposed
-                              ? kFormula(spec, primal(vector), primal(x), formula::bends) * tangent(x)
-                              : kFormula(spec, primal(vector) * tangent(x), primal(x), formula::bends);
+      const Tensor bent =
+          transposed ? kFormula(spec, primal(vector), primal(x), formula::bends) * tangent(x)
+                     : kFormula(spec, primal(vector) * tangent(x), primal(x), formula::bends);
       change = autograd::plus(change, bent.to(x.dtype()));
     }
     if (change.defined()) autograd::set_tangent(result, change);

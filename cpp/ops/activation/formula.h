@@ -39,14 +39,17 @@ inline Tensor swaps(const Spec& spec, const Tensor& x) {
   const c10::SymInt channels = x.sym_size(axis);
   Tensor channel = at::arange(c10::Scalar(channels), x.options().dtype(at::kLong));
   for (int64_t later = axis + 1; later < x.dim(); ++later) channel = channel.unsqueeze(-1);
-  const Tensor first = adjacent(spec) ? channel.remainder(2) == 0 : channel < c10::Scalar(channels / 2);
+  const Tensor first =
+      adjacent(spec) ? channel.remainder(2) == 0 : channel < c10::Scalar(channels / 2);
   const Tensor larger = spec.b != 0 ? first : first.logical_not(), partner = roll(spec, x);
   const Tensor high = at::where(larger, x, partner), low = at::where(larger, partner, x);
   return (low <= high).logical_not() & (high == high);
 }
 
 inline Tensor only(const Tensor& where, const Tensor& value) { return at::where(where, value, 0); }
-inline Tensor unless(const Tensor& where, const Tensor& value) { return at::where(where, 0, value); }
+inline Tensor unless(const Tensor& where, const Tensor& value) {
+  return at::where(where, 0, value);
+}
 
 inline Parts parts(const Spec& spec, const Tensor& x) {
   switch (spec.rule) {
@@ -91,7 +94,9 @@ inline Parts bends(const Spec& spec, const Tensor& x, const Parts& by) {
 }
 
 /// `result` with the dtype and strides that the kernels would give it.
-inline Tensor like(const Tensor& x, const Tensor& result) { return laid_out_as(allocate_like(x), result); }
+inline Tensor like(const Tensor& x, const Tensor& result) {
+  return laid_out_as(allocate_like(x), result);
+}
 
 using Derivative = Parts (*)(const Spec&, const Tensor&, const Parts&);
 
@@ -106,7 +111,8 @@ inline Tensor vjp(const Spec& spec, const Tensor& grad, const Tensor& x, Derivat
   return stay + cross;
 }
 
-inline Tensor jvp(const Spec& spec, const Tensor& tangent, const Tensor& x, Derivative of = slopes) {
+inline Tensor jvp(const Spec& spec, const Tensor& tangent, const Tensor& x,
+                  Derivative of = slopes) {
   const Tensor wide = widen(tangent);
   const auto [stay, cross] = of(spec, widen(x), {wide, wide});
   return stay + roll(spec, cross);

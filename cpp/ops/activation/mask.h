@@ -21,12 +21,14 @@ inline Tensor allocate(const Spec& spec, const Tensor& y) {
   return at::empty({static_cast<int64_t>(len)}, y.options().dtype(at::kByte));
 }
 
-inline uint8_t* to_write(const Tensor& mask) { return static_cast<uint8_t*>(abi::fresh(mask).view.data); }
+inline uint8_t* to_write(const Tensor& mask) {
+  return static_cast<uint8_t*>(abi::fresh(mask).view.data);
+}
 
 inline void check(const Spec& spec, const Tensor& mask, at::Device device) {
   TORCH_CHECK(mask.dtype() == at::kByte && mask.dim() == 1 && mask.device() == device,
-              spec.traits().op, ": expected a 1-D uint8 mask on ", device, ", got ", mask.toString(),
-              mask.sym_sizes());
+              spec.traits().op, ": expected a 1-D uint8 mask on ", device, ", got ",
+              mask.toString(), mask.sym_sizes());
 }
 
 inline std::tuple<Tensor, Tensor> record_meta(const Spec& spec, const Tensor& x) {
@@ -37,8 +39,9 @@ inline std::tuple<Tensor, Tensor> record_meta(const Spec& spec, const Tensor& x)
 
 inline std::tuple<Tensor, Tensor> record(const Spec& spec, const Tensor& x) {
   auto [y, mask] = record_meta(spec, x);
-  abi::check(spec.traits().op, symsum_activation_forward(spec, abi::in(x), abi::fresh(y), to_write(mask),
-                                                         mask.numel(), abi::threads()));
+  abi::check(spec.traits().op,
+             symsum_activation_forward(spec, abi::in(x), abi::fresh(y), to_write(mask),
+                                       mask.numel(), abi::threads()));
   return {std::move(y), std::move(mask)};
 }
 
@@ -54,18 +57,20 @@ inline Tensor record_(const Spec& spec, const Tensor& x) {
   return mask;
 }
 
-inline Tensor backward_meta(const Spec& spec, const Tensor& grad, const Tensor& mask, at::IntArrayRef order) {
+inline Tensor backward_meta(const Spec& spec, const Tensor& grad, const Tensor& mask,
+                            at::IntArrayRef order) {
   spec.check(grad);
   check(spec, mask, grad.device());
   return at::empty_permuted_symint(grad.sym_sizes(), order, grad.options());
 }
 
-inline Tensor backward(const Spec& spec, const Tensor& grad, const Tensor& mask, at::IntArrayRef order) {
+inline Tensor backward(const Spec& spec, const Tensor& grad, const Tensor& mask,
+                       at::IntArrayRef order) {
   Tensor grad_x = backward_meta(spec, grad, mask, order);
   const Tensor bytes = mask.contiguous();
   abi::check(spec.traits().op,
-             symsum_activation_backward(spec, abi::in(grad), bytes.const_data_ptr<uint8_t>(), bytes.numel(),
-                                        abi::fresh(grad_x), abi::threads()));
+             symsum_activation_backward(spec, abi::in(grad), bytes.const_data_ptr<uint8_t>(),
+                                        bytes.numel(), abi::fresh(grad_x), abi::threads()));
   return grad_x;
 }
 
@@ -79,15 +84,16 @@ inline Tensor unpack(const Spec& spec, const Tensor& mask, at::IntArrayRef order
                      c10::SymIntArrayRef size, at::ScalarType dtype) {
   Tensor x = unpack_meta(spec, mask, order, size, dtype);
   const Tensor bytes = mask.contiguous();
-  abi::check(spec.traits().op, symsum_activation_unpack(spec, bytes.const_data_ptr<uint8_t>(), bytes.numel(),
-                                                        abi::fresh(x), abi::threads()));
+  abi::check(spec.traits().op,
+             symsum_activation_unpack(spec, bytes.const_data_ptr<uint8_t>(), bytes.numel(),
+                                      abi::fresh(x), abi::threads()));
   return x;
 }
 
 /// Whether `x` can be differentiated through a mask. One is no use to a transform or a subclass,
 /// which could not batch or shard it, nor to a compiler, which fuses the formula instead.
 inline bool suits(const Spec& spec, const Tensor& x) {
-  static const auto op = find_op<decltype(Shared<record>::kernel)>("_activation_record");
+  static const auto op = find_schema("_activation_record");
   return spec.traits().piecewise && is_plain(x) &&
          op.hasKernelForDispatchKey(x.options().computeDispatchKey());
 }
@@ -99,7 +105,8 @@ inline Tensors node_backward(const Call& call) {
   if (autograd::is_final(grad)) {
     return {Shared<backward>::call("_activation_backward", spec, grad, mask, order)};
   }
-  Tensor x = Shared<unpack>::call("_activation_unpack", spec, mask, order, grad.sym_sizes(), grad.scalar_type());
+  Tensor x = Shared<unpack>::call("_activation_unpack", spec, mask, order, grad.sym_sizes(),
+                                  grad.scalar_type());
   // As with ReLU, the gradient stays a function of the input, whose derivative is zero.
   if (call.first_input.is_valid() && is_plain(x)) {
     torch::autograd::impl::set_gradient_edge(x, call.first_input);
@@ -129,9 +136,11 @@ void define(torch::Library& library, const std::string& name, const char* rest) 
 inline void define(torch::Library& library) {
   define<record, record_meta>(library, "_activation_record", "Tensor x) -> (Tensor, Tensor)");
   define<record_, record_meta_>(library, "_activation_record_", "Tensor(a!) x) -> Tensor");
-  define<backward, backward_meta>(library, "_activation_backward", "Tensor grad, Tensor mask, int[] order) -> Tensor");
-  define<unpack, unpack_meta>(library, "_activation_unpack",
-                              "Tensor mask, int[] order, SymInt[] size, ScalarType dtype) -> Tensor");
+  define<backward, backward_meta>(library, "_activation_backward",
+                                  "Tensor grad, Tensor mask, int[] order) -> Tensor");
+  define<unpack, unpack_meta>(
+      library, "_activation_unpack",
+      "Tensor mask, int[] order, SymInt[] size, ScalarType dtype) -> Tensor");
 }
 
 }  // namespace symsum::activation::mask

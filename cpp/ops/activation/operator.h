@@ -1,4 +1,5 @@
-// Every kernel of an activation's public operators, made from the function that parses its arguments.
+// Every kernel of an activation's public operators, made from the function that parses its
+// arguments.
 #pragma once
 
 #include <torch/csrc/autograd/VariableTypeUtils.h>
@@ -14,12 +15,10 @@ template <SymsumRule rule, class... Args, Spec (*parse)(Args...)>
 struct Operator<rule, parse> {
   static constexpr const Traits& kOwn = kTraits[rule];
 
-  static Tensor call(const Tensor& x, Args... args) {
-    return call_op<cpu>(kOwn.op, x, args...);
-  }
+  static Tensor call(const Tensor& x, Args... args) { return call_op<cpu>(kOwn.op, x, args...); }
 
   static Tensor& call_(Tensor& x, Args... args) {
-    static const auto op = find_op<decltype(cpu_)>(kOwn.op + std::string("_"));
+    static const auto op = find_schema(kOwn.op + std::string("_")).typed<decltype(cpu_)>();
     return op.call(x, args...);
   }
 
@@ -37,8 +36,8 @@ struct Operator<rule, parse> {
   static Tensor cpu(const Tensor& x, Args... args) {
     if (!abi::is_float(x.scalar_type())) return composite(x, args...);
     Tensor y = meta(x, args...);
-    abi::check(kOwn.op, symsum_activation_forward(parse(args...), abi::in(x), abi::fresh(y), nullptr, 0,
-                                                  abi::threads()));
+    abi::check(kOwn.op, symsum_activation_forward(parse(args...), abi::in(x), abi::fresh(y),
+                                                  nullptr, 0, abi::threads()));
     return y;
   }
 
@@ -48,11 +47,14 @@ struct Operator<rule, parse> {
     Tensor y;
     if (tracked && mask::suits(spec, x)) {
       Tensor bits;
-      std::tie(y, bits) = autograd::below([&] { return Shared<mask::record>::call("_activation_record", spec, x); });
+      std::tie(y, bits) = autograd::below(
+          [&] { return Shared<mask::record>::call("_activation_record", spec, x); });
       mask::attach(spec, x, y, bits);
     } else {
       y = autograd::below([&] { return call(x, args...); });
-      if (tracked) autograd::attach(y, kOwn.node + std::string("FromInput"), backward_from_input, {x}, save(spec, {x}));
+      if (tracked)
+        autograd::attach(y, kOwn.node + std::string("FromInput"), backward_from_input, {x},
+                         save(spec, {x}));
     }
     if (const Tensor& tangent = autograd::tangent(x); tangent.defined()) {
       autograd::set_tangent(y, Jvp::call(spec, tangent.to(x.dtype()), autograd::primal(x)));
@@ -71,7 +73,8 @@ struct Operator<rule, parse> {
   static Tensor& cpu_(Tensor& x, Args... args) {
     if (!abi::is_float(x.scalar_type())) return through_copy_(x, args...);
     meta_(x, args...);
-    abi::check(kOwn.op, symsum_activation_forward_in_place(parse(args...), abi::out(x), nullptr, 0, abi::threads()));
+    abi::check(kOwn.op, symsum_activation_forward_in_place(parse(args...), abi::out(x), nullptr, 0,
+                                                           abi::threads()));
     return x;
   }
 
@@ -92,7 +95,8 @@ struct Operator<rule, parse> {
       return x.copy_(call(x.clone(), args...));
     }
     if (!tracked) return versioned_(x, args...);
-    const Tensor bits = autograd::below([&] { return Shared<mask::record_>::call("_activation_record_", spec, x); });
+    const Tensor bits = autograd::below(
+        [&] { return Shared<mask::record_>::call("_activation_record_", spec, x); });
     torch::autograd::increment_version(x);
     mask::attach(spec, x, x, bits);
     return x;
@@ -106,7 +110,8 @@ struct Operator<rule, parse> {
         .on(Key::CompositeExplicitAutograd, composite)
         .on(Key::Autograd, differentiable);
     if constexpr (kOwn.piecewise) {
-      Definition(library, kOwn.op + std::string("_"), "(Tensor(a!) x, " + arguments + ") -> Tensor(a!)")
+      Definition(library, kOwn.op + std::string("_"),
+                 "(Tensor(a!) x, " + arguments + ") -> Tensor(a!)")
           .on(Key::CPU, cpu_)
           .on(Key::Meta, meta_)
           .on(Key::ADInplaceOrView, versioned_)

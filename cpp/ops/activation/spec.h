@@ -43,7 +43,8 @@ struct Spec {
     check_strided(op, x);
     const int64_t axis = axis_of(op, x, dim);
     const auto type = x.scalar_type();
-    const bool is_signed = at::isIntegralType(type, /*includeBool=*/false) && at::isSignedType(type);
+    const bool is_signed =
+        at::isIntegralType(type, /*includeBool=*/false) && at::isSignedType(type);
     TORCH_CHECK(abi::is_float(type) || (is_signed && traits().takes_integers), op,
                 ": unsupported dtype ", type, "; expected float32, float64, float16",
                 traits().takes_integers ? ", bfloat16 or a signed integer" : " or bfloat16");
@@ -54,7 +55,8 @@ struct Spec {
       TORCH_CHECK(std::isfinite(a), op, ": scale must be finite, got ", a);
     } else if (rule == SYMSUM_RULE_MAXMIN) {
       const c10::SymInt channels = x.dim() == 0 ? 1 : x.sym_size(axis);
-      TORCH_CHECK(channels % 2 == 0, op, ": dim ", dim, " has an odd number of channels, ", channels);
+      TORCH_CHECK(channels % 2 == 0, op, ": dim ", dim, " has an odd number of channels, ",
+                  channels);
     }
   }
 

@@ -7,8 +7,10 @@ from importlib import import_module
 
 from wrapt import register_post_import_hook
 
+from .. import _gpu
 from . import batching, decompositions, fakes
 
+_gpu.register()
 fakes.register()
 batching.register()
 decompositions.register_for_export()

@@ -1,4 +1,4 @@
-"""`vmap` rules: each moves the batch to the front and calls the operator once."""
+"""`vmap` rules: each moves the batch to the front and calls the operator on all of it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._ops import ACTIVATIONS, JACOBIAN_PRODUCTS, REDUCTIONS, formula, ops
+from .._ops import ACTIVATIONS, JACOBIAN_PRODUCTS, REDUCTIONS, ops
 
 Dims = tuple[int | None, ...]
 Batched = tuple[Tensor, int]
@@ -45,7 +45,13 @@ def _jacobian_product(op: Any, info: Any, dims: Dims, rule: int, dim: int, *args
 
 
 def _reduction(
-    op: Any, info: Any, dims: Dims, x: Tensor, dim: list[int] | None = None, *args: Any, **kwargs: Any
+    op: Any,
+    info: Any,
+    dims: Dims,
+    x: Tensor,
+    dim: list[int] | None = None,
+    *args: Any,
+    **kwargs: Any,
 ) -> Batched:
     x = _front(x, dims[0], info)
     axes = [_shifted(op, each, x) for each in dim or range(max(x.dim() - 1, 1))]
@@ -58,23 +64,30 @@ def _aligned(dims: Dims, *tensors: Tensor) -> list[Tensor]:
     pairs = list(zip(tensors, dims, strict=True))
     rank = max(x.dim() - (dim is not None) for x, dim in pairs)
     return [
-        x if dim is None else x.movedim(dim, 0)[(slice(None), *[None] * (rank + 1 - x.dim()))] for x, dim in pairs
+        x if dim is None else x.movedim(dim, 0)[(slice(None), *[None] * (rank + 1 - x.dim()))]
+        for x, dim in pairs
     ]
 
 
 def _where(op: Any, info: Any, dims: Dims, condition: Tensor, a: Tensor, b: Tensor) -> Batched:
     # A batch of scalars must promote as a scalar does.
-    samples = [x.new_empty(()) if dim is not None and x.dim() == 1 else x for x, dim in zip((a, b), dims[1:], strict=True)]
+    samples = [
+        x.new_empty(()) if dim is not None and x.dim() == 1 else x
+        for x, dim in zip((a, b), dims[1:], strict=True)
+    ]
     dtype = torch.result_type(*samples)
     return op(*_aligned(dims, condition, a.to(dtype), b.to(dtype))), 0
 
 
 def _paired(op: Any, info: Any, dims: Dims, kind: int, *tensors: Tensor) -> Batched:
     x1, x2, gamma = tensors
-    scalar_rows = any(x.dim() == 1 and dim is not None for x, dim in zip((x1, x2), dims[1:3], strict=True))
+    scalar_rows = any(
+        x.dim() == 1 and dim is not None for x, dim in zip((x1, x2), dims[1:3], strict=True)
+    )
     if dims[3] is not None or scalar_rows:
-        # The kernel takes one gamma. The formula takes a batch, and refuses rows with no width.
-        return torch.vmap(partial(formula(op), kind), dims[1:])(*tensors), 0
+        # The kernel takes one gamma a call; and a batch of scalars must not pass for a row.
+        batches = [_front(x, dim, info) for x, dim in zip(tensors, dims[1:], strict=True)]
+        return torch.stack([op(kind, *sample) for sample in zip(*batches, strict=True)]), 0
     return op(kind, *_aligned(dims[1:3], x1, x2), gamma), 0
 
 

@@ -40,6 +40,11 @@ def _by_formula(op: Any, *args: Any, **kwargs: Any) -> Any:
     return formula(op)(*args, **kwargs)
 
 
+def _by_its_calls(op: Any, *args: Any) -> Any:
+    """Autograd expands an operator that only calls others, but inference mode skips autograd."""
+    return op.decompose(*args)
+
+
 def _where(op: Any, *args: torch.Tensor) -> torch.Tensor:
     return torch.where(*args)
 
@@ -68,3 +73,6 @@ def register() -> None:
     for rule, group in rules:
         for op in group:
             torch.library.register_torch_dispatch(op.default, DTensor, partial(_dispatch, rule, op))
+    wrappers = [ops.paired_rbf, ops.paired_kernel, ops.paired_linear, ops.where]
+    for op in {getattr(each, name) for each in wrappers for name in each} - {ops.where.default}:
+        torch.library.register_torch_dispatch(op, DTensor, partial(_dispatch, _by_its_calls, op))

@@ -137,7 +137,9 @@ def _training(layout: torch.memory_format, compile: bool) -> Contest:
 
 
 def cases(quick: bool, device: str) -> Iterator[Case]:
-    def case(op: str, layout: str, shape: tuple[int, ...], dtype: torch.dtype, backward: bool) -> Case:
+    def case(
+        op: str, layout: str, shape: tuple[int, ...], dtype: torch.dtype, backward: bool
+    ) -> Case:
         # Compiling takes seconds a case, so it is kept to one shape of each layout.
         main = shape in (SHAPES[0][1], (4096, 128), (8, 64)) or device == "cuda"
         main = main and dtype == torch.float32
@@ -163,6 +165,9 @@ def cases(quick: bool, device: str) -> Iterator[Case]:
             yield case(op, layout, shape, torch.float32, backward=True)
     if device == "cpu":
         for compile in (False, True):
-            for name, form in (("NCHW", torch.contiguous_format), ("channels-last", torch.channels_last)):
+            for name, form in (
+                ("NCHW", torch.contiguous_format),
+                ("channels-last", torch.channels_last),
+            ):
                 series = "compiled training step" if compile else "training step"
                 yield Case(series, name, 32 * 64 * 32 * 32 * 4, partial(_training, form, compile))

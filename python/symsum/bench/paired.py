@@ -23,7 +23,9 @@ def _other_libraries(rbf: bool, a: Tensor, b: Tensor, gamma: float) -> dict[str,
 
     x, y = a.numpy(), b.numpy()
     peers: dict[str, Run] = {
-        "numpy": (lambda: np.exp(-gamma * np.vecdot(d := x - y, d))) if rbf else partial(np.vecdot, x, y)
+        "numpy": (lambda: np.exp(-gamma * np.vecdot(d := x - y, d)))
+        if rbf
+        else partial(np.vecdot, x, y)
     }
     if installed("numba"):
         import numba
@@ -38,7 +40,9 @@ def _other_libraries(rbf: bool, a: Tensor, b: Tensor, gamma: float) -> dict[str,
     return peers
 
 
-def _contest(rbf: bool, shape: tuple[int, int], dtype: torch.dtype, backward: bool, compile: bool) -> Contest:
+def _contest(
+    rbf: bool, shape: tuple[int, int], dtype: torch.dtype, backward: bool, compile: bool
+) -> Contest:
     a, b = (torch.rand(shape, dtype=dtype, requires_grad=backward) for _ in range(2))
     gamma, grad = 1 / shape[1] if rbf else 0.0, torch.rand(shape[0], dtype=dtype)
 
@@ -58,11 +62,20 @@ def _contest(rbf: bool, shape: tuple[int, int], dtype: torch.dtype, backward: bo
     floors = read_and_write([a, b], grad.nbytes)
     if backward:
         copies = [partial(torch.empty_like(x).copy_, x.detach()) for x in (a, b)]
-        floors = [partial(lambda forward: (forward(), [copy() for copy in copies]), each) for each in floors]
+        floors = [
+            partial(lambda forward: (forward(), [copy() for copy in copies]), each)
+            for each in floors
+        ]
     else:
         peers |= _other_libraries(rbf, a, b, gamma)
     ours: Kernel = partial(symsum.paired_rbf, gamma=gamma) if rbf else symsum.paired_linear
-    return Contest(run(ours), peers, {"paired_kernel": run(partial(symsum.paired_kernel, gamma=gamma))}, floors, 1e-5)
+    return Contest(
+        run(ours),
+        peers,
+        {"paired_kernel": run(partial(symsum.paired_kernel, gamma=gamma))},
+        floors,
+        1e-5,
+    )
 
 
 def cases(quick: bool, device: str) -> Iterator[Case]:

@@ -35,7 +35,10 @@ def _flatnonzero(np: Any, x: Any) -> Any:
 def _zeros(rows: int) -> Contest:
     t = torch.randint(100, (rows, 1000))
     return _contest(
-        t, partial(symsum.find, t, "==", 0), lambda: torch.where(t == 0), lambda np, t: divmod(np.flatnonzero(t == 0), 1000)
+        t,
+        partial(symsum.find, t, "==", 0),
+        lambda: torch.where(t == 0),
+        lambda np, t: divmod(np.flatnonzero(t == 0), 1000),
     )
 
 
@@ -49,7 +52,12 @@ def _sparse(op: str, rows: int, dtype: torch.dtype, density: float) -> Contest:
             lambda np, x: divmod(_flatnonzero(np, x), 2048),
         )
     if op == "find flat":
-        return _contest(x, partial(symsum.find, x, "!=", 0, flat=True), lambda: x.view(-1).nonzero().view(-1), _flatnonzero)
+        return _contest(
+            x,
+            partial(symsum.find, x, "!=", 0, flat=True),
+            lambda: x.view(-1).nonzero().view(-1),
+            _flatnonzero,
+        )
     if op == "count_nonzero":
         return _contest(
             x,
@@ -58,7 +66,10 @@ def _sparse(op: str, rows: int, dtype: torch.dtype, density: float) -> Contest:
             lambda np, x: np.count_nonzero(x if x.dtype == bool else x != 0),
         )
     return _contest(
-        x, partial(symsum.count, x, ">", 0), lambda: torch.count_nonzero(x > 0), lambda np, x: np.count_nonzero(x > x.dtype.type(0))
+        x,
+        partial(symsum.count, x, ">", 0),
+        lambda: torch.count_nonzero(x > 0),
+        lambda np, x: np.count_nonzero(x > x.dtype.type(0)),
     )
 
 
@@ -74,8 +85,12 @@ def _where(rows: int) -> Contest:
 def cases(quick: bool, device: str) -> Iterator[Case]:
     # Each workload also runs at ten times its size, to show that time grows in proportion.
     for rows in (1000, 10000):
-        yield Case("find == 0 int64", str((rows, 1000)), rows * 8000, partial(_zeros, rows), rows == 1000)
-        yield Case("where float32", str((rows, 1000)), rows * 9000, partial(_where, rows), rows == 1000)
+        yield Case(
+            "find == 0 int64", str((rows, 1000)), rows * 8000, partial(_zeros, rows), rows == 1000
+        )
+        yield Case(
+            "where float32", str((rows, 1000)), rows * 9000, partial(_where, rows), rows == 1000
+        )
     for op in ("nonzero", "find flat", "count_nonzero", "count"):
         densities = (0.01, 0.5) if op.startswith("count") else DENSITIES
         for dtype in (torch.float32, torch.bool):

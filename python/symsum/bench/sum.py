@@ -41,7 +41,9 @@ def _onnxruntime(x: Tensor, axes: tuple[int, ...]) -> Run:
     return partial(session.run, None, {"x": x.numpy()})
 
 
-def _contest(shape: tuple[int, ...], axes: tuple[int, ...], dtype: torch.dtype, last: bool) -> Contest:
+def _contest(
+    shape: tuple[int, ...], axes: tuple[int, ...], dtype: torch.dtype, last: bool
+) -> Contest:
     x = torch.rand(shape, dtype=dtype)
     if last:
         x = x.contiguous(memory_format=torch.channels_last)
@@ -50,18 +52,32 @@ def _contest(shape: tuple[int, ...], axes: tuple[int, ...], dtype: torch.dtype, 
         peers["numpy"] = partial(x.numpy().sum, axes)
         if installed("onnx", "onnxruntime"):
             # It takes only row-major arrays, so it is given the same memory described as one.
-            peers["onnxruntime"] = _onnxruntime(x.permute(0, 2, 3, 1), (0, 1, 2)) if last else _onnxruntime(x, axes)
+            peers["onnxruntime"] = (
+                _onnxruntime(x.permute(0, 2, 3, 1), (0, 1, 2)) if last else _onnxruntime(x, axes)
+            )
     floors = read_and_write([x], x.sum(axes).nbytes)
-    return Contest(partial(symsum.sum, x, axes), peers, {}, floors, 1e-4 if dtype == torch.float32 else 1e-2)
+    return Contest(
+        partial(symsum.sum, x, axes), peers, {}, floors, 1e-4 if dtype == torch.float32 else 1e-2
+    )
 
 
 def cases(quick: bool, device: str) -> Iterator[Case]:
     def case(
-        series: str, shape: tuple[int, ...], axes: tuple[int, ...], dtype: torch.dtype = torch.float32, last: bool = False
+        series: str,
+        shape: tuple[int, ...],
+        axes: tuple[int, ...],
+        dtype: torch.dtype = torch.float32,
+        last: bool = False,
     ) -> Case:
         label = f"{'channels-last ' * last}{shape} over {axes}"
         prepare = partial(_contest, shape, axes, dtype, last)
-        return Case(series, label, math.prod(shape) * dtype.itemsize, prepare, shape[-1] in (3, 8, 100, 1024))
+        return Case(
+            series,
+            label,
+            math.prod(shape) * dtype.itemsize,
+            prepare,
+            shape[-1] in (3, 8, 100, 1024),
+        )
 
     for pattern, leading, axes in PATTERNS:
         for width in WIDTHS:

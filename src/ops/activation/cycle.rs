@@ -32,6 +32,7 @@ pub(super) unsafe fn sweep(context: &Context, plan: &Plan, kernel: &dyn Kernel, 
                     inputs: [[own.cast_const(), partner, partner]; 2],
                     outputs: [result; 2],
                     mask: std::ptr::null_mut(),
+                    prefetch: false,
                 };
                 kernel.run(context.simd, dtype, &job);
                 x.scatter(start..start + len, result);

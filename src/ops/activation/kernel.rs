@@ -2,10 +2,10 @@
 
 use super::pass::{MaskUse, Pass, Step};
 use super::rules::{First, Pair, lanes};
+use crate::DType;
 use crate::SimdLevel;
 use crate::dtype::with_float;
 use crate::simd::{Float, Select, Simd, SimdBase, dispatch, prefetch};
-use crate::DType;
 
 /// One tile's work, on contiguous memory.
 #[derive(Clone, Copy)]
@@ -18,6 +18,7 @@ pub(super) struct Job {
     pub outputs: [*mut u8; 2],
     /// Two bits an element, in the order of the loop.
     pub mask: *mut u8,
+    pub prefetch: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -56,19 +57,17 @@ impl<P: Pass> Kernel for P {
 }
 
 /// Bytes ahead of its loads and stores at which a loop prefetches.
-const AHEAD: usize = 2048;
+const AHEAD: usize = 3072;
 
 #[inline(always)]
 unsafe fn pairs<S: Simd, T: Float, P: Pass>(simd: S, pass: P, job: Job, rows: usize, pitch: usize) {
-    // Two streams within one page defeat the hardware's prefetcher, so short rows are fetched for it.
-    let linear = rows > 1;
     let mut mask = job.mask;
     for row in 0..rows {
         let (mut next, last) = (row * pitch, row * pitch + job.len - T::LANES);
         loop {
             let at = next.min(last);
-            if linear {
-                look_ahead::<T, P>(&job, 0, 2 * next - row * pitch, 2 * T::LANES);
+            if job.prefetch {
+                look_ahead::<T, P>(&job, 2 * next - row * pitch, 2 * T::LANES);
             }
             // SAFETY: a whole vector at `at` lies inside each run, and the mask has two slots a
             // turn. All loads precede the stores, so an output may be an input.
@@ -95,17 +94,26 @@ unsafe fn blend<S: Simd, T: Float, P: Pass>(simd: S, pass: P, job: Job, first: *
     let mut mask = job.mask;
     for vector in 0..job.len.div_ceil(T::LANES) {
         let at = vector * T::LANES;
-        look_ahead::<T, P>(&job, 1, at, T::LANES);
+        if job.prefetch {
+            look_ahead::<T, P>(&job, at, T::LANES);
+        }
         // SAFETY: the runs, the mask and `first` all have room for whole vectors.
         unsafe {
             let first = read_bits::<T>(first.add(at / 8));
             let own = fetch::<S, T, P>(simd, &job, 0, at);
-            let ahead = fetch::<S, T, P>(simd, &job, 1, at);
-            let behind = fetch::<S, T, P>(simd, &job, 2, at);
-            let leads = lanes(own[0], first);
+            // Most vectors lie on one side of the seam.
+            let partner = if first == 0 {
+                fetch::<S, T, P>(simd, &job, 2, at)
+            } else if first == (1 << T::LANES) - 1 {
+                fetch::<S, T, P>(simd, &job, 1, at)
+            } else {
+                let ([a, x], [b, y]) =
+                    (fetch::<S, T, P>(simd, &job, 1, at), fetch::<S, T, P>(simd, &job, 2, at));
+                [lanes(a, first).select(a, b), lanes(a, first).select(x, y)]
+            };
             let inputs = [
-                Pair { own: own[0], partner: leads.select(ahead[0], behind[0]) },
-                Pair { own: own[1], partner: leads.select(ahead[1], behind[1]) },
+                Pair { own: own[0], partner: partner[0] },
+                Pair { own: own[1], partner: partner[1] },
             ];
             let result = step::<S, T, P>(pass, inputs, first, &mut mask);
             T::store_raw(result, job.outputs[0].cast::<T>().add(at));
@@ -113,12 +121,12 @@ unsafe fn blend<S: Simd, T: Float, P: Pass>(simd: S, pass: P, job: Job, first: *
     }
 }
 
-/// Prefetches `len` elements some way past `at`, in `run` of each input and in the output.
+/// Prefetches `len` elements of every tensor, some way past `at`.
 #[inline(always)]
-fn look_ahead<T: Float, P: Pass>(job: &Job, run: usize, at: usize, len: usize) {
+fn look_ahead<T: Float, P: Pass>(job: &Job, at: usize, len: usize) {
     let (offset, bytes) = (at * size_of::<T>() + AHEAD, len * size_of::<T>());
     for input in &job.inputs[..P::INPUTS] {
-        prefetch(input[run].wrapping_add(offset), bytes);
+        prefetch(input[0].wrapping_add(offset), bytes);
     }
     prefetch(job.outputs[0].wrapping_add(offset), bytes);
 }

@@ -210,7 +210,10 @@ impl Activation {
         match self {
             Self::SymSum => {}
             Self::SoftSymSum { beta, threshold } => {
-                ensure!(beta > 0.0 && beta.is_finite(), "beta must be positive and finite, got {beta}");
+                ensure!(
+                    beta > 0.0 && beta.is_finite(),
+                    "beta must be positive and finite, got {beta}"
+                );
                 ensure!(!threshold.is_nan(), "threshold must not be NaN");
             }
             Self::SoftShrinkHardTanh { scale } => {

@@ -82,7 +82,11 @@ impl<R: Piecewise> Pass for Unpack<R> {
 
     #[inline(always)]
     fn step<S: Simd, T: Float>(self, step: &mut Step<S, T>) -> T::Raw<S> {
-        T::narrow(self.0.example(T::widen(step.inputs[0].own).constant(0.0), step.piece, step.first))
+        T::narrow(self.0.example(
+            T::widen(step.inputs[0].own).constant(0.0),
+            step.piece,
+            step.first,
+        ))
     }
 }
 

@@ -21,6 +21,10 @@ const NEAR: usize = 4;
 const LONG_HALF: usize = 512;
 /// Up to this length, a blended tile is whole rows; a vector's worth of them must stay small.
 const SHORT_ROW: usize = 2 * LONG_HALF;
+/// Under this distance between partners, and up to this size of tensor, prefetching costs more
+/// than it saves.
+const ZIGZAG_BYTES: usize = 512;
+const CACHED_BYTES: usize = 4 << 20;
 
 /// Which loop runs the tiles.
 #[derive(Clone, Copy)]
@@ -45,6 +49,8 @@ pub(super) struct Plan {
     /// Elements by which a row is rolled.
     pub shift: usize,
     pub cut: Cut,
+    /// Whether the loop should fetch each tile front to back, ahead of its own zigzag.
+    pub prefetch: bool,
 }
 
 /// Two runs that are each other's partners, repeated for `rows` rows.
@@ -79,7 +85,21 @@ impl Plan {
         } else {
             Cut::Blend { len: TILE }
         };
-        Ok(Self { dtype: result.dtype(), lanes, order, len: result.len(), row, inner, shift, cut })
+        // The hardware's prefetcher follows distant streams by itself, and loses two in one page.
+        let width = result.dtype().size();
+        let prefetch = 2 * row <= TILE
+            && (shift * width >= ZIGZAG_BYTES || result.len() * width > CACHED_BYTES);
+        Ok(Self {
+            dtype: result.dtype(),
+            lanes,
+            order,
+            len: result.len(),
+            row,
+            inner,
+            shift,
+            cut,
+            prefetch,
+        })
     }
 
     pub fn tiles(&self) -> usize {

@@ -87,7 +87,9 @@ impl<'a> Traversal<'a> {
 
         let mut job = self.job(Shape::Pairs { rows: tile.rows, pitch: row }, tile.len);
         job.mask = self.mask.at(tile.mask_offset);
-        for ((input, runs), scratch) in self.inputs.iter().zip(&mut job.inputs).zip(&mut staging.inputs) {
+        for ((input, runs), scratch) in
+            self.inputs.iter().zip(&mut job.inputs).zip(&mut staging.inputs)
+        {
             for ((stretch, run), scratch) in stretches.iter().zip(&mut *runs).zip(scratch) {
                 *run = window(input, stretch.start as isize, len, stretch, copy, scratch);
             }
@@ -111,13 +113,17 @@ impl<'a> Traversal<'a> {
         let (start, len) = (tile.start as isize, tile.len().next_multiple_of(lanes));
         let mut job = self.job(Shape::Blend { first: staging.first.as_ptr() }, tile.len());
         job.mask = self.mask.at(tile.start / 4);
-        for ((input, runs), [a, b, c]) in self.inputs.iter().zip(&mut job.inputs).zip(&mut staging.inputs) {
+        for ((input, runs), [a, b, c]) in
+            self.inputs.iter().zip(&mut job.inputs).zip(&mut staging.inputs)
+        {
             *runs = if self.plan.tiles_are_closed() {
-                let base = window(input, start - behind as isize, len + row, &tile, self.in_place, a);
+                let base =
+                    window(input, start - behind as isize, len + row, &tile, self.in_place, a);
                 [behind, row, 0].map(|offset| base.wrapping_add(offset * width))
             } else {
                 let all = 0..self.plan.len;
-                let run = |offset, scratch| window(input, start + offset, len, &all, false, scratch);
+                let run =
+                    |offset, scratch| window(input, start + offset, len, &all, false, scratch);
                 let (ahead_by, behind_by) = (ahead as isize, -(behind as isize));
                 // A tile that lies on one side of the roll's seam has no use for the other.
                 if phase + len <= behind || (phase >= behind && phase + len <= row) {
@@ -133,7 +139,14 @@ impl<'a> Traversal<'a> {
 
     fn job(&self, shape: Shape, len: usize) -> Job {
         let null = std::ptr::null_mut();
-        Job { shape, len, inputs: [[null; 3]; 2], outputs: [null; 2], mask: null }
+        Job {
+            shape,
+            len,
+            inputs: [[null; 3]; 2],
+            outputs: [null; 2],
+            mask: null,
+            prefetch: self.plan.prefetch,
+        }
     }
 
     /// Runs `job` into `stretches` of the output, each of which needs `room` elements.

@@ -1,7 +1,8 @@
 //! The SIMD loops over a batch of pairs of rows.
 
 use super::Paired;
-use crate::ops::reduce::{Partial, SHORT_ROW, fold_short_rows, with_short_row};
+use crate::SimdLevel;
+use crate::ops::reduce::{Partial, SHORT_ROW, fold_short_rows};
 use crate::simd::{Float, Lanes, Reader, Real, Simd, SimdBase, SimdFloat, Vector};
 use crate::simd::{exp, load, prefetch, store, store_before};
 
@@ -9,13 +10,11 @@ use crate::simd::{exp, load, prefetch, store, store_before};
 pub(super) const BATCH: usize = 512;
 /// Vectors added in a row before their sum is set aside, which bounds the rounding error.
 const BLOCK: usize = 64;
-/// Bytes ahead of a read at which to prefetch.
-const AHEAD: usize = 1024;
 
 /// A number for each pair of a batch, with a vector to spare.
 pub(super) type Values<T> = [<T as Float>::Real; BATCH + 16];
 /// A number for each element of a batch of short rows.
-pub(super) type Terms<T> = [<T as Float>::Real; BATCH * SHORT_ROW + 16];
+pub(super) type Terms<T> = [<T as Float>::Real; BATCH * SHORT_ROW + 32];
 
 /// One input's rows in a batch.
 #[derive(Clone, Copy)]
@@ -30,6 +29,7 @@ pub(super) struct Rows {
 /// `STRIDED` must be set unless both readers step by 1.
 #[derive(Clone, Copy)]
 pub(super) struct Batch {
+    pub level: SimdLevel,
     pub paired: Paired,
     pub sides: [Rows; 2],
     pub pairs: usize,
@@ -45,8 +45,11 @@ impl Batch {
     #[inline(always)]
     fn packed<T, const STRIDED: bool>(self) -> Option<Self> {
         let packed = self.sides.iter().all(|side| side.pitch == self.width * size_of::<T>());
-        (!STRIDED && packed && (1..=SHORT_ROW).contains(&self.width))
-            .then_some(Self { pairs: 1, width: self.pairs * self.width, ..self })
+        (!STRIDED && packed && (1..=SHORT_ROW).contains(&self.width)).then_some(Self {
+            pairs: 1,
+            width: self.pairs * self.width,
+            ..self
+        })
     }
 
     /// Both rows' vectors at column `at`. Unless `WHOLE`, the rows end inside them.
@@ -60,16 +63,9 @@ impl Batch {
         let mut vectors = [Vector::<T, S>::splat(simd, Default::default()); 2];
         for (vector, side) in vectors.iter_mut().zip(&self.sides) {
             let row = side.first.wrapping_add(pair * side.pitch);
-            if !STRIDED && WHOLE {
-                prefetch(row.wrapping_add(at * size_of::<T>() + AHEAD), 1);
-            }
             // SAFETY: the caller keeps `pair` and `at` inside the batch.
             *vector = T::widen(unsafe {
-                if WHOLE {
-                    side.reader.whole::<S, _, STRIDED>(simd, row, at)
-                } else {
-                    side.reader.partial::<S, _, STRIDED>(simd, row, at, self.width - at)
-                }
+                side.reader.read::<S, _, STRIDED, WHOLE>(simd, row, at, self.width)
             });
         }
         vectors
@@ -77,7 +73,12 @@ impl Batch {
 
     /// As [`Self::read`], wherever the rows end.
     #[inline(always)]
-    unsafe fn read_any<S: Simd, T: Float, const STRIDED: bool>(&self, simd: S, pair: usize, at: usize) -> [Vector<T, S>; 2] {
+    unsafe fn read_any<S: Simd, T: Float, const STRIDED: bool>(
+        &self,
+        simd: S,
+        pair: usize,
+        at: usize,
+    ) -> [Vector<T, S>; 2] {
         // SAFETY: passed on from the caller.
         unsafe {
             if at + T::LANES <= self.width {
@@ -117,31 +118,64 @@ impl Batch {
         unsafe {
             if let Some(line) = self.packed::<T, STRIDED>() {
                 for at in (0..line.width).step_by(lanes) {
-                    let term = add_term::<S, _, RBF>(zero, line.read_any::<S, T, false>(simd, 0, at));
+                    let term =
+                        add_term::<S, _, RBF>(zero, line.read_any::<S, T, false>(simd, 0, at));
                     store(term, terms.as_mut_ptr().add(at));
                 }
-                return fold_short_rows(terms, self.width, &mut sums[..self.pairs]);
+                return fold_short_rows(self.level, terms, self.width, &mut sums[..self.pairs]);
             }
-            for (pair, sum) in sums[..self.pairs].iter_mut().enumerate() {
-                let (mut total, mut at) = (zero, 0);
-                while at + 2 * lanes <= self.width {
-                    let (mut even, mut odd, end) = (zero, zero, self.width.min(at + BLOCK * lanes));
-                    while at + 2 * lanes <= end {
-                        even = add_term::<S, _, RBF>(even, self.read::<S, T, STRIDED, true>(simd, pair, at));
-                        odd = add_term::<S, _, RBF>(odd, self.read::<S, T, STRIDED, true>(simd, pair, at + lanes));
-                        at += 2 * lanes;
+            // Two distant pairs at a time: four streams read memory faster than two.
+            let half = if STRIDED { 0 } else { self.pairs / 2 };
+            for pair in 0..half {
+                [sums[pair], sums[pair + half]] =
+                    self.sum_along::<S, T, STRIDED, RBF, 2>(simd, [pair, pair + half]);
+            }
+            for (pair, sum) in sums[..self.pairs].iter_mut().enumerate().skip(2 * half) {
+                [*sum] = self.sum_along::<S, T, STRIDED, RBF, 1>(simd, [pair]);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn sum_along<S: Simd, T: Float, const STRIDED: bool, const RBF: bool, const N: usize>(
+        &self,
+        simd: S,
+        pairs: [usize; N],
+    ) -> [T::Real; N] {
+        let zeros = [Vector::<T, S>::splat(simd, Default::default()); N];
+        let (mut sums, mut totals, mut at) = (zeros, zeros, 0);
+        let whole = self.width - self.width % T::LANES;
+        // SAFETY: reads stop at the width.
+        unsafe {
+            loop {
+                let end = whole.min(at + BLOCK * T::LANES);
+                while at < end {
+                    for (sum, pair) in sums.iter_mut().zip(pairs) {
+                        *sum = add_term::<S, _, RBF>(
+                            *sum,
+                            self.read::<S, T, STRIDED, true>(simd, pair, at),
+                        );
                     }
-                    total += even + odd;
+                    at += T::LANES;
                 }
-                if at + lanes <= self.width {
-                    total = add_term::<S, _, RBF>(total, self.read::<S, T, STRIDED, true>(simd, pair, at));
-                    at += lanes;
+                if at == whole {
+                    break;
                 }
-                if at < self.width {
-                    total = add_term::<S, _, RBF>(total, self.read::<S, T, STRIDED, false>(simd, pair, at));
+                for (total, sum) in totals.iter_mut().zip(std::mem::replace(&mut sums, zeros)) {
+                    *total += sum;
                 }
-                *sum = total.reduce_sum();
             }
+            let mut results = [T::Real::default(); N];
+            for i in 0..N {
+                if whole < self.width {
+                    sums[i] = add_term::<S, _, RBF>(
+                        sums[i],
+                        self.read::<S, T, STRIDED, false>(simd, pairs[i], whole),
+                    );
+                }
+                results[i] = (totals[i] + sums[i]).reduce_sum();
+            }
+            results
         }
     }
 
@@ -172,30 +206,87 @@ impl Batch {
         terms: &mut Terms<T>,
         to: [*mut T; 2],
     ) {
-        let line = self.packed::<T, STRIDED>();
-        if line.is_some() {
-            with_short_row!(self.width, LEN => {
-                for (row, &weight) in terms.as_chunks_mut::<LEN>().0.iter_mut().zip(&weights[..self.pairs]) {
-                    *row = [weight; LEN];
+        let end = self.pairs * self.width;
+        // SAFETY: reads stop at the width, writes at the end of the batch's rows, and `terms`
+        // holds a batch of short rows and a vector.
+        unsafe {
+            if let Some(line) = self.packed::<T, STRIDED>() {
+                // Each weight fills more than its row, and the next overwrites the excess.
+                for (pair, &weight) in weights[..self.pairs].iter().enumerate() {
+                    terms
+                        .as_mut_ptr()
+                        .add(pair * self.width)
+                        .cast::<[T::Real; SHORT_ROW]>()
+                        .write([weight; SHORT_ROW]);
                 }
-            });
-        }
-        let batch = line.unwrap_or(self);
-        for (pair, &weight) in weights[..batch.pairs].iter().enumerate() {
-            for at in (0..batch.width).step_by(T::LANES) {
-                // SAFETY: reads stop at the width, and writes at the end of the batch's rows.
-                unsafe {
-                    let weight = match line {
-                        Some(_) => load(simd, terms.as_ptr().add(at)),
-                        None => Vector::<T, S>::splat(simd, weight),
-                    };
-                    let slopes = batch.slopes(batch.read_any::<S, T, STRIDED>(simd, pair, at));
-                    for (to, slope) in to.into_iter().zip(slopes) {
-                        if !to.is_null() {
-                            let (to, end) = (to.add(pair * batch.width + at), to.add(batch.pairs * batch.width));
-                            store_before(T::narrow(slope * weight), to.cast(), end.cast());
-                        }
+                for at in (0..end).step_by(T::LANES) {
+                    let weight = load(simd, terms.as_ptr().add(at));
+                    self.write::<S, T>(
+                        line.read_any::<S, T, false>(simd, 0, at),
+                        weight,
+                        to,
+                        at,
+                        Some(end),
+                    );
+                }
+                return;
+            }
+            for (pair, &weight) in weights[..self.pairs].iter().enumerate() {
+                let (weight, row, mut at) =
+                    (Vector::<T, S>::splat(simd, weight), pair * self.width, 0);
+                while at + T::LANES <= self.width {
+                    // These rows are in cache, so memory is free to bring the next batch's.
+                    for side in &self.sides {
+                        prefetch(
+                            side.first.wrapping_add(
+                                (self.pairs + pair) * side.pitch + at * size_of::<T>(),
+                            ),
+                            1,
+                        );
                     }
+                    self.write::<S, T>(
+                        self.read::<S, T, STRIDED, true>(simd, pair, at),
+                        weight,
+                        to,
+                        row + at,
+                        None,
+                    );
+                    at += T::LANES;
+                }
+                if at < self.width {
+                    self.write::<S, T>(
+                        self.read::<S, T, STRIDED, false>(simd, pair, at),
+                        weight,
+                        to,
+                        row + at,
+                        Some(end),
+                    );
+                }
+            }
+        }
+    }
+
+    /// Writes a vector of each wanted gradient at `at`, stopping at `end` if one is given.
+    #[inline(always)]
+    unsafe fn write<S: Simd, T: Float>(
+        &self,
+        rows: [Vector<T, S>; 2],
+        weight: Vector<T, S>,
+        to: [*mut T; 2],
+        at: usize,
+        end: Option<usize>,
+    ) {
+        for (to, slope) in to.into_iter().zip(self.slopes(rows)) {
+            // SAFETY: the caller provides the room.
+            unsafe {
+                match end {
+                    _ if to.is_null() => {}
+                    None => T::store_raw(T::narrow(slope * weight), to.add(at)),
+                    Some(end) => store_before(
+                        T::narrow(slope * weight),
+                        to.add(at).cast(),
+                        to.add(end).cast(),
+                    ),
                 }
             }
         }
@@ -213,7 +304,9 @@ impl Batch {
             let mut sums = [Vector::<T, S>::splat(simd, Default::default()); 2];
             for (pair, &weight) in weights[..self.pairs].iter().enumerate() {
                 // SAFETY: `totals` is the width rounded up, so the vector starts inside the row.
-                let [slope, _] = self.slopes(unsafe { self.read_any::<S, T, STRIDED>(simd, pair, vector * T::LANES) });
+                let [slope, _] = self.slopes(unsafe {
+                    self.read_any::<S, T, STRIDED>(simd, pair, vector * T::LANES)
+                });
                 // Two sums take turns, so that one addition need not wait for the last.
                 sums = [sums[1], slope.mul_add(Vector::<T, S>::splat(simd, weight), sums[0])];
             }

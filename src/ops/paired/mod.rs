@@ -72,8 +72,13 @@ impl Paired {
             place.expect_like("an input's gradient", input)?;
             if !place.is_empty() {
                 let order: Dims = (0..place.sizes().len()).collect();
-                let packed = place.len() == 1 || Flat::new(place, &order).direct(0..place.len()).is_some();
-                ensure!(packed, "an input's gradient must be row-major, got strides {:?}", place.strides());
+                let packed =
+                    place.len() == 1 || Flat::new(place, &order).direct(0..place.len()).is_some();
+                ensure!(
+                    packed,
+                    "an input's gradient must be row-major, got strides {:?}",
+                    place.strides()
+                );
                 *to = place.data;
             }
         }
@@ -100,7 +105,12 @@ impl Paired {
         Ok(if for_gamma { gamma_grad } else { 0.0 })
     }
 
-    fn pairs<'a, T>(self, context: &'a Context, inputs: [&'a View; 2], each: &'a View) -> Pairs<'a, T> {
+    fn pairs<'a, T>(
+        self,
+        context: &'a Context,
+        inputs: [&'a View; 2],
+        each: &'a View,
+    ) -> Pairs<'a, T> {
         Pairs { context, paired: self, inputs, each, element: PhantomData }
     }
 }
@@ -111,6 +121,9 @@ fn check(x1: &View, x2: &View, name: &'static str, each: &View) -> Result<()> {
     x2.expect_dtype("x2", x1.dtype())?;
     each.expect_dtype(name, x1.dtype())?;
     let (a, b) = (x1.sizes(), x2.sizes());
-    ensure!(!a.is_empty() && a.last() == b.last(), "x1 and x2 need rows of one width, got shapes {a:?} and {b:?}");
+    ensure!(
+        !a.is_empty() && a.last() == b.last(),
+        "x1 and x2 need rows of one width, got shapes {a:?} and {b:?}"
+    );
     each.expect_shape(name, &crate::layout::broadcast(&[&a[..a.len() - 1], &b[..b.len() - 1]])?)
 }

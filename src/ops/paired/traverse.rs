@@ -11,8 +11,10 @@ use crate::parallel::Shared;
 use crate::simd::{Float, Lanes, Reader, Real, SimdBase, Vector, dispatch, load, store};
 use crate::{Context, View};
 
-/// Elements a side that a batch reads: backward reads them again, from the first-level cache.
-const BATCH_ELEMENTS: usize = 2048;
+/// Elements a side in a forward batch: long streams, yet batches enough to share among threads.
+const FORWARD: usize = 32768;
+/// In a backward batch, which is read twice, the second time from the first-level cache.
+const BACKWARD: usize = 1024;
 
 /// The pairs of two tensors of `T`, and a third tensor with an element for each pair.
 pub(super) struct Pairs<'a, T> {
@@ -36,7 +38,7 @@ impl<T: Float> Buffers<T> {
     fn new() -> Self {
         let zero = T::Real::default();
         Self {
-            terms: [zero; BATCH * SHORT_ROW + 16],
+            terms: [zero; BATCH * SHORT_ROW + 32],
             sums: [zero; BATCH + 16],
             weights: [zero; BATCH + 16],
             raw: [T::default(); BATCH + 16],
@@ -52,11 +54,11 @@ struct Nest {
 }
 
 impl Nest {
-    fn new(axes: impl IntoIterator<Item = Axis<3>>, width: usize) -> Self {
+    fn new(axes: impl IntoIterator<Item = Axis<3>>, width: usize, elements: usize) -> Self {
         let mut outer = Axes::merged(axes);
         let inner = outer.pop();
-        // At least a vector of pairs, to fill `exp`.
-        let chunk = (BATCH_ELEMENTS / width.max(1)).next_multiple_of(16).clamp(16, BATCH);
+        // At least two pairs, which are summed side by side.
+        let chunk = (elements / width.max(1)).next_power_of_two().clamp(2, BATCH);
         Self { outer, inner, chunk }
     }
 
@@ -110,14 +112,15 @@ impl<T: Float<Real: Partial>> Pairs<'_, T> {
     fn batch(&self, nest: &Nest, offsets: [usize; 3], pairs: usize) -> Batch {
         let sides = [0, 1].map(|side| {
             let input = self.inputs[side];
-            let step = if self.width() > 1 { input.strides()[input.strides().len() - 1] } else { 1 };
+            let step =
+                if self.width() > 1 { input.strides()[input.strides().len() - 1] } else { 1 };
             Rows {
                 reader: Reader::new(input, step),
                 first: input.data.wrapping_add(offsets[side] * size_of::<T>()),
                 pitch: nest.inner.strides[side] * size_of::<T>(),
             }
         });
-        Batch { paired: self.paired, sides, pairs, width: self.width() }
+        Batch { level: self.context.simd, paired: self.paired, sides, pairs, width: self.width() }
     }
 
     /// Calls `visit` on every batch, with its index, its first pair's number and its offset in `each`.
@@ -141,7 +144,7 @@ impl<T: Float<Real: Partial>> Pairs<'_, T> {
     /// # Safety
     /// The inputs broadcast to `each`, which is writable and not empty; all hold `T`.
     pub unsafe fn forward(&self) {
-        let nest = Nest::new(self.axes(|_| true), self.width());
+        let nest = Nest::new(self.axes(|_| true), self.width(), FORWARD);
         // SAFETY: batches come from the tensors' own axes, and each writes its own outputs.
         self.for_each(&nest, |batch, [_, _, offset], buffers| unsafe {
             self.sums(batch, buffers);
@@ -158,7 +161,13 @@ impl<T: Float<Real: Partial>> Pairs<'_, T> {
     /// Fills `buffers.weights` with what multiplies each pair's slopes, and returns the batch's
     /// share of gamma's gradient. The value is computed again, so nothing rounded is reused.
     #[inline(never)]
-    unsafe fn weigh(&self, nest: &Nest, batch: Batch, offset: usize, buffers: &mut Buffers<T>) -> f64 {
+    unsafe fn weigh(
+        &self,
+        nest: &Nest,
+        batch: Batch,
+        offset: usize,
+        buffers: &mut Buffers<T>,
+    ) -> f64 {
         // SAFETY: the batch's gradients are elements of `each`; the buffers have a vector to spare.
         unsafe {
             if batch.paired != Paired::Linear {
@@ -198,7 +207,7 @@ impl<T: Float<Real: Partial>> Pairs<'_, T> {
     /// The inputs broadcast to `each`, which is not empty; all hold `T`. A non-null `to` has room
     /// for its input, row-major.
     pub unsafe fn backward_unshared(&self, to: [*mut T; 2]) -> f64 {
-        let nest = Nest::new(self.axes(|_| true), self.width());
+        let nest = Nest::new(self.axes(|_| true), self.width(), BACKWARD);
         let mut for_gamma = vec![0.0; nest.batches()];
         let (shares, to) = (Shared(for_gamma.as_mut_ptr()), to.map(Shared));
         // SAFETY: each batch writes its own share and its own rows.
@@ -217,7 +226,8 @@ impl<T: Float<Real: Partial>> Pairs<'_, T> {
     /// As for [`Self::backward_unshared`], and the rows are not empty.
     pub unsafe fn backward_shared(&self, to: *mut T) {
         let rows = Axes::merged(self.axes(|axis| self.along(0, axis).0 != 1));
-        let nest = Nest::new(self.axes(|axis| self.along(0, axis).0 == 1), self.width());
+        let nest =
+            Nest::new(self.axes(|axis| self.along(0, axis).0 == 1), self.width(), 4 * BACKWARD);
         let (to, width) = (Shared(to), self.width());
         let bytes = self.each.len() / rows.len() * width * size_of::<T>();
         self.context.run(rows.len(), bytes, &|indices| {

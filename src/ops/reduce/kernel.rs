@@ -1,27 +1,39 @@
-//! The two SIMD loops that read the input: adding rows as vectors, and summing along them.
+//! The SIMD loops that read the input: adding rows as vectors, and summing along them.
+//!
+//! Each reads several distant streams side by side. One core then has more cache misses in flight,
+//! and reads main memory about a third faster than along one stream, prefetched or not.
 
+use super::fold::{SHORT_ROW, fold_short_rows};
 use super::term::{Partial, Sums, Term};
 use crate::SimdLevel;
-use crate::simd::{Reader, Simd, SimdBase, dispatch, load, prefetch, store};
+use crate::simd::{Reader, Simd, SimdBase, dispatch, load, store};
 
-/// Rows added in registers before their sum goes to memory.
-pub(super) const BATCH: usize = 8;
+/// Streams read side by side. More gain nothing, and begin to evict each other.
+pub(super) const STREAMS: usize = 4;
+/// Short rows converted and folded at a time.
+const SHORT_ROWS: usize = 64;
 
-/// Some rows of the first block of a tile, and how to find the other blocks'.
-pub(super) struct Batch<'a> {
+/// `count` things, `bytes` apart.
+#[derive(Clone, Copy)]
+pub(super) struct Repeat {
+    pub count: usize,
+    pub bytes: usize,
+}
+
+/// Rows of a tile: in each block, `steps` along each of `streams`.
+#[derive(Clone, Copy)]
+pub(super) struct Batch {
     pub reader: Reader,
-    pub rows: &'a [*const u8],
+    pub start: *const u8,
     /// Elements a row.
     pub len: usize,
-    pub blocks: usize,
-    /// Bytes from one block's rows to the next's.
-    pub block_bytes: usize,
+    pub blocks: Repeat,
+    pub streams: Repeat,
+    pub steps: Repeat,
     /// Partial sums from one block to the next; or `None` if each row is summed to one.
     pub pitch: Option<usize>,
     /// Whether the sums are to be set, not added to.
     pub first: bool,
-    /// Bytes from each element to one that will be read soon.
-    pub ahead: usize,
 }
 
 /// Adds a batch to the partial sums of a tile.
@@ -33,140 +45,212 @@ pub(super) type Kernel<P> = unsafe fn(SimdLevel, &Batch, *mut P);
 pub(super) unsafe fn accumulate<T: Term>(level: SimdLevel, batch: &Batch, sums: *mut T::Partial) {
     // SAFETY: passed on from the caller.
     dispatch!(level, simd => unsafe {
-        match (batch.pitch, batch.reader.step) {
-            (Some(pitch), 1) => add_rows::<_, T, false>(simd, batch, pitch, sums),
-            (Some(pitch), _) => add_rows::<_, T, true>(simd, batch, pitch, sums),
-            (None, 1) => sum_rows::<_, T, false>(simd, batch, sums),
-            (None, _) => sum_rows::<_, T, true>(simd, batch, sums),
+        let mut batch = *batch;
+        for _ in 0..batch.steps.count {
+            match (batch.pitch, batch.reader.step) {
+                (Some(pitch), 1) => batch.add_rows::<_, T, false>(simd, pitch, sums),
+                (Some(pitch), _) => batch.add_rows::<_, T, true>(simd, pitch, sums),
+                (None, 1) => batch.sum_rows::<_, T, false>(simd, level, sums),
+                (None, _) => batch.sum_rows::<_, T, true>(simd, level, sums),
+            }
+            (batch.start, batch.first) = (batch.start.wrapping_add(batch.steps.bytes), false);
         }
     });
 }
 
-/// Adds `N` neighbouring vectors of `row`, from column `at`, to `sums`.
 #[inline(always)]
-unsafe fn add_vectors<S: Simd, T: Term, const STRIDED: bool, const N: usize>(
-    simd: S,
-    batch: &Batch,
-    row: *const u8,
-    at: usize,
-    sums: &mut [Sums<T, S>; N],
-) {
-    let (lanes, width) = (Sums::<T, S>::LEN, size_of::<<T::Raw<S> as SimdBase<S>>::Element>());
-    if !STRIDED {
-        prefetch(row.wrapping_add(at * width).wrapping_add(batch.ahead), N * lanes * width);
-    }
-    for (i, sum) in sums.iter_mut().enumerate() {
-        // SAFETY: the caller keeps the vectors inside the row.
-        *sum += T::terms(unsafe { batch.reader.whole::<S, _, STRIDED>(simd, row, at + i * lanes) });
-    }
+fn zero<S: Simd, T: Term>(simd: S) -> Sums<T, S> {
+    SimdBase::splat(simd, Default::default())
 }
 
-/// The sums down all rows of `N` neighbouring vectors from column `at`, written to `to`.
-#[inline(always)]
-unsafe fn add_columns<S: Simd, T: Term, const STRIDED: bool, const N: usize>(
-    simd: S,
-    batch: &Batch,
-    offset: usize,
-    at: usize,
-    to: *mut T::Partial,
-) {
-    let mut sums = [Sums::<T, S>::splat(simd, Default::default()); N];
-    // SAFETY: the caller keeps the vectors inside the rows and the partial sums.
-    unsafe {
-        for row in batch.rows {
-            add_vectors::<S, T, STRIDED, N>(simd, batch, row.add(offset), at, &mut sums);
-        }
-        for (i, sum) in sums.into_iter().enumerate() {
-            keep(simd, batch, sum, to.add(at + i * Sums::<T, S>::LEN));
-        }
-    }
-}
-
-#[inline(always)]
-unsafe fn keep<S: Simd, V: SimdBase<S>>(simd: S, batch: &Batch, sum: V, to: *mut V::Element) {
-    // SAFETY: the caller provides a vector's room.
-    unsafe { store(if batch.first { sum } else { sum + load::<S, V>(simd, to) }, to) }
-}
-
-#[inline(always)]
-unsafe fn add_rows<S: Simd, T: Term, const STRIDED: bool>(
-    simd: S,
-    batch: &Batch,
-    pitch: usize,
-    sums: *mut T::Partial,
-) {
-    let (batch, lanes) = (&Batch { ..*batch }, Sums::<T, S>::LEN);
-    for block in 0..batch.blocks {
-        let (offset, mut at) = (block * batch.block_bytes, 0);
-        // SAFETY: reads stop at the row's length. A last, partial vector adds zeros to the next
-        // block's sums, or sets them before that block does.
-        unsafe {
-            let to = sums.add(block * pitch);
-            while !STRIDED && at + 4 * lanes <= batch.len {
-                add_columns::<S, T, STRIDED, 4>(simd, batch, offset, at, to);
-                at += 4 * lanes;
+// These methods take one step, and are safe to call on the terms of `accumulate`.
+impl Batch {
+    #[inline(always)]
+    unsafe fn add_rows<S: Simd, T: Term, const STRIDED: bool>(
+        self,
+        simd: S,
+        pitch: usize,
+        sums: *mut T::Partial,
+    ) {
+        let lanes = Sums::<T, S>::LEN;
+        for block in 0..self.blocks.count {
+            let (row, mut at) = (self.start.wrapping_add(block * self.blocks.bytes), 0);
+            // SAFETY: reads stop at the row's length. A last, partial vector adds zeros to the
+            // next block's sums, or sets them before that block does.
+            unsafe {
+                let to = sums.add(block * pitch);
+                while !STRIDED && at + 4 * lanes <= self.len {
+                    self.add_columns::<S, T, STRIDED, 4, true>(simd, row, at, to);
+                    at += 4 * lanes;
+                }
+                while at + lanes <= self.len {
+                    self.add_columns::<S, T, STRIDED, 1, true>(simd, row, at, to);
+                    at += lanes;
+                }
+                if at < self.len {
+                    self.add_columns::<S, T, STRIDED, 1, false>(simd, row, at, to);
+                }
             }
-            while at + lanes <= batch.len {
-                add_columns::<S, T, STRIDED, 1>(simd, batch, offset, at, to);
+        }
+    }
+
+    /// Adds up `N` neighbouring vectors of every stream's row, from column `at`.
+    #[inline(always)]
+    unsafe fn add_columns<
+        S: Simd,
+        T: Term,
+        const STRIDED: bool,
+        const N: usize,
+        const WHOLE: bool,
+    >(
+        self,
+        simd: S,
+        mut row: *const u8,
+        at: usize,
+        to: *mut T::Partial,
+    ) {
+        let (mut sums, lanes) = ([zero::<S, T>(simd); N], Sums::<T, S>::LEN);
+        // SAFETY: the caller keeps the vectors inside the rows and the partial sums.
+        unsafe {
+            for _ in 0..self.streams.count {
+                for (i, sum) in sums.iter_mut().enumerate() {
+                    *sum += self.terms::<S, T, STRIDED, WHOLE>(simd, row, at + i * lanes);
+                }
+                row = row.wrapping_add(self.streams.bytes);
+            }
+            for (i, sum) in sums.into_iter().enumerate() {
+                let to = to.add(at + i * lanes);
+                store(if self.first { sum } else { sum + load::<S, Sums<T, S>>(simd, to) }, to);
+            }
+        }
+    }
+
+    /// The vector at column `at`. Unless `WHOLE`, the row ends inside it.
+    #[inline(always)]
+    unsafe fn terms<S: Simd, T: Term, const STRIDED: bool, const WHOLE: bool>(
+        self,
+        simd: S,
+        row: *const u8,
+        at: usize,
+    ) -> Sums<T, S> {
+        // SAFETY: the caller keeps `at` inside the row.
+        T::terms(unsafe { self.reader.read::<S, _, STRIDED, WHOLE>(simd, row, at, self.len) })
+    }
+
+    #[inline(always)]
+    unsafe fn sum_rows<S: Simd, T: Term, const STRIDED: bool>(
+        self,
+        simd: S,
+        level: SimdLevel,
+        sums: *mut T::Partial,
+    ) {
+        let Self { blocks, streams, .. } = self;
+        let row = |block: usize, stream: usize| {
+            self.start.wrapping_add(block * blocks.bytes + stream * streams.bytes)
+        };
+        // SAFETY: every row and every sum belongs to one of the blocks.
+        unsafe {
+            if self.first {
+                sums.write_bytes(0, blocks.count);
+            }
+            let keep =
+                |block: usize, sum: T::Partial| *sums.add(block) = sum.plus(*sums.add(block));
+            let mut done = 0;
+            if !STRIDED && self.len <= SHORT_ROW {
+                done = self.sum_short_rows::<S, T>(simd, level, sums);
+            } else if !STRIDED && streams.count == STREAMS {
+                for block in 0..blocks.count {
+                    let [a, b, c, d] =
+                        self.sum_along::<S, T, false, STREAMS>(simd, row(block, 0), streams.bytes);
+                    keep(block, ((a + b) + (c + d)).reduce_sum());
+                }
+                return;
+            } else if !STRIDED {
+                // Too few rows add up, so the streams are quarters of the blocks.
+                let share = blocks.count / STREAMS;
+                for stream in 0..streams.count {
+                    for block in 0..share {
+                        let vectors = self.sum_along::<S, T, false, STREAMS>(
+                            simd,
+                            row(block, stream),
+                            share * blocks.bytes,
+                        );
+                        for (i, vector) in vectors.into_iter().enumerate() {
+                            keep(block + i * share, vector.reduce_sum());
+                        }
+                    }
+                }
+                done = share * STREAMS;
+            }
+            for block in done..blocks.count {
+                for stream in 0..streams.count {
+                    keep(
+                        block,
+                        self.sum_along::<S, T, STRIDED, 1>(simd, row(block, stream), 0)[0]
+                            .reduce_sum(),
+                    );
+                }
+            }
+        }
+    }
+
+    /// For each of `N` rows, `apart` bytes from each other, a vector whose lanes add up to it.
+    #[inline(always)]
+    unsafe fn sum_along<S: Simd, T: Term, const STRIDED: bool, const N: usize>(
+        self,
+        simd: S,
+        row: *const u8,
+        apart: usize,
+    ) -> [Sums<T, S>; N] {
+        let (mut sums, lanes, mut at) = ([zero::<S, T>(simd); N], Sums::<T, S>::LEN, 0);
+        // SAFETY: reads stop at the row's length.
+        unsafe {
+            while at + lanes <= self.len {
+                for (i, sum) in sums.iter_mut().enumerate() {
+                    *sum += self.terms::<S, T, STRIDED, true>(simd, row.add(i * apart), at);
+                }
                 at += lanes;
             }
-            if at < batch.len {
-                let mut sum = Sums::<T, S>::splat(simd, Default::default());
-                for row in batch.rows {
-                    sum += T::terms(batch.reader.partial::<S, _, STRIDED>(simd, row.add(offset), at, batch.len - at));
+            if at < self.len {
+                for (i, sum) in sums.iter_mut().enumerate() {
+                    *sum += self.terms::<S, T, STRIDED, false>(simd, row.add(i * apart), at);
                 }
-                keep(simd, batch, sum, to.add(at));
             }
         }
+        sums
     }
-}
 
-#[inline(always)]
-unsafe fn sum_rows<S: Simd, T: Term, const STRIDED: bool>(simd: S, batch: &Batch, sums: *mut T::Partial) {
-    let batch = &Batch { ..*batch };
-    // SAFETY: passed on from the caller.
-    unsafe {
-        // The commonest case gets a loop with nothing in it but the row.
-        if let ([row], true) = (batch.rows, batch.first) {
-            for block in 0..batch.blocks {
-                let sum = sum_row::<S, T, STRIDED>(simd, batch, row.add(block * batch.block_bytes));
-                sums.add(block).write(sum.reduce_sum());
-            }
-            return;
+    /// Sets the sums of most blocks, and returns how many. The plan sends short rows here only if
+    /// they lie end to end and each is a whole sum.
+    #[inline(always)]
+    unsafe fn sum_short_rows<S: Simd, T: Term>(
+        self,
+        simd: S,
+        level: SimdLevel,
+        sums: *mut T::Partial,
+    ) -> usize {
+        let width = size_of::<<T::Raw<S> as SimdBase<S>>::Element>();
+        if !self.first || self.streams.count > 1 || self.blocks.bytes != self.len * width {
+            return 0;
         }
-        for block in 0..batch.blocks {
-            let mut sum = Sums::<T, S>::splat(simd, Default::default());
-            for row in batch.rows {
-                sum += sum_row::<S, T, STRIDED>(simd, batch, row.add(block * batch.block_bytes));
+        let share = self.blocks.count / (STREAMS * SHORT_ROWS) * SHORT_ROWS;
+        let mut terms = [T::Partial::default(); SHORT_ROWS * SHORT_ROW];
+        for first in (0..share).step_by(SHORT_ROWS) {
+            for block in (0..STREAMS).map(|stream| first + stream * share) {
+                // SAFETY: these blocks' rows are one stretch of whole vectors, which `terms` holds.
+                unsafe {
+                    let rows = self.start.add(block * self.blocks.bytes);
+                    for at in (0..SHORT_ROWS * self.len).step_by(Sums::<T, S>::LEN) {
+                        store(
+                            self.terms::<S, T, false, true>(simd, rows, at),
+                            terms.as_mut_ptr().add(at),
+                        );
+                    }
+                    let sums = std::slice::from_raw_parts_mut(sums.add(block), SHORT_ROWS);
+                    fold_short_rows(level, &mut terms, self.len, sums);
+                }
             }
-            let earlier = if batch.first { Default::default() } else { sums.add(block).read() };
-            sums.add(block).write(sum.reduce_sum().plus(earlier));
         }
+        share * STREAMS
     }
-}
-
-/// A vector whose lanes add up to `row`.
-#[inline(always)]
-unsafe fn sum_row<S: Simd, T: Term, const STRIDED: bool>(simd: S, batch: &Batch, row: *const u8) -> Sums<T, S> {
-    let (zero, lanes) = (Sums::<T, S>::splat(simd, Default::default()), Sums::<T, S>::LEN);
-    let (mut sum, mut at) = ([zero], 0);
-    // SAFETY: reads stop at the row's length.
-    unsafe {
-        if !STRIDED && batch.len >= 4 * lanes {
-            let mut sums = [zero; 4];
-            while at + 4 * lanes <= batch.len {
-                add_vectors::<S, T, STRIDED, 4>(simd, batch, row, at, &mut sums);
-                at += 4 * lanes;
-            }
-            sum = [(sums[0] + sums[1]) + (sums[2] + sums[3])];
-        }
-        while at + lanes <= batch.len {
-            add_vectors::<S, T, STRIDED, 1>(simd, batch, row, at, &mut sum);
-            at += lanes;
-        }
-        if at < batch.len {
-            sum[0] += T::terms(batch.reader.partial::<S, _, STRIDED>(simd, row, at, batch.len - at));
-        }
-    }
-    sum[0]
 }

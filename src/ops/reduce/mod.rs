@@ -10,7 +10,7 @@ mod plan;
 mod term;
 mod traverse;
 
-pub(crate) use fold::{SHORT_ROW, fold_short_rows, with_short_row};
+pub(crate) use fold::{SHORT_ROW, fold_short_rows};
 use output::Output;
 use plan::Plan;
 pub(crate) use term::Partial;
@@ -95,7 +95,14 @@ fn summing(from: DType, to: DType) -> Result<Run> {
     })
 }
 
-fn reduce(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut, run: Run, mean: bool) -> Result<()> {
+fn reduce(
+    context: &Context,
+    x: &View,
+    dims: &[isize],
+    out: &mut ViewMut,
+    run: Run,
+    mean: bool,
+) -> Result<()> {
     let (out, sizes) = (&out.0, x.sizes());
     let mut named = Dims::new();
     for &dim in dims {
@@ -108,7 +115,8 @@ fn reduce(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut, run: R
     let terms: usize = axes.clone().filter(reduced).map(|axis| sizes[axis]).product();
 
     // The shape with the reduced dims kept, and the output's stride along each.
-    let kept: Dims = axes.clone().map(|axis| if reduced(&axis) { 1 } else { sizes[axis] }).collect();
+    let kept: Dims =
+        axes.clone().map(|axis| if reduced(&axis) { 1 } else { sizes[axis] }).collect();
     let keepdim = out.sizes().len() == sizes.len();
     let present: Dims = axes.filter(|axis| keepdim || !reduced(axis)).collect();
     out.expect_shape("out", &present.iter().map(|&axis| kept[axis]).collect::<Dims>())?;
@@ -131,7 +139,12 @@ fn reduce(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut, run: R
         x
     };
     let plan = Plan::new(x.sizes(), x.strides(), &to);
-    let output = Output { view: out, plan: &plan, level: context.simd, divisor: mean.then_some(terms as f64) };
+    let output = Output {
+        view: out,
+        plan: &plan,
+        level: context.simd,
+        divisor: mean.then_some(terms as f64),
+    };
     // SAFETY: the plan is for these tensors, `out` is borrowed exclusively, and `run` was chosen by dtype.
     unsafe { run(context, x, &output) };
     Ok(())

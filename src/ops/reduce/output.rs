@@ -3,7 +3,7 @@
 use super::plan::{Plan, Tile};
 use crate::dtype::{with_float, with_width};
 use crate::flat::{Scratch, copy_run};
-use crate::simd::{Float, Real, SimdBase, Vector, dispatch};
+use crate::simd::{Float, Real, dispatch, load};
 use crate::{Element, SimdLevel, View};
 
 /// A type that whole sums are kept in.
@@ -67,7 +67,7 @@ impl Output<'_> {
     /// As for [`Self::place`].
     pub unsafe fn write<T: Total>(&self, tile: &Tile, totals: &[T], scratch: &mut Scratch) {
         let dtype = self.view.dtype();
-        let buffer = scratch.reserve(totals.len().next_multiple_of(16) * dtype.size());
+        let buffer = scratch.reserve(totals.len().next_multiple_of(16) * size_of::<T>());
         // SAFETY: the buffer has room for the totals, rounded up to whole vectors.
         unsafe {
             if dtype.is_float() {
@@ -82,21 +82,20 @@ impl Output<'_> {
     }
 
     unsafe fn round<T: Total, F: Float>(&self, totals: &[T], to: *mut F) {
-        let divisor = self.divisor;
-        dispatch!(self.level, simd => for (i, chunk) in totals.chunks(F::LANES).enumerate() {
-            let mut lanes = [T::default(); 16];
-            if chunk.len() == F::LANES {
-                lanes[..F::LANES].copy_from_slice(chunk);
-            } else {
-                lanes[..chunk.len()].copy_from_slice(chunk);
+        // Narrowing in place is safe: each vector is written no later than where it was read.
+        let wide = to.cast::<F::Real>();
+        // SAFETY: the caller provides room for whole vectors of the wide type.
+        dispatch!(self.level, simd => unsafe {
+            let slots = std::slice::from_raw_parts_mut(wide, totals.len()).iter_mut().zip(totals);
+            match self.divisor {
+                None => slots.for_each(|(slot, total)| *slot = Real::from_f64(total.to_f64())),
+                Some(divisor) => slots.for_each(|(slot, total)| *slot = Real::from_f64(total.to_f64() / divisor)),
             }
-            let mut wide = lanes.map(T::to_f64);
-            if let Some(divisor) = divisor {
-                wide = wide.map(|total| total / divisor);
+            if F::IS_HALF {
+                for at in (0..totals.len()).step_by(F::LANES) {
+                    F::store_raw(F::narrow(load(simd, wide.add(at))), to.add(at));
+                }
             }
-            let vector = Vector::<F, _>::from_fn(simd, #[inline(always)] |lane| Real::from_f64(wide[lane]));
-            // SAFETY: the caller provides room for whole vectors.
-            unsafe { F::store_raw(F::narrow(vector), to.add(i * F::LANES)) };
         });
     }
 

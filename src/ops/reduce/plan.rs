@@ -5,7 +5,10 @@
 //! rows add up; the innermost other kept axis gives a tile several *blocks* of such rows. The cut
 //! depends on shape and strides alone, so the order of additions never depends on threads.
 
+use smallvec::SmallVec;
+
 use super::fold::SHORT_ROW;
+use super::kernel::STREAMS;
 use crate::layout::{self, Axes, Axis};
 
 /// Partial sums a tile may have: they stay in the first-level cache.
@@ -15,9 +18,9 @@ const COLUMNS: usize = 1024;
 /// Narrow kept runs are joined into rows at least this wide, which fill the unrolled loop.
 const JOINED: usize = 256;
 /// Reduced elements a row. Longer runs are cut, which bounds the rounding error of each lane.
-const RUN: usize = 2048;
-/// Elements that a tile should read, so that setting it up costs little.
-const TILE: usize = 16384;
+const RUN: usize = 1024;
+/// Elements that a tile should read, so that setting it up costs little and its streams are long.
+const TILE: usize = 32768;
 /// With fewer tiles than this, each is split so that threads can share the work.
 const TASKS: usize = 64;
 
@@ -26,17 +29,53 @@ const TASKS: usize = 64;
 pub(super) enum Row {
     /// `joined` copies of the kept columns, a power of two. Rows are added as vectors.
     Kept { joined: usize },
-    /// A few reduced elements. Rows are added as vectors, and each is summed last.
+    /// A few reduced elements, in rows that have gaps or add up. Rows are added as vectors, and each is summed last.
     Short,
     /// Reduced elements, summed as they are read.
     Long,
 }
 
-/// Rows of one length, found by stepping through `axes` from `start`.
+/// Rows of one length: from `start`, each position of `outer`, `steps` and `streams`.
 pub(super) struct Rows {
-    pub axes: Axes<1>,
     pub start: usize,
     pub len: usize,
+    pub outer: Axes<1>,
+    pub steps: Axis<1>,
+    pub streams: Axis<1>,
+}
+
+impl Rows {
+    /// Adds the rows along `axes` to `all`. The outermost long axis is cut into streams, and what
+    /// is left over from that becomes rows of its own.
+    fn push(all: &mut SmallVec<[Self; 2]>, mut axes: Axes<1>, start: usize, len: usize) {
+        let long = axes.0.iter().position(|axis| axis.size >= STREAMS);
+        let mut streams = Axis::UNIT;
+        let mut left_over = None;
+        if let Some(index) = long.or(axes.0.len().checked_sub(1)) {
+            let Axis { size, strides: [stride] } = axes.0[index];
+            // A few rows go in one batch, so that their sum is stored only once.
+            let count = if size <= 2 * STREAMS && axes.0.len() == 1 && len <= SHORT_ROW {
+                size
+            } else {
+                size.min(STREAMS)
+            };
+            streams = Axis::new(count, [size / count * stride]);
+            if size % count > 0 {
+                axes.0[index].size = size % count;
+                left_over = Some((
+                    Axes::merged(axes.0.iter().copied()),
+                    start + size / count * count * stride,
+                ));
+            }
+            axes.0[index].size = size / count;
+        }
+        let mut outer = Axes::merged(axes.0);
+        let steps = outer.pop();
+        all.push(Self { start, len, outer, steps, streams });
+        if let Some((axes, start)) = left_over {
+            Self::push(all, axes, start, len);
+        }
+    }
 }
 
 /// An axis of input and output strides, cut into chunks of `chunk`.
@@ -63,8 +102,10 @@ pub(super) struct Plan {
     pub row: Row,
     /// Input elements from one of a row's to the next.
     pub step: usize,
-    /// The whole rows, and the shorter ones at a ragged end.
-    pub rows: [Option<Rows>; 2],
+    /// Reduced elements in a whole row, for each kept column.
+    pub group: usize,
+    /// The whole rows, and then the shorter ones at a ragged end.
+    pub rows: SmallVec<[Rows; 2]>,
     /// The kept run inside a row; of length 1 if there is none.
     pub columns: Chunked,
     pub blocks: Chunked,
@@ -93,37 +134,60 @@ impl Plan {
         let follows = |axis: &Axis<2>| is_reduced(axis) && axis.strides[0] == columns.size * step;
         let run = if axes.0.last().is_some_and(follows) { axes.pop().size } else { 1 };
 
+        let (reduced, kept): (SmallVec<_>, _) = axes.0.into_iter().partition(is_reduced);
+        let mut outer = Axes(kept);
+        let blocks = outer.pop();
+        let packed = step == 1 && reduced.is_empty() && blocks.strides[0] == run;
+
         let (row, group) = if columns.size > 1 {
             // Joining leaves at least four rows, since each join is undone by an addition.
             let most = 1 << (run / 4).max(1).ilog2();
             let joined = JOINED.div_ceil(columns.size).next_power_of_two().min(most);
             (Row::Kept { joined }, joined)
-        } else if run <= SHORT_ROW {
+        } else if run <= SHORT_ROW && !packed {
             (Row::Short, run)
         } else {
             (Row::Long, run.min(RUN))
         };
 
-        let (reduced, kept): (smallvec::SmallVec<_>, _) = axes.0.into_iter().partition(is_reduced);
-        let mut outer = Axes(kept);
-        let pitch = group * columns.size * step;
-        let rows = |count: usize, start: usize, len: usize| {
-            let others = reduced.iter().map(|axis| Axis::new(axis.size, [axis.strides[0]]));
-            (len > 0).then(|| Rows { axes: Axes::merged(others.chain([Axis::new(count, [pitch])])), start, len })
-        };
-        let columns = Chunked { axis: columns, chunk: columns.size.min(COLUMNS) };
-        let rows = [rows(run / group, 0, group), rows(1, run / group * pitch, run % group)];
+        let (mut rows, pitch) = (SmallVec::new(), group * columns.size * step);
+        for (count, start, len) in [(run / group, 0, group), (1, run / group * pitch, run % group)]
+        {
+            if len > 0 {
+                let others = reduced.iter().map(|axis| Axis::new(axis.size, [axis.strides[0]]));
+                Rows::push(
+                    &mut rows,
+                    Axes::merged(others.chain([Axis::new(count, [pitch])])),
+                    start,
+                    len,
+                );
+            }
+        }
 
-        let blocks = outer.pop();
+        let columns = Chunked { axis: columns, chunk: columns.size.min(COLUMNS) };
         let sums = if row == Row::Long { 1 } else { group * columns.chunk };
-        let chunk = (CAPACITY / sums).min(TILE.div_ceil(run * columns.chunk)).min(blocks.size);
+        let wanted = match row {
+            Row::Long => TILE.div_ceil(run).next_multiple_of(STREAMS),
+            // Blocks take turns, which is no way to read long ones.
+            _ if run * columns.chunk > COLUMNS => 1,
+            _ => CAPACITY,
+        };
+        let chunk = (CAPACITY / sums).min(wanted).min(blocks.size);
         let chunk = if columns.count() > 1 { 1 } else { chunk };
-        let mut plan =
-            Self { row, step, rows, columns, blocks: Chunked { axis: blocks, chunk }, outer, parts: 1 };
+        let mut plan = Self {
+            row,
+            step,
+            group,
+            rows,
+            columns,
+            blocks: Chunked { axis: blocks, chunk },
+            outer,
+            parts: 1,
+        };
 
         // A part reads several tiles' worth, and far more than the totals it leaves behind.
         let terms = run * reduced.iter().map(|axis| axis.size).product::<usize>();
-        let worthwhile = (terms * plan.tile_outputs() / (4 * TILE)).min(terms / 64);
+        let worthwhile = (terms * plan.tile_outputs() / (2 * TILE)).min(terms / 64);
         plan.parts = TASKS.div_ceil(plan.tiles()).min(worthwhile).max(1);
         plan
     }

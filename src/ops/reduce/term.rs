@@ -5,8 +5,8 @@ use fearless_simd::prelude::SimdElement;
 use fearless_simd::{f32x8, f64x8, i8x16, i16x8, i16x16, i32x8, i32x16, i64x8, u8x16};
 
 use super::output::Total;
-use crate::simd::{Float, Real, Simd, SimdBase};
 use crate::Element;
+use crate::simd::{Float, Real, Simd, SimdBase};
 
 /// A type of partial sum.
 pub(crate) trait Partial: SimdElement + Element {

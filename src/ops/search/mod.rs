@@ -54,8 +54,9 @@ impl Matches {
     /// Tests every element of `x`. Fails only if there is no memory for a bit an element.
     pub fn find(context: &Context, x: &View, predicate: Predicate) -> Result<Self> {
         let (mut bits, words) = (Vec::<u64>::new(), x.len().div_ceil(64));
-        bits.try_reserve_exact(words)
-            .map_err(|_| Error::Invalid(format!("not enough memory to search {} elements", x.len())))?;
+        bits.try_reserve_exact(words).map_err(|_| {
+            Error::Invalid(format!("not enough memory to search {} elements", x.len()))
+        })?;
         let mut starts = vec![0; x.len().div_ceil(BLOCK) + 1];
         if !x.is_empty() {
             let order: Dims = (0..x.sizes().len()).collect();
@@ -102,22 +103,24 @@ impl Matches {
         if out.is_empty() {
             return Ok(());
         }
-        let (to, step, blocks) = (Shared(out.data.cast::<i64>()), out.strides()[0], self.starts.len() - 1);
+        let (to, step, blocks) =
+            (Shared(out.data.cast::<i64>()), out.strides()[0], self.starts.len() - 1);
         context.run(blocks, BLOCK / 8 + 8 * out.len() / blocks, &|blocks| {
-            let mut offsets = [0; BLOCK + 8];
+            let (mut offsets, mut rests) = (decode::NO_OFFSETS, decode::NO_OFFSETS);
             for block in blocks {
-                let (done, count) = (self.starts[block], self.starts[block + 1] - self.starts[block]);
+                let (mut done, count) = (self.starts[block], self.starts[block + 1] - self.starts[block]);
                 if count == 0 {
                     continue;
                 }
                 let words = &self.bits[block * WORDS..self.bits.len().min((block + 1) * WORDS)];
-                dispatch!(context.simd, simd => {
-                    decode::positions(simd, words, count, &mut offsets);
-                    for (i, chunk) in offsets[..count].chunks_mut(decode::CHUNK).enumerate() {
-                        let to = to.at((done + i * decode::CHUNK) * step);
-                        // SAFETY: these rows of the output, which the caller lent, are this block's.
-                        unsafe { decode::write_coordinates(chunk, block * BLOCK, axes, to, step) };
-                    }
+                let sparse = count <= decode::SPARSE_MATCHES;
+                let lot = if sparse { WORDS } else { decode::DENSE_WORDS };
+                dispatch!(context.simd, simd => for (i, words) in words.chunks(lot).enumerate() {
+                    let found = if sparse { decode::sparse(words, &mut offsets) } else { decode::dense(simd, words, &mut offsets) };
+                    let start = block * BLOCK + i * lot * 64;
+                    // SAFETY: these rows of the output, which the caller lent, are this block's.
+                    unsafe { decode::write_coordinates(found, &mut rests, start, axes, to.at(done * step), step) };
+                    done += found.len();
                 });
             }
         });

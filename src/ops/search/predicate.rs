@@ -28,16 +28,19 @@ pub enum Comparison {
 
 impl Comparison {
     pub(crate) const ALL: [Self; 6] = [Self::Eq, Self::Ne, Self::Lt, Self::Le, Self::Gt, Self::Ge];
+    pub(crate) const SYMBOLS: [&str; 6] = ["==", "!=", "<", "<=", ">", ">="];
 }
 
 impl FromStr for Comparison {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        const SYMBOLS: [&str; 6] = ["==", "!=", "<", "<=", ">", ">="];
-        match SYMBOLS.iter().position(|&symbol| symbol == text) {
+        match Self::SYMBOLS.iter().position(|&symbol| symbol == text) {
             Some(index) => Ok(Self::ALL[index]),
-            None => Err(Error::Invalid(format!("the comparison {text:?} is not one of {SYMBOLS:?}"))),
+            None => Err(Error::Invalid(format!(
+                "the comparison {text:?} is not one of {:?}",
+                Self::SYMBOLS
+            ))),
         }
     }
 }
@@ -81,12 +84,20 @@ impl Predicate {
             let infinity = float_key(dtype, Value::F64(f64::INFINITY));
             let key = float_key(dtype, value);
             // -0 and 0 have the keys -1 and 0.
-            ([!infinity, infinity + 1], if key == 0 || key == -1 { [-1, 1] } else { [key, key + 1] })
+            (
+                [!infinity, infinity + 1],
+                if key == 0 || key == -1 { [-1, 1] } else { [key, key + 1] },
+            )
         } else {
-            let all = if matches!(dtype, DType::Bool | DType::U8) { [0, 2 * half] } else { [-half, half] };
+            let all = if matches!(dtype, DType::Bool | DType::U8) {
+                [0, 2 * half]
+            } else {
+                [-half, half]
+            };
             (all, [false, true].map(|strict| first_above(all, dtype, value, strict)))
         };
-        let is_nan = matches!(value, Value::F32(v) if v.is_nan()) || matches!(value, Value::F64(v) if v.is_nan());
+        let is_nan = matches!(value, Value::F32(v) if v.is_nan())
+            || matches!(value, Value::F64(v) if v.is_nan());
         let [start, end] = match comparison {
             _ if is_nan => [0, 0],
             Comparison::Eq | Comparison::Ne => equal,

@@ -16,7 +16,9 @@ pub(super) const BLOCK: usize = 1 << 14;
 /// Words of bits a block.
 pub(super) const WORDS: usize = BLOCK / 64;
 /// Bytes ahead of the read at which to prefetch.
-const AHEAD: usize = 2048;
+const AHEAD: usize = 512;
+/// Parts of a block that are read side by side, which keeps more cache misses in flight.
+const STREAMS: usize = 4;
 
 /// Tests the elements of a non-empty `x`, numbered along `order`, and counts the matches.
 ///
@@ -39,11 +41,12 @@ pub(super) unsafe fn scan(
             let words = &mut words[..padded / 64];
             // SAFETY: the kernel reads `padded` elements, from the tensor or from a buffer that long.
             let count = unsafe {
-                let from = flat.direct(elements.clone()).filter(|_| len == padded).unwrap_or_else(|| {
-                    let buffer = scratch.reserve(padded * width);
-                    flat.gather(elements, buffer);
-                    buffer
-                });
+                let from =
+                    flat.direct(elements.clone()).filter(|_| len == padded).unwrap_or_else(|| {
+                        let buffer = scratch.reserve(padded * width);
+                        flat.gather(elements, buffer);
+                        buffer
+                    });
                 dispatch!(context.simd, simd => match (width, range.float) {
                     (1, _) => test::<_, i8, false>(simd, from, range, words),
                     (2, false) => test::<_, i16, false>(simd, from, range, words),
@@ -73,7 +76,7 @@ pub(super) unsafe fn scan(
 }
 
 /// A width of key.
-trait Key: SimdIntElement {
+pub(super) trait Key: SimdIntElement {
     type Vector<S: Simd>: SimdInt<S, Element = Self>;
     const MAX: Self;
 
@@ -123,17 +126,24 @@ unsafe fn test<S: Simd, K: Key, const FLOAT: bool>(
     let bias = K::Vector::<S>::splat(simd, K::wrap(range.bias));
     let limit = K::Vector::<S>::splat(simd, K::wrap(range.limit));
     let (flip, mut count) = (if range.invert { u64::MAX } else { 0 }, 0);
-    for (i, word) in words.iter_mut().enumerate() {
+    let share = words.len() / STREAMS;
+    for turn in 0..words.len() {
+        let i = if turn < share * STREAMS { turn % STREAMS * share + turn / STREAMS } else { turn };
+        let word = &mut words[i];
         let from = from.wrapping_add(i * 64 * size_of::<K>());
         prefetch(from.wrapping_add(AHEAD), 64 * size_of::<K>());
-        *word = flip ^ K::word::<S>(#[inline(always)] |vector| {
-            // SAFETY: the caller provides 64 elements a word.
-            let mut key: K::Vector<S> = unsafe { load(simd, from.add(64 * vector).cast()) };
-            if FLOAT {
-                key ^= (key >> (K::BITS as u32 - 1)) & K::MAX;
-            }
-            (key + bias).simd_gt(limit)
-        });
+        *word = flip
+            ^ K::word::<S>(
+                #[inline(always)]
+                |vector| {
+                    // SAFETY: the caller provides 64 elements a word.
+                    let mut key: K::Vector<S> = unsafe { load(simd, from.add(64 * vector).cast()) };
+                    if FLOAT {
+                        key ^= (key >> (K::BITS as u32 - 1)) & K::MAX;
+                    }
+                    (key + bias).simd_gt(limit)
+                },
+            );
         count += word.count_ones() as usize;
     }
     count

@@ -1,9 +1,12 @@
 //! Choosing between two tensors by a third.
 
+use fearless_simd::i8x64;
+
+use super::scan::Key;
 use crate::dtype::with_width;
 use crate::flat::{Flat, Scratch};
 use crate::layout;
-use crate::simd::dispatch;
+use crate::simd::{Select, Simd, SimdBase, SimdMask, dispatch, load, store};
 use crate::{Context, DType, Result, View, ViewMut};
 
 /// Elements a tile: staged copies of all four tensors stay in cache.
@@ -11,7 +14,13 @@ const TILE: usize = 4096;
 
 /// Writes `a` where `condition` is true and `b` where it is not: `torch.where`.
 /// The three broadcast to the shape of `out`, whose dtype `a` and `b` have.
-pub fn select(context: &Context, condition: &View, a: &View, b: &View, out: &mut ViewMut) -> Result<()> {
+pub fn select(
+    context: &Context,
+    condition: &View,
+    a: &View,
+    b: &View,
+    out: &mut ViewMut,
+) -> Result<()> {
     let out = &out.0;
     condition.expect_dtype("condition", DType::Bool)?;
     a.expect_dtype("a", out.dtype())?;
@@ -23,7 +32,8 @@ pub fn select(context: &Context, condition: &View, a: &View, b: &View, out: &mut
 
     let order = layout::memory_order(out.sizes(), out.strides());
     let views = [condition, a, b].map(|input| input.expanded(out));
-    let (inputs, output) = (views.each_ref().map(|view| Flat::new(view, &order)), Flat::new(out, &order));
+    let (inputs, output) =
+        (views.each_ref().map(|view| Flat::new(view, &order)), Flat::new(out, &order));
     let width = out.dtype().size();
     context.run(out.len().div_ceil(TILE), TILE * (1 + 2 * width), &|tiles| {
         let ([mut staged, mut scratch @ ..], mut filled): ([Scratch; 4], _) = (Default::default(), false);
@@ -45,7 +55,7 @@ pub fn select(context: &Context, condition: &View, a: &View, b: &View, out: &mut
                 filled = true;
                 let direct = output.direct(range.clone());
                 let to = direct.unwrap_or_else(|| staged.reserve(range.len() * width));
-                with_width!(width, T => dispatch!(context.simd, _simd => choose::<T>(from, to.cast(), range.len())));
+                with_width!(width, T => dispatch!(context.simd, simd => choose::<_, T>(simd, from, to.cast(), range.len())));
                 if direct.is_none() {
                     output.scatter(range, to);
                 }
@@ -55,14 +65,31 @@ pub fn select(context: &Context, condition: &View, a: &View, b: &View, out: &mut
     Ok(())
 }
 
-/// Reads both sides of every element, so the compiler blends vectors instead of branching.
 #[inline(always)]
-unsafe fn choose<T: Copy>([condition, a, b]: [*mut u8; 3], to: *mut T, len: usize) {
-    for i in 0..len {
-        // SAFETY: the caller provides `len` elements behind each pointer.
-        unsafe {
-            let (a, b) = (a.cast::<T>().add(i).read_unaligned(), b.cast::<T>().add(i).read_unaligned());
-            to.add(i).write_unaligned(std::hint::select_unpredictable(condition.add(i).read() != 0, a, b));
+unsafe fn choose<S: Simd, K: Key>(
+    simd: S,
+    [condition, a, b]: [*mut u8; 3],
+    to: *mut K,
+    len: usize,
+) {
+    let (a, b, lanes) = (a.cast::<K>(), b.cast::<K>(), K::Vector::<S>::LEN);
+    // SAFETY: the caller provides `len` elements behind each pointer.
+    unsafe {
+        for start in (0..len / 64).map(|word| word * 64) {
+            let is_false =
+                load::<S, i8x64<S>>(simd, condition.add(start).cast()).simd_eq(0).to_bitmask();
+            for lane in (0..64 / lanes).map(|vector| vector * lanes) {
+                let take_b =
+                    <K::Vector<S> as SimdBase<S>>::Mask::from_bitmask(simd, is_false >> lane);
+                let (a, b): (K::Vector<S>, _) =
+                    (load(simd, a.add(start + lane)), load(simd, b.add(start + lane)));
+                store(take_b.select(b, a), to.add(start + lane));
+            }
+        }
+        for i in len / 64 * 64..len {
+            to.add(i).write_unaligned(
+                if condition.add(i).read() == 0 { b } else { a }.add(i).read_unaligned(),
+            );
         }
     }
 }

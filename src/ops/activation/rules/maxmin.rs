@@ -11,7 +11,8 @@ impl MaxMin {
     /// Written so that both ends of a pair compute the same thing, and share it.
     #[inline(always)]
     fn swaps<S: Simd, V: Lanes<S>>(self, x: Pair<V>, first: First) -> V::Mask {
-        let (first, descending) = (lanes(x.own, first), V::Mask::splat(x.own.token(), self.descending));
+        let (first, descending) =
+            (lanes(x.own, first), V::Mask::splat(x.own.token(), self.descending));
         let (a, b) = (first.select(x.own, x.partner), first.select(x.partner, x.own));
         let (high, low) = (descending.select(a, b), descending.select(b, a));
         // NaN is above every number, and ties with itself.

@@ -42,7 +42,9 @@ impl Rule for SoftSymSum {
     #[inline(always)]
     fn value<S: Simd, T: Float>(self, x: Pair<T::Raw<S>>, _: First) -> T::Raw<S> {
         let Pair { own, partner } = widen::<S, T>(x);
-        T::narrow(self.softplus(own, self.decay(own)) - self.softplus(-partner, self.decay(partner)))
+        T::narrow(
+            self.softplus(own, self.decay(own)) - self.softplus(-partner, self.decay(partner)),
+        )
     }
 
     #[inline(always)]

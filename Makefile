@@ -1,0 +1,112 @@
+# `make demo` and `make test` need only Rust, g++, make and Python; they set up the rest in .venv.
+
+PYTHON ?= python3
+# The release that `tch` is built for.
+DEV_TORCH := 2.15.0
+TORCH ?= $(DEV_TORCH)
+
+VENV := $(CURDIR)/.venv
+export VIRTUAL_ENV := $(VENV)
+export PATH := $(VENV)/bin:$(PATH)
+export LIBTORCH_USE_PYTORCH := 1
+
+PY := $(VENV)/bin/python
+INSTALL := $(VENV)/bin/uv pip install --quiet
+TORCH_DIR = $(shell $(PY) -c 'import sysconfig; print(sysconfig.get_path("platlib"))')/torch
+NATIVE := Cargo.toml Cargo.lock python/hatch_build.py python/symsum/_layer.py $(shell find src cpp -type f)
+CPP := $(shell find cpp tests -name '*.cpp' -o -name '*.h' -o -name '*.c' | grep -v /target/)
+
+.PHONY: demo install test test-rust test-python test-consumers test-wheel test-huge test-valgrind \
+	test-aarch64 fuzz lint format header bench wheel
+.NOTPARALLEL:
+
+demo: install
+	$(PY) python/examples/deep_digits.py
+
+test: test-rust test-python test-consumers
+
+$(VENV)/.base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(PY) -m pip install --quiet uv
+	$(INSTALL) torch==$(DEV_TORCH) -r pyproject.toml --extra examples --group build
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.base
+	$(INSTALL) torch==$(DEV_TORCH) -r pyproject.toml --group test --group lint --extra bench
+	touch $@
+
+python/symsum/_native/installed: $(VENV)/.base $(NATIVE)
+	@echo "Compiling the kernels and the torch layer, which takes a few minutes."
+	$(INSTALL) --no-build-isolation --no-deps --reinstall-package symsum --editable .
+	touch $@
+
+install: python/symsum/_native/installed
+
+test-rust: $(VENV)/.base
+	cargo test --locked --features torch
+
+test-python: install $(VENV)/.dev
+	$(PY) -m pytest
+
+test-consumers: $(VENV)/.dev
+	cmake -S cpp -B build/layer -DCMAKE_PREFIX_PATH=$(TORCH_DIR) -DCMAKE_INSTALL_PREFIX=$(CURDIR)/build/prefix
+	cmake --build build/layer --target install
+	cmake -S tests/consumers/cpp -B build/cpp "-DCMAKE_PREFIX_PATH=$(CURDIR)/build/prefix;$(TORCH_DIR)"
+	cmake --build build/cpp
+	build/cpp/consumer
+	$(CC) -std=c11 -Wall -Wextra -Werror tests/consumers/c/main.c -Icpp/include build/prefix/lib/libsymsum.a -lm -o build/c-consumer
+	build/c-consumer
+	cargo run --locked --release --package consumer
+	LD_LIBRARY_PATH=$(TORCH_DIR)/lib cargo run --locked --package consumer-torch
+
+wheel: $(VENV)/.base
+	$(VENV)/bin/uv build --wheel --out-dir dist
+
+# Installs the wheel beside torch $(TORCH), and runs the Python tests on it.
+test-wheel: WHEEL_ENV := $(CURDIR)/build/torch-$(TORCH)
+test-wheel: wheel
+	$(VENV)/bin/uv venv --quiet --clear $(WHEEL_ENV)
+	$(INSTALL) --python $(WHEEL_ENV) torch==$(TORCH) --group test "$$(ls -t dist/*.whl | head -1)[bench,examples]"
+	SYMSUM_CACHE_DIR=$(WHEEL_ENV)/cache $(WHEEL_ENV)/bin/python -m pytest -m 'not install'
+
+test-huge: install $(VENV)/.dev
+	$(PY) -m pytest --huge -k two_to_the_31
+
+# Needs valgrind.
+test-valgrind:
+	cargo test --locked --test kernels \
+		--config 'target."cfg(unix)".runner = "valgrind --quiet --error-exitcode=1 --partial-loads-ok=no"'
+
+# Needs qemu-user, gcc-aarch64-linux-gnu, and Rust's standard library for the target.
+test-aarch64: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER := aarch64-linux-gnu-gcc
+test-aarch64: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER := qemu-aarch64 -L /usr/aarch64-linux-gnu
+test-aarch64:
+	cargo test --locked --target aarch64-unknown-linux-gnu --lib --test kernels
+
+# Needs cargo-fuzz. RUSTC_BOOTSTRAP lets a stable compiler use AddressSanitizer.
+SECONDS_TO_FUZZ ?= 120
+fuzz:
+	RUSTC_BOOTSTRAP=1 cargo fuzz run --fuzz-dir tests/fuzz -O abi -- -max_total_time=$(SECONDS_TO_FUZZ)
+
+lint: $(VENV)/.dev
+	cargo fmt --all --check
+	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
+	cargo clippy --locked --workspace --all-targets --features torch -- -D warnings
+	cargo clippy --locked --manifest-path tests/fuzz/Cargo.toml -- -D warnings
+	clang-format --dry-run --Werror $(CPP)
+	ruff format --check
+	ruff check
+	mypy
+
+format: $(VENV)/.dev
+	cargo fmt --all
+	cargo fmt --manifest-path tests/fuzz/Cargo.toml
+	clang-format -i $(CPP)
+	ruff check --fix-only
+	ruff format
+
+header:
+	UPDATE_HEADER=1 cargo test --test header
+
+bench: install $(VENV)/.dev
+	$(PY) -m symsum bench

@@ -1,0 +1,73 @@
+"""`python -m symsum`: build, info and bench."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from ._ops import LAYER
+from .bench import SUITES
+
+
+def _positive(text: str) -> int:
+    if not text.isdigit() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a positive integer, got {text!r}")
+    return int(text)
+
+
+def _output(text: str) -> Path:
+    """Checked now, so that a slip does not cost a whole run."""
+    path = Path(text)
+    if path.is_dir() or not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a file in a folder that exists")
+    return path
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m symsum")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("build", help="compile the layer for this torch, and print its path")
+    commands.add_parser("info", help="describe this machine, and warn of what would slow it")
+    bench = commands.add_parser("bench", help="time the operators against their peers")
+    bench.add_argument("suite", nargs="?", choices=SUITES, help="default: all")
+    bench.add_argument("--quick", action="store_true", help="fewer cases, and no torch.compile")
+    bench.add_argument(
+        "--threads", type=_positive, nargs="+", metavar="N", help="default: one, and all"
+    )
+    bench.add_argument(
+        "--device", choices=["cpu", "cuda"], default="cpu", help="cuda: activation only"
+    )
+    bench.add_argument(
+        "--only", default="", metavar="TEXT", help="only cases whose name has this text"
+    )
+    bench.add_argument(
+        "--json", type=_output, metavar="FILE", help="save the results and the machine"
+    )
+    bench.add_argument("--csv", type=_output, metavar="FILE", help="save a row for each timing")
+    bench.add_argument(
+        "--plot", type=_output, metavar="FILE", help="draw time and speed-up against size"
+    )
+    return parser
+
+
+def main() -> None:
+    options = vars(_parser().parse_args())
+    command = options.pop("command")
+    if command == "build":
+        # Importing the package has built it.
+        print(LAYER)
+        return
+    try:
+        if command == "info":
+            from .bench.machine import show
+
+            show()
+        else:
+            from .bench.command import run
+
+            run(**options)
+    except ModuleNotFoundError as error:
+        sys.exit(f"symsum {command} needs {error.name}: pip install 'symsum[bench]'")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,30 @@
+"""Registers the Triton kernels of the activations for CUDA. Triton is imported on first use."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+
+from .._ops import ACTIVATIONS, IN_PLACE, JACOBIAN_PRODUCTS, MASK_OPS
+
+_library = torch.library.Library("symsum", "IMPL")
+
+
+@cache
+def _kernel(op: Any) -> Callable[..., Any]:
+    kernel: Callable[..., Any] = import_module(".operators", __name__).KERNELS[op]
+    return kernel
+
+
+def _call(op: Any, *args: Any) -> Any:
+    return _kernel(op)(*args)
+
+
+def register() -> None:
+    """Without Triton, CUDA tensors get the composite kernels."""
+    if find_spec("triton") is not None:
+        for op in (*ACTIVATIONS, *IN_PLACE, *JACOBIAN_PRODUCTS, *MASK_OPS):
+            _library.impl(op.default, partial(_call, op), "CUDA")

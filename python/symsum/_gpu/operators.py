@@ -1,0 +1,93 @@
+"""The CUDA kernel of each activation operator.
+
+An operator's Meta kernel checks its arguments and allocates its outputs, on whatever device they
+are, so the errors and the strides here are those of the CPU.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._ops import IN_PLACE, formula, ops
+from . import kernel
+from .launch import Spec, launch
+
+#: Each activation's arguments after `x`, with their defaults, as a `Spec`.
+SPECS: dict[Any, Callable[..., Spec]] = {
+    ops.symsum: lambda dim=1: Spec(0, dim),
+    ops.soft_symsum: lambda dim=1, beta=3.0, threshold=20.0: Spec(1, dim, beta, threshold),
+    ops.softshrink_hardtanh: lambda dim=1, scale=1.0: Spec(2, dim, scale),
+    ops.maxmin: lambda dim=1, pairs="halves", descending=True: Spec(
+        3, dim, pairs == "adjacent", descending
+    ),
+}
+
+
+def _prepare(op: Any, *args: Any) -> Any:
+    return op.default._op_dk(torch.DispatchKey.Meta, *args)
+
+
+def _forward(op: Any, x: Tensor, *args: Any) -> Any:
+    if not x.is_floating_point():
+        return formula(op)(x, *args)
+    return launch(SPECS[op](*args), kernel.FORWARD, _prepare(op, x, *args), x)
+
+
+def _overwrite(spec: Spec, x: Tensor, mask: Tensor | None = None) -> Tensor:
+    step = kernel.FORWARD if mask is None else kernel.RECORD
+    dense = x.stride() == torch.empty_like(x, device="meta").stride()
+    if dense and spec.channels(x) % 2 == 0:
+        return launch(spec, step, x, x, mask=mask)
+    return x.copy_(launch(spec, step, torch.empty_like(x), x, mask=mask))
+
+
+def _forward_in_place(op: Any, x: Tensor, *args: Any) -> Any:
+    if not x.is_floating_point():
+        return formula(op)(x, *args)
+    _prepare(op, x, *args)
+    return _overwrite(SPECS[IN_PLACE[op]](*args), x)
+
+
+def _record(*args: Any) -> tuple[Tensor, Tensor]:
+    y, mask = _prepare(ops._activation_record, *args)
+    return launch(Spec(*args[:4]), kernel.RECORD, y, args[4], mask=mask), mask
+
+
+def _record_in_place(*args: Any) -> Tensor:
+    mask: Tensor = _prepare(ops._activation_record_, *args)
+    _overwrite(Spec(*args[:4]), args[4], mask)
+    return mask
+
+
+def _replay(op: Any, step: Any, *args: Any) -> Tensor:
+    """`_activation_backward`, whose mask follows the gradient, or `_activation_unpack`."""
+    spec, out = Spec(*args[:4]), _prepare(op, *args)
+    *inputs, mask = (each for each in args if isinstance(each, Tensor))
+    expected = _prepare(
+        ops._activation_record_, *spec, torch.empty_like(out, device="meta")
+    ).numel()
+    if mask.numel() != expected:
+        raise RuntimeError(
+            f"the mask has {mask.numel()} bytes, but a tensor of shape {list(out.shape)} "
+            f"in this layout needs {expected}"
+        )
+    return launch(spec, step, out, *inputs, mask=mask.contiguous())
+
+
+def _jacobian_product(op: Any, step: Any, *args: Any) -> Tensor:
+    return launch(Spec(*args[:4]), step, _prepare(op, *args), *args[4:])
+
+
+KERNELS: dict[Any, Callable[..., Any]] = {
+    **{op: partial(_forward, op) for op in SPECS},
+    **{op: partial(_forward_in_place, op) for op in IN_PLACE},
+    ops._activation_record: _record,
+    ops._activation_record_: _record_in_place,
+    ops._activation_backward: partial(_replay, ops._activation_backward, kernel.BACKWARD),
+    ops._activation_unpack: partial(_replay, ops._activation_unpack, kernel.UNPACK),
+    ops._activation_vjp: partial(_jacobian_product, ops._activation_vjp, kernel.VJP),
+    ops._activation_jvp: partial(_jacobian_product, ops._activation_jvp, kernel.JVP),
+}

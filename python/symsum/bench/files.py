@@ -1,0 +1,34 @@
+"""Results as files. docs/performance.md describes the formats."""
+
+import csv
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from .harness import Result
+
+FORMAT_VERSION = 1
+
+
+def write_json(
+    path: Path, results: list[Result], machine: dict[str, Any], settings: dict[str, Any]
+) -> None:
+    document = {
+        "format_version": FORMAT_VERSION,
+        "machine": machine,
+        "settings": settings,
+        "results": [asdict(result) | {"noisy": result.noisy} for result in results],
+    }
+    path.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
+
+
+def write_csv(path: Path, results: list[Result]) -> None:
+    rows = []
+    for result in map(asdict, results):
+        timings = result.pop("timings")
+        rows += [result | {"contender": name} | timing for name, timing in timings.items()]
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)

@@ -1,0 +1,76 @@
+"""Results as tables in a terminal."""
+
+import statistics
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from .harness import FLOOR, NOISY, OURS, Result
+
+#: A ratio this close to 1 is shown as neither a win nor a loss.
+TIE = 1.03
+
+
+def _others(results: list[Result]) -> list[str]:
+    names = dict.fromkeys(name for result in results for name in result.timings)
+    return [name for name in names if name not in (OURS, FLOOR)]
+
+
+def _speed_up(ratio: float) -> str:
+    """A loss is spelt out, so that it shows without colour too."""
+    if ratio < 1 / TIE:
+        return f"[bold red]{1 / ratio:.2f}× slower[/]"
+    return f"[green]{ratio:.2f}×[/]" if ratio > TIE else f"{ratio:.2f}×"
+
+
+def _comparisons(results: list[Result], others: list[str]) -> list[str]:
+    """The geometric mean of each ratio, over the results that have it."""
+    cells = []
+    for name in [*others, FLOOR]:
+        ratios = [result.ratio(name) for result in results if name in result.timings]
+        if not ratios:
+            cells.append("")
+        elif name == FLOOR:
+            cells.append(f"{1 / statistics.geometric_mean(ratios):.2f}×")
+        else:
+            cells.append(_speed_up(statistics.geometric_mean(ratios)))
+    return cells
+
+
+def _table(title: str, results: list[Result]) -> Table:
+    others = _others(results)
+    table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    table.add_column("case", overflow="fold")
+    for heading in [
+        "median\nµs",
+        "spread",
+        *(f"speed-up over\n{name}" for name in others),
+        "time over\nfloor",
+        "first call\nµs",
+    ]:
+        table.add_column(heading, justify="right", overflow="fold")
+    for result in results:
+        ours = result.timings[OURS]
+        spread = f"{ours.spread:.0%}{' !' * result.noisy}"
+        cells = _comparisons([result], others)
+        table.add_row(
+            result.label, f"{ours.median * 1e6:.1f}", spread, *cells, f"{ours.first_call * 1e6:.0f}"
+        )
+    if len(results) > 1:
+        table.add_row("geometric mean", "", "", *_comparisons(results, others), style="bold")
+    return table
+
+
+def show(console: Console, results: list[Result]) -> None:
+    for series, threads in dict.fromkeys((result.series, result.threads) for result in results):
+        rows = [
+            result for result in results if (result.series, result.threads) == (series, threads)
+        ]
+        console.print(_table(f"{series}, {threads} thread{'s' * (threads > 1)}", rows))
+    if noisy := sum(result.noisy for result in results):
+        console.print(
+            f"Noisy run: in {noisy} of {len(results)} cases (marked !), some contender's spread, its "
+            f"interquartile range over its median, is above {NOISY:.0%}.",
+            style="yellow",
+        )

@@ -1,0 +1,151 @@
+use fastrand::Rng;
+use symsum::{Context, DType, Paired, View, ViewMut};
+
+use crate::support::{
+    Layout, Number, Tensor, assert_close, contexts, for_floats, refused, sources,
+};
+
+/// Checks the value and all gradients on inputs whose pairs broadcast to `sizes`.
+fn check<T: Number>(
+    rng: &mut Rng,
+    shapes: [&[usize]; 2],
+    sizes: &[usize],
+    width: usize,
+    dense: bool,
+) {
+    let layout = |rng: &mut Rng| if dense { Layout::RowMajor } else { Layout::any(rng) };
+    let x = shapes.map(|shape| {
+        let layout = layout(rng);
+        Tensor::<T>::random(rng, &[shape, &[width]].concat(), layout, |rng| rng.f64() * 2.0 - 1.0)
+    });
+    let grad_layout = layout(rng);
+    let grad = Tensor::<T>::random(rng, sizes, grad_layout, |rng| rng.f64());
+    let (values, weights) = (x.each_ref().map(Tensor::values), grad.values());
+    let epsilon = if T::DTYPE == DType::F64 { 1e-14 } else { 4e-7 };
+
+    for paired in [Paired::Linear, Paired::Rbf { gamma: 1.0 / (width as f64 + 1.0) }] {
+        let (mut exact, mut for_gamma) = (Vec::new(), 0.0);
+        let mut exact_grads = values.each_ref().map(|values| vec![0.0; values.len()]);
+        for ((i, j), weight) in
+            sources(shapes[0], sizes).into_iter().zip(sources(shapes[1], sizes)).zip(&weights)
+        {
+            let columns = (0..width).map(|k| (i * width + k, j * width + k));
+            let distance: f64 =
+                columns.clone().map(|(i, j)| (values[0][i] - values[1][j]).powi(2)).sum();
+            let value = match paired {
+                Paired::Rbf { gamma } => (-gamma * distance).exp(),
+                _ => columns.clone().map(|(i, j)| values[0][i] * values[1][j]).sum(),
+            };
+            exact.push(value);
+            for (i, j) in columns {
+                let (a, b) = (values[0][i], values[1][j]);
+                let slopes = match paired {
+                    Paired::Rbf { gamma } => {
+                        [a - b, b - a].map(|difference| -2.0 * gamma * value * difference)
+                    }
+                    _ => [b, a],
+                };
+                exact_grads[0][i] += weight * slopes[0];
+                exact_grads[1][j] += weight * slopes[1];
+            }
+            if paired != Paired::Linear {
+                for_gamma -= weight * value * distance;
+            }
+        }
+
+        for context in &contexts() {
+            let case = (paired, x.each_ref().map(|x| (&x.sizes, &x.strides)));
+            let out_layout = Layout::writable(rng);
+            let mut out = Tensor::<T>::blank(rng, sizes, out_layout);
+            paired.forward(context, &x[0].view(), &x[1].view(), &mut out.view_mut()).unwrap();
+            assert_close(&out, &exact, |_| epsilon * (1.0 + (width as f64).sqrt()), case);
+
+            let wanted = [rng.u8(..4) > 0, rng.u8(..4) > 0];
+            let mut grads =
+                x.each_ref().map(|x| Tensor::<T>::blank(rng, &x.sizes, Layout::RowMajor));
+            let [mut a, mut b] = grads.each_mut().map(Tensor::view_mut);
+            let places = [wanted[0].then_some(&mut a), wanted[1].then_some(&mut b)];
+            let found = paired
+                .backward(context, [&x[0].view(), &x[1].view()], &grad.view(), places, true)
+                .unwrap();
+            assert!(
+                (found - for_gamma).abs() <= 4.0 * epsilon * for_gamma.abs(),
+                "{found} {for_gamma} {case:?}"
+            );
+            for side in (0..2).filter(|&side| wanted[side]) {
+                let sharing = exact.len() / shapes[side].iter().product::<usize>().max(1);
+                assert_close(&grads[side], &exact_grads[side], |_| epsilon * sharing as f64, case);
+            }
+        }
+    }
+}
+
+#[test]
+fn every_width_around_the_vector_width() {
+    let rng = &mut Rng::with_seed(9);
+    for width in (0..=50).chain([1024, 2100]) {
+        for_floats!(check(rng, [&[37], &[37]], &[37], width, true));
+        for_floats!(check(rng, [&[5, 1], &[7]], &[5, 7], width, true));
+    }
+}
+
+#[test]
+fn many_batches() {
+    let rng = &mut Rng::with_seed(10);
+    for width in [2, 7, 8, 37] {
+        check::<f32>(rng, [&[9001], &[9001]], &[9001], width, true);
+        check::<f64>(rng, [&[3, 1100], &[1100]], &[3, 1100], width, true);
+        check::<f32>(rng, [&[], &[3000]], &[3000], width, false);
+    }
+}
+
+#[test]
+fn random_broadcasts_and_layouts() {
+    let rng = &mut Rng::with_seed(11);
+    for _ in 0..400 {
+        let sizes: Vec<usize> = (0..rng.usize(..4)).map(|_| rng.usize(..7)).collect();
+        let (mut a, mut b) = (sizes.clone(), sizes.clone());
+        for axis in 0..sizes.len() {
+            match rng.u8(..3) {
+                0 => a[axis] = 1,
+                1 => b[axis] = 1,
+                _ => {}
+            }
+        }
+        let (skip, width) = (a.iter().take_while(|&&size| size == 1).count(), rng.usize(..40));
+        for_floats!(check(rng, [&a[skip..], &b], &sizes, width, false));
+    }
+}
+
+#[test]
+fn rbf_uses_the_differences_and_underflows_to_zero() {
+    let (a, b) = ([1e6f32, 0.0, 0.0, 0.0], [1e6 + 1.0, 10.0, 11.0, f32::INFINITY]);
+    for context in &contexts() {
+        let (a, b, mut out) =
+            (View::new(&a, &[4, 1]).unwrap(), View::new(&b, &[4, 1]).unwrap(), [7f32; 4]);
+        Paired::choose(1.0)
+            .forward(context, &a, &b, &mut ViewMut::new(&mut out, &[4]).unwrap())
+            .unwrap();
+        assert!((out[0] - (-1f32).exp()).abs() < 1e-7);
+        assert_eq!(out[1..], [(-100f64).exp() as f32, 0.0, 0.0]);
+    }
+    assert_eq!([Paired::choose(1e-6), Paired::choose(f64::NAN)], [Paired::Linear; 2]);
+}
+
+#[test]
+fn bad_arguments_are_refused() {
+    let (context, zeros, mut data) = (&Context::new().unwrap(), [0f32; 6], [7f32; 6]);
+    let view = |sizes: &[usize]| View::new(&zeros[..sizes.iter().product()], sizes).unwrap();
+    let out = &mut ViewMut::new(&mut data[..2], &[2]).unwrap();
+    let x = view(&[2, 2]);
+    refused(Paired::Linear.forward(context, &x, &view(&[2, 3]), out), "one width");
+    refused(Paired::Linear.forward(context, &view(&[]), &view(&[]), out), "one width");
+    refused(Paired::Linear.forward(context, &x, &view(&[3, 2]), out), "do not broadcast");
+    refused(Paired::Linear.forward(context, &x, &View::new(&[0f64; 2], &[2]).unwrap(), out), "F64");
+    let transposed = &mut ViewMut::strided(&mut data, &[2, 2], &[1, 2]).unwrap();
+    refused(
+        Paired::Linear.backward(context, [&x, &x], &view(&[2]), [Some(transposed), None], false),
+        "row-major",
+    );
+    assert_eq!(data, [7.0; 6]);
+}

@@ -1,0 +1,98 @@
+"""The Triton kernels against the CPU's: on a GPU, or with TRITON_INTERPRET=1 on CPU tensors."""
+
+import contextlib
+import itertools
+from functools import partial
+
+import symsum
+import torch
+from table import FLOATS, layouts
+from test_activations import awkward
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+
+CALLS = [
+    ("symsum", {}),
+    ("soft_symsum", {"beta": 0.7, "threshold": 1.5}),
+    ("softshrink_hardtanh", {"scale": 0.3}),
+    *(
+        ("maxmin", {"pairs": p, "descending": d})
+        for p in ("halves", "adjacent")
+        for d in (True, False)
+    ),
+]
+SHAPES = [(3, 16, 4, 4), (5, 6, 3), (2, 7, 8), (700, 10), (4, 1), (0, 4)]
+
+
+class ThroughTriton(TorchDispatchMode):
+    """Sends CPU tensors where the dispatcher would send CUDA ones."""
+
+    calls = 0
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        from symsum._gpu.operators import KERNELS
+
+        ThroughTriton.calls += op.overloadpacket in KERNELS
+        return KERNELS.get(op.overloadpacket, op)(*args, **kwargs or {})
+
+
+def every_pass(name, kwargs, x, vector):
+    function = partial(getattr(symsum, name), **kwargs)
+    x = x.detach().requires_grad_()
+    y = function(x)
+    results = [function(x.detach()), y, *torch.autograd.grad(y, x, vector, retain_graph=True)]
+    # A differentiable backward pass unpacks the mask, and its own derivative is the tangent.
+    seed = vector.detach().requires_grad_()
+    (grad,) = torch.autograd.grad(y, x, seed, create_graph=True)
+    results += [grad, *torch.autograd.grad(grad, seed, vector)]
+    if name != "soft_symsum":
+        overwrite = partial(getattr(symsum, name + "_"), **kwargs)
+        y = overwrite(x.clone())
+        strided = torch.stack([x.detach()] * 2, -1)[..., 0]
+        results += [
+            y,
+            *torch.autograd.grad(y, x, vector),
+            overwrite(x.detach().clone()),
+            overwrite(strided),
+        ]
+    return results
+
+
+def compare(name, kwargs, dtype, device):
+    for shape in SHAPES:
+        if name == "maxmin" and shape[1] % 2:
+            continue
+        x, vector = awkward(shape, dtype), awkward(shape, dtype)
+        if device == "cpu" and dtype == torch.bfloat16:
+            # The interpreter reads a bfloat16 subnormal as zero.
+            x = x.where(x.abs() >= torch.finfo(dtype).smallest_normal, x * 0)
+        on_cpu = zip(layouts(x), itertools.cycle([vector, *layouts(vector)]), strict=False)
+        moved = zip(
+            layouts(x.to(device)),
+            itertools.cycle([vector.to(device), *layouts(vector.to(device))]),
+            strict=False,
+        )
+        for theirs, ours in itertools.islice(
+            zip(on_cpu, moved, strict=True), 0, None, 1 if device == "cuda" else 2
+        ):
+            expected = every_pass(name, kwargs, *theirs)
+            with contextlib.nullcontext() if device == "cuda" else ThroughTriton():
+                found = every_pass(name, kwargs, *ours)
+            # The interpreter truncates to bfloat16, where a GPU rounds.
+            exact = name in ("symsum", "maxmin") and (device == "cuda" or dtype != torch.bfloat16)
+            tolerance = 0 if exact else 4 * torch.finfo(dtype).eps
+            assert_close(
+                found, expected, rtol=tolerance, atol=tolerance, equal_nan=True, check_device=False
+            )
+            assert found[0].stride() == expected[0].stride() or 0 in shape
+
+
+def interpret():
+    for (name, kwargs), dtype in itertools.product(CALLS, FLOATS):
+        torch.manual_seed(0)
+        compare(name, kwargs, dtype, "cpu")
+    print(ThroughTriton.calls)
+
+
+if __name__ == "__main__":
+    interpret()

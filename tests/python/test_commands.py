@@ -1,0 +1,123 @@
+"""`python -m symsum bench` and `info`. No test here depends on how long anything takes."""
+
+import csv
+import importlib.util
+import json
+import sys
+
+import pytest
+import torch
+from symsum.__main__ import main
+from symsum.bench import SUITES, command, harness, machine, peers, tables
+
+
+@pytest.fixture
+def bench(monkeypatch, capsys):
+    monkeypatch.setattr(command, "QUICK", 0)
+    monkeypatch.setattr(command, "steady_allocator", lambda: None)
+    monkeypatch.setattr(peers, "missing", set())
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["symsum", "bench", *map(str, arguments)])
+        main()
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_each_suite_agrees_with_its_peers_and_saves_its_results(bench, suite, tmp_path):
+    files = {
+        kind: tmp_path / f"out.{end}"
+        for kind, end in [("json", "json"), ("csv", "csv"), ("plot", "png")]
+    }
+    output = bench(
+        suite, "--quick", "--threads", 2, *(f"--{kind}={path}" for kind, path in files.items())
+    )
+    assert "geometric mean" in output
+
+    saved = json.loads(files["json"].read_text())
+    assert saved["format_version"] == 1
+    assert saved["machine"]["versions"]["torch"] in torch.__version__
+    for result in saved["results"]:
+        assert (result["suite"], result["threads"]) == (suite, 2)
+        assert {"symsum", "floor"} < set(result["timings"])
+        assert all(0 < t["q1"] <= t["median"] <= t["q3"] for t in result["timings"].values())
+    with files["csv"].open() as file:
+        assert len(list(csv.DictReader(file))) == sum(len(r["timings"]) for r in saved["results"])
+    assert files["plot"].read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_missing_peer_is_named_and_skipped(bench, monkeypatch):
+    find = importlib.util.find_spec
+    monkeypatch.setattr(
+        importlib.util,
+        "find_spec",
+        lambda name, *rest: None if name == "onnxruntime" else find(name, *rest),
+    )
+    output = bench("sum", "--quick", "--threads", 1, "--only", "short rows")
+    assert "not installed: onnxruntime" in output
+    assert output.count("onnxruntime") == 1
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--threads", 0],
+        ["--json", "no/such/folder.json"],
+        ["--plot", "out.doc"],
+        ["sum", "--device", "cuda"],
+        ["sum", "--only", "?"],
+    ],
+)
+def test_bad_flags_stop_before_any_timing(bench, arguments):
+    with pytest.raises(SystemExit) as stop:
+        bench(*arguments)
+    assert stop.value.code
+
+
+def test_a_peer_that_disagrees_is_an_error():
+    contest = harness.Contest(lambda: torch.ones(3), {"liar": lambda: torch.zeros(3)})
+    with pytest.raises(harness.Disagreement, match="liar"):
+        harness.measure(contest, 0)
+
+
+def test_losses_and_noise_are_spelt_out(capsys):
+    timings = {"symsum": harness.Timing(2, 1, 3, 9), "torch": harness.Timing(1, 1, 1, 1)}
+    tables.show(
+        command.Console(width=200), [harness.Result("sum", "series", "case", 1, 1, timings)]
+    )
+    output = capsys.readouterr().out
+    assert "2.00× slower" in output
+    assert "Noisy run: in 1 of 1" in output
+
+
+def test_info_reports_a_capped_level_and_disabled_huge_pages(python):
+    output = " ".join(
+        python("-m", "symsum", "info", SYMSUM_SIMD="baseline", SYMSUM_HUGEPAGES="0").split()
+    )
+    assert "SYMSUM_SIMD caps the kernels" in output
+    assert "huge pages are off" in output
+
+
+def test_each_fault_of_a_machine_has_its_warning():
+    healthy = machine.describe() | {
+        "simd": "avx2",
+        "torch_threads": 4,
+        "cores": 8,
+        "usable_cores": 4,
+        "load": 0.1,
+        "huge_pages": "madvise",
+        "read_gb_per_second": {"one_thread": 20},
+        "environment": {},
+    }
+    assert machine.warnings(healthy) == []
+    for fault, words in [
+        ({"torch_threads": 8}, "OMP_NUM_THREADS=4"),
+        ({"load": 9}, "other work"),
+        ({"simd": "baseline"}, "no AVX2"),
+        ({"huge_pages": "never"}, "huge pages are off"),
+        ({"read_gb_per_second": {"one_thread": 1}}, "contended"),
+    ]:
+        (warning,) = machine.warnings(healthy | fault)
+        assert words in warning

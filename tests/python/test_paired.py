@@ -1,0 +1,84 @@
+"""The row-paired kernels against their definitions."""
+
+import pytest
+import reference
+import symsum
+import torch
+from table import FLOATS, with_gradients
+from torch.testing import assert_close
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("gamma", [0.05, 1e-6, -1.0])
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(9,), (9,)],
+        [(700, 2), (700, 2)],
+        [(6, 1, 37), (5, 37)],
+        [(4, 0), (4, 0)],
+        [(0, 1, 3), (2, 3)],
+    ],
+)
+def test_values_and_gradients_against_float64(dtype, gamma, shapes):
+    inputs = [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes]
+    found = with_gradients(lambda a, b: symsum.paired_kernel(a, b, gamma), inputs)
+    expected = with_gradients(
+        lambda a, b: reference.paired_kernel(a.double(), b.double(), gamma).to(dtype), inputs
+    )
+    assert_close(found, expected)
+
+
+@pytest.mark.parametrize("value", [0.4, 0.0, -300.0])
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_tensor_gamma_chooses_the_kernel_and_gets_its_gradient(value, create_graph):
+    a, b = torch.randn(2, 6, 3, requires_grad=True)
+    gamma = torch.tensor([value], dtype=torch.float64, requires_grad=True)
+    found, expected = symsum.paired_kernel(a, b, gamma), reference.paired_kernel(a, b, gamma[0])
+    assert_close(found, expected)
+    assert_close(
+        torch.autograd.grad(found.sum(), (a, b, gamma), create_graph=create_graph),
+        torch.autograd.grad(expected.sum(), (a, b, gamma), materialize_grads=True),
+    )
+
+
+def test_the_bare_operator_keeps_a_tensor_gamma_in_the_graph():
+    a, gamma = torch.randn(3, 2), torch.tensor(0.5, requires_grad=True)
+    assert torch.ops.symsum.paired_rbf(a, -a, gamma).requires_grad
+    assert_close(torch.ops.symsum.paired_rbf(a, -a, 1), reference.paired_rbf(a, -a, 1))
+
+
+def test_a_gram_matrix_allocates_its_output_and_its_gradients():
+    a, b = (torch.randn(2000, 100, requires_grad=True) for _ in range(2))
+    gamma = torch.tensor(0.01, requires_grad=True)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        gram = symsum.paired_rbf(a[:, None], b[None], gamma)
+        gram.sum().backward()
+    allocated = sum(max(event.self_cpu_memory_usage, 0) for event in profile.events())
+    assert gram.nbytes <= allocated <= gram.nbytes + 2 * (a.nbytes + b.nbytes)
+    assert_close(gram[7], reference.paired_rbf(a[7], b, gamma))
+    assert_close(
+        a.grad[7], torch.autograd.grad(reference.paired_rbf(a[7], b, gamma).sum(), a)[0][7]
+    )
+
+
+@pytest.mark.parametrize(
+    ("x2", "gamma", "message"),
+    [
+        (torch.ones(2, 4), 1.0, r"one width, got shapes \[2, 3\] and \[2, 4\]"),
+        (torch.ones(2, 1), 1.0, "one width"),
+        (torch.ones(()), 1.0, "one width"),
+        (torch.ones(5, 3), 1.0, "do not broadcast"),
+        (torch.ones(2, 3).double(), 1.0, "dtype Float but x2 has Double"),
+        (torch.ones(2, 3, device="meta"), 1.0, "x1 is on cpu but x2 is on meta"),
+        (torch.ones(2, 3), torch.ones(2), "gamma must have one element"),
+    ],
+)
+def test_bad_input(x2, gamma, message):
+    with pytest.raises(RuntimeError, match="paired_rbf: .*" + message):
+        symsum.paired_rbf(torch.ones(2, 3), x2, gamma)
+
+
+def test_integers_are_refused():
+    with pytest.raises(RuntimeError, match="paired_linear: unsupported dtype Long"):
+        symsum.paired_linear(torch.ones(3).long(), torch.ones(3).long())
