@@ -17,7 +17,7 @@ NATIVE := Cargo.toml Cargo.lock python/hatch_build.py python/symsum/_layer.py $(
 CPP := $(shell find cpp tests -name '*.cpp' -o -name '*.h' -o -name '*.c' | grep -v /target/)
 
 .PHONY: demo install test test-rust test-python test-consumers test-wheel test-huge test-valgrind \
-	test-aarch64 fuzz lint format header bench wheel
+	test-aarch64 fuzz lint format header bench wheel gpu-wheels gpu-check
 .NOTPARALLEL:
 
 demo: install
@@ -110,3 +110,16 @@ header:
 
 bench: install $(VENV)/.dev
 	$(PY) -m symsum bench
+
+# Everything that `gpu-check` needs besides torch and NumPy, for a machine with no network.
+gpu-wheels: wheel
+	$(PY) -m pip download --quiet --dest dist --only-binary :all: --platform any \
+		filelock joblib platformdirs py-cpuinfo pytest rich wrapt
+
+# Uses the machine's own Python and torch, and no Rust.
+gpu-check: export PYTHONPATH := $(CURDIR)/build/gpu
+gpu-check: PATH := $(subst $(VENV)/bin:,,$(PATH))
+gpu-check:
+	$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target build/gpu dist/*.whl
+	$(PYTHON) -m pytest tests/python/test_gpu.py -k test_device
+	$(PYTHON) -m symsum bench activation --device cuda --json build/gpu.json

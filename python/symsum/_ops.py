@@ -10,7 +10,7 @@ from . import _layer
 LAYER = _layer.load()
 ops = torch.ops.symsum
 
-#: Each takes `(x, dim, ...)`.
+#: Each takes `(x, dim, ...)`. They are in the order of `SymsumRule` in the C header.
 ACTIVATIONS = [ops.symsum, ops.soft_symsum, ops.softshrink_hardtanh, ops.maxmin]
 IN_PLACE = {
     ops.symsum_: ops.symsum,

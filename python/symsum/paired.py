@@ -21,7 +21,7 @@ def _overload(op: Any, gamma: object) -> Callable[..., Tensor]:
 
 
 def paired_rbf(x1: Tensor, x2: Tensor, gamma: float | Tensor) -> Tensor:
-    """`exp(-gamma * ((x1 - x2) ** 2).sum(-1))`. A tensor `gamma` has one element, and a gradient."""
+    """`exp(-gamma * ((x1 - x2) ** 2).sum(-1))`. A tensor `gamma` must have one element."""
     return _overload(ops.paired_rbf, gamma)(x1, x2, gamma)
 
 

@@ -27,7 +27,7 @@ def _per_dim(search: _Op, x: Tensor, *args: object) -> Indices:
 
 
 def _number(x: Tensor, value: float) -> float:
-    """Operators take no integer past 64 bits; infinity compares with integer elements as it would."""
+    """Operators take no integer past 64 bits. Against integers, infinity compares the same."""
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         return float(value) if x.is_floating_point() else math.inf if value > 0 else -math.inf
     return value

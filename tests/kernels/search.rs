@@ -111,7 +111,8 @@ fn many_blocks_at_every_density() {
     ] {
         for density in [0.0, 0.0005, 0.03, 0.5, 1.0] {
             check_nonzero::<u8>(rng, sizes, density);
-            check_nonzero::<f64>(rng, sizes, density);
+            [check_nonzero::<f64>, check_nonzero::<f32>, check_nonzero::<symsum::f16>]
+                [rng.usize(..3)](rng, sizes, density);
         }
     }
 }

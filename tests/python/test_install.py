@@ -1,4 +1,4 @@
-"""Building a wheel from the sdist, and its first import beside a torch that it was not built for."""
+"""A wheel built from the sdist, and its first import beside a torch that it never saw."""
 
 import os
 import shutil
@@ -14,7 +14,7 @@ import pytest
 pytestmark = pytest.mark.install
 
 ROOT = Path(__file__).parents[2]
-USE = "import symsum, torch; print(symsum.__file__, symsum.symsum(torch.tensor([[1., -3.]])).tolist())"
+USE = "import symsum as s, torch; print(s.__file__, s.symsum(torch.tensor([[1., -3.]])).tolist())"
 
 
 @pytest.fixture(scope="module")

@@ -111,7 +111,7 @@ def activation(
     size: tl.constexpr = 2 if FORM == CYCLE else 4  # Bits an item.
     per_byte: tl.constexpr = 8 // size
     bits = tl.zeros((GROUPS, WIDTH), tl.int32)
-    if PASS == BACKWARD or PASS == UNPACK:
+    if (PASS == BACKWARD) | (PASS == UNPACK):
         byte = tl.load(mask + item // per_byte, valid, other=0).to(tl.int32)
         bits = byte >> (item % per_byte * size).to(tl.int32)
 

@@ -11,19 +11,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._ops import IN_PLACE, formula, ops
+from .._ops import ACTIVATIONS, IN_PLACE, formula, ops
 from . import kernel
 from .launch import Spec, launch
 
-#: Each activation's arguments after `x`, with their defaults, as a `Spec`.
-SPECS: dict[Any, Callable[..., Spec]] = {
-    ops.symsum: lambda dim=1: Spec(0, dim),
-    ops.soft_symsum: lambda dim=1, beta=3.0, threshold=20.0: Spec(1, dim, beta, threshold),
-    ops.softshrink_hardtanh: lambda dim=1, scale=1.0: Spec(2, dim, scale),
-    ops.maxmin: lambda dim=1, pairs="halves", descending=True: Spec(
-        3, dim, pairs == "adjacent", descending
-    ),
-}
+#: Each activation's number in the C ABI.
+RULES = {op: rule for rule, op in enumerate(ACTIVATIONS)}
+
+
+def _spec(op: Any, given: tuple[Any, ...]) -> Spec:
+    """From the arguments after `x`. The dispatcher drops those at the end that are defaults."""
+    defaults = [argument.default_value for argument in op.default._schema.arguments[1:]]
+    dim, *parameters = *given, *defaults[len(given) :]
+    return Spec(RULES[op], dim, *(p == "adjacent" if isinstance(p, str) else p for p in parameters))
 
 
 def _prepare(op: Any, *args: Any) -> Any:
@@ -33,7 +33,7 @@ def _prepare(op: Any, *args: Any) -> Any:
 def _forward(op: Any, x: Tensor, *args: Any) -> Any:
     if not x.is_floating_point():
         return formula(op)(x, *args)
-    return launch(SPECS[op](*args), kernel.FORWARD, _prepare(op, x, *args), x)
+    return launch(_spec(op, args), kernel.FORWARD, _prepare(op, x, *args), x)
 
 
 def _overwrite(spec: Spec, x: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -48,7 +48,7 @@ def _forward_in_place(op: Any, x: Tensor, *args: Any) -> Any:
     if not x.is_floating_point():
         return formula(op)(x, *args)
     _prepare(op, x, *args)
-    return _overwrite(SPECS[IN_PLACE[op]](*args), x)
+    return _overwrite(_spec(IN_PLACE[op], args), x)
 
 
 def _record(*args: Any) -> tuple[Tensor, Tensor]:
@@ -82,7 +82,7 @@ def _jacobian_product(op: Any, step: Any, *args: Any) -> Tensor:
 
 
 KERNELS: dict[Any, Callable[..., Any]] = {
-    **{op: partial(_forward, op) for op in SPECS},
+    **{op: partial(_forward, op) for op in ACTIVATIONS},
     **{op: partial(_forward_in_place, op) for op in IN_PLACE},
     ops._activation_record: _record,
     ops._activation_record_: _record_in_place,

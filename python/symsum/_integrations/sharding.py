@@ -45,8 +45,8 @@ def _by_its_calls(op: Any, *args: Any) -> Any:
     return op.decompose(*args)
 
 
-def _where(op: Any, *args: torch.Tensor) -> torch.Tensor:
-    return torch.where(*args)
+def _where(op: Any, condition: DTensor, a: DTensor, b: DTensor) -> torch.Tensor:
+    return torch.where(condition, a, b)
 
 
 def _search(op: Any, x: DTensor, *args: Any, **kwargs: Any) -> DTensor:

@@ -61,7 +61,7 @@ OPS: dict[str, tuple[Activation, Activation]] = {
     "softshrink_hardtanh": (symsum.softshrink_hardtanh, composed_shrink),
     **{
         f"maxmin {pairs} {'descending' if descending else 'ascending'}": (
-            partial(symsum.maxmin, pairs=pairs, descending=descending),  # type: ignore[arg-type]
+            partial(symsum.maxmin, pairs=pairs, descending=descending),
             partial(composed_maxmin, adjacent=pairs == "adjacent", descending=descending),
         )
         for pairs in ("halves", "adjacent")
@@ -118,7 +118,7 @@ def _training(layout: torch.memory_format, compile: bool) -> Contest:
     labels = torch.randint(10, (32,))
 
     def step(activation: Callable[[], nn.Module]) -> Run:
-        model = bottleneck_cnn(activation).to(memory_format=layout)  # type: ignore[call-overload]
+        model = bottleneck_cnn(activation).to(memory_format=layout)
         # A rate of 0 does all the work and keeps the contenders' weights, and losses, equal.
         optimizer = torch.optim.SGD(model.parameters(), lr=0.0, momentum=0.9)
         forward = compiled(model) if compile else model

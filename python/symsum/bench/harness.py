@@ -122,7 +122,7 @@ def _cuda_clock(run: Run, calls: int) -> float:
         run()
     end.record()
     end.synchronize()
-    return start.elapsed_time(end) / 1e3 / calls
+    return float(start.elapsed_time(end)) / 1e3 / calls
 
 
 def measure(contest: Contest, seconds: float, device: str = "cpu") -> dict[str, Timing]:

@@ -81,7 +81,7 @@ def warnings(machine: dict[str, Any]) -> list[str]:
     checks = [
         (
             threads > usable,
-            f"torch runs {threads} threads on {usable} usable cores, so they wait for each other. "
+            f"torch runs {threads} threads on {usable} usable cores, and they will stall. "
             f"Set OMP_NUM_THREADS={usable}.",
         ),
         (
@@ -104,7 +104,7 @@ def warnings(machine: dict[str, Any]) -> list[str]:
         ),
         (
             machine["read_gb_per_second"]["one_thread"] < SLOW_MEMORY,
-            f"one thread reads under {SLOW_MEMORY} GB/s: memory is contended, or the CPU throttled.",
+            f"one thread reads under {SLOW_MEMORY} GB/s: memory is contended or the CPU slowed.",
         ),
     ]
     return [message for wrong, message in checks if wrong]

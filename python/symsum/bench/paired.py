@@ -1,5 +1,6 @@
 """The row-paired kernels against composed torch, `torch.compile`, NumPy and Numba."""
 
+import os
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -33,7 +34,7 @@ def _other_libraries(rbf: bool, a: Tensor, b: Tensor, gamma: float) -> dict[str,
         from . import loops
 
         threads = torch.get_num_threads()
-        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+        numba.set_num_threads(min(threads, len(os.sched_getaffinity(0))))
         # Starting Numba's OpenMP pool resets the count that torch shares with it.
         torch.set_num_threads(threads)
         peers["numba"] = partial(loops.paired(rbf, threads > 1), x, y, x.dtype.type(gamma))
@@ -80,12 +81,12 @@ def _contest(
 
 def cases(quick: bool, device: str) -> Iterator[Case]:
     for backward in (False, True):
-        for rbf in (True, False):
+        for name, rbf in (("rbf", True), ("linear", False)):
             for dtype in (torch.float64, torch.float32):
                 for shape in SHAPES:
                     passes = "forward+backward" if backward else "forward"
                     yield Case(
-                        f"{'rbf' if rbf else 'linear'} {passes} {str(dtype).removeprefix('torch.')}",
+                        f"{name} {passes} {str(dtype).removeprefix('torch.')}",
                         str(shape),
                         2 * shape[0] * shape[1] * dtype.itemsize,
                         partial(_contest, rbf, shape, dtype, backward, not quick),

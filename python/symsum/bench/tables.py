@@ -70,7 +70,7 @@ def show(console: Console, results: list[Result]) -> None:
         console.print(_table(f"{series}, {threads} thread{'s' * (threads > 1)}", rows))
     if noisy := sum(result.noisy for result in results):
         console.print(
-            f"Noisy run: in {noisy} of {len(results)} cases (marked !), some contender's spread, its "
+            f"Noisy run: in {noisy} of {len(results)} cases (!), a contender's spread, its "
             f"interquartile range over its median, is above {NOISY:.0%}.",
             style="yellow",
         )

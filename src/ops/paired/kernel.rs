@@ -11,10 +11,13 @@ pub(super) const BATCH: usize = 512;
 /// Vectors added in a row before their sum is set aside, which bounds the rounding error.
 const BLOCK: usize = 64;
 
+/// Bytes ahead of a gradient's stores at which to prefetch.
+const AHEAD: usize = 2048;
+
 /// A number for each pair of a batch, with a vector to spare.
 pub(super) type Values<T> = [<T as Float>::Real; BATCH + 16];
 /// A number for each element of a batch of short rows.
-pub(super) type Terms<T> = [<T as Float>::Real; BATCH * SHORT_ROW + 32];
+pub(super) type Terms<T> = [<T as Float>::Real; BATCH * SHORT_ROW + 16];
 
 /// One input's rows in a batch.
 #[derive(Clone, Copy)]
@@ -122,7 +125,13 @@ impl Batch {
                         add_term::<S, _, RBF>(zero, line.read_any::<S, T, false>(simd, 0, at));
                     store(term, terms.as_mut_ptr().add(at));
                 }
-                return fold_short_rows(self.level, terms, self.width, &mut sums[..self.pairs]);
+                return fold_short_rows(
+                    self.level,
+                    terms.as_ptr(),
+                    self.width,
+                    sums.as_mut_ptr(),
+                    self.pairs,
+                );
             }
             // Two distant pairs at a time: four streams read memory faster than two.
             let half = if STRIDED { 0 } else { self.pairs / 2 };
@@ -281,7 +290,10 @@ impl Batch {
             unsafe {
                 match end {
                     _ if to.is_null() => {}
-                    None => T::store_raw(T::narrow(slope * weight), to.add(at)),
+                    None => {
+                        prefetch(to.wrapping_add(at).wrapping_byte_add(AHEAD).cast(), 1);
+                        T::store_raw(T::narrow(slope * weight), to.add(at));
+                    }
                     Some(end) => store_before(
                         T::narrow(slope * weight),
                         to.add(at).cast(),

@@ -38,7 +38,7 @@ impl<T: Float> Buffers<T> {
     fn new() -> Self {
         let zero = T::Real::default();
         Self {
-            terms: [zero; BATCH * SHORT_ROW + 32],
+            terms: [zero; BATCH * SHORT_ROW + 16],
             sums: [zero; BATCH + 16],
             weights: [zero; BATCH + 16],
             raw: [T::default(); BATCH + 16],

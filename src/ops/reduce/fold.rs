@@ -8,52 +8,63 @@ use crate::simd::{Simd, SimdBase, dispatch, load, store};
 /// summed many at a time instead.
 pub(crate) const SHORT_ROW: usize = 8;
 
-/// Sums each `len` neighbours of `terms`, which it overwrites, into an element of `sums`.
-/// `terms` has room to round its rows up to an even number of vectors.
+/// Sums each of `rows` rows of `len` terms, from 1 to [`SHORT_ROW`].
+///
+/// # Safety
+/// That many terms, which need not be aligned, are readable, and that many sums writable.
 #[inline(never)]
-pub(crate) fn fold_short_rows<P: Partial>(
+pub(crate) unsafe fn fold_short_rows<P: Partial>(
     level: SimdLevel,
-    terms: &mut [P],
+    terms: *const P,
     len: usize,
-    sums: &mut [P],
+    sums: *mut P,
+    rows: usize,
 ) {
-    dispatch!(level, simd => {
-        let mut len = len;
-        while len.is_multiple_of(2) {
-            len /= 2;
-            add_neighbours(simd, terms, sums.len() * len);
-        }
+    // SAFETY: passed on from the caller.
+    dispatch!(level, simd => unsafe {
         match len {
-            1 => sums.copy_from_slice(&terms[..sums.len()]),
-            3 => fold_odd::<P, 3>(terms, sums),
-            5 => fold_odd::<P, 5>(terms, sums),
-            _ => fold_odd::<P, 7>(terms, sums),
+            1 => fold::<_, P, 1>(simd, terms, sums, rows),
+            2 => fold::<_, P, 2>(simd, terms, sums, rows),
+            3 => fold::<_, P, 3>(simd, terms, sums, rows),
+            4 => fold::<_, P, 4>(simd, terms, sums, rows),
+            5 => fold::<_, P, 5>(simd, terms, sums, rows),
+            6 => fold::<_, P, 6>(simd, terms, sums, rows),
+            7 => fold::<_, P, 7>(simd, terms, sums, rows),
+            _ => fold::<_, P, SHORT_ROW>(simd, terms, sums, rows),
         }
     });
 }
 
-/// Replaces the first `count` terms with the sums of the first `count` pairs.
 #[inline(always)]
-fn add_neighbours<S: Simd, P: Partial>(simd: S, terms: &mut [P], count: usize) {
+unsafe fn fold<S: Simd, P: Partial, const LEN: usize>(
+    simd: S,
+    terms: *const P,
+    sums: *mut P,
+    rows: usize,
+) {
     let lanes = P::Vector::<S>::LEN;
-    assert!(terms.len() >= 2 * count.next_multiple_of(lanes));
-    for vector in 0..count.div_ceil(lanes) {
-        // SAFETY: the length was just checked.
-        unsafe {
-            let (terms, at) = (terms.as_mut_ptr(), vector * lanes);
-            let low: P::Vector<S> = load(simd, terms.add(2 * at));
-            let (even, odd) =
-                low.deinterleave(load::<S, P::Vector<S>>(simd, terms.add(2 * at + lanes)));
-            store(even + odd, terms.add(at));
+    let whole = if LEN.is_power_of_two() { rows - rows % lanes } else { 0 };
+    // SAFETY: every read is of a row that has a sum.
+    unsafe {
+        // Adding neighbours halves the number of vectors, until one holds a sum in each lane.
+        for row in (0..whole).step_by(lanes) {
+            let mut vectors = [P::Vector::<S>::splat(simd, P::default()); LEN];
+            for (i, vector) in vectors.iter_mut().enumerate() {
+                *vector = load(simd, terms.add(row * LEN + i * lanes));
+            }
+            for round in 1..=LEN.ilog2() {
+                for i in 0..LEN >> round {
+                    let (even, odd) = vectors[2 * i].deinterleave(vectors[2 * i + 1]);
+                    vectors[i] = even + odd;
+                }
+            }
+            store(vectors[0], sums.add(row));
         }
-    }
-}
-
-/// With the length a constant, the compiler vectorises across rows.
-#[inline(always)]
-fn fold_odd<P: Partial, const LEN: usize>(terms: &[P], sums: &mut [P]) {
-    for (sum, row) in sums.iter_mut().zip(terms.as_chunks::<LEN>().0) {
-        *sum = row[1..].iter().fold(row[0], |sum, &term| sum.plus(term));
+        // With the length a constant, the compiler vectorises this across rows.
+        for i in whole..rows {
+            let row = terms.cast::<[P; LEN]>().add(i).read_unaligned();
+            sums.add(i).write(row[1..].iter().fold(row[0], |sum, &term| sum.plus(term)));
+        }
     }
 }
 

@@ -41,7 +41,7 @@ pub(super) type Kernel<P> = unsafe fn(SimdLevel, &Batch, *mut P);
 
 /// # Safety
 /// The rows are elements of the reader's tensor, whose dtype `T` reads. `sums` holds each block's
-/// partial sums, and room for one vector more.
+/// partial sums, aligned; and where rows are added as vectors, room to round up to a whole one.
 pub(super) unsafe fn accumulate<T: Term>(level: SimdLevel, batch: &Batch, sums: *mut T::Partial) {
     // SAFETY: passed on from the caller.
     dispatch!(level, simd => unsafe {
@@ -150,22 +150,21 @@ impl Batch {
         };
         // SAFETY: every row and every sum belongs to one of the blocks.
         unsafe {
+            let short = !STRIDED && self.len <= SHORT_ROW;
+            let mut done = if short { self.sum_short_rows::<S, T>(simd, level, sums) } else { 0 };
             if self.first {
-                sums.write_bytes(0, blocks.count);
+                sums.add(done).write_bytes(0, blocks.count - done);
             }
             let keep =
                 |block: usize, sum: T::Partial| *sums.add(block) = sum.plus(*sums.add(block));
-            let mut done = 0;
-            if !STRIDED && self.len <= SHORT_ROW {
-                done = self.sum_short_rows::<S, T>(simd, level, sums);
-            } else if !STRIDED && streams.count == STREAMS {
+            if !STRIDED && streams.count == STREAMS {
                 for block in 0..blocks.count {
                     let [a, b, c, d] =
                         self.sum_along::<S, T, false, STREAMS>(simd, row(block, 0), streams.bytes);
                     keep(block, ((a + b) + (c + d)).reduce_sum());
                 }
                 return;
-            } else if !STRIDED {
+            } else if !STRIDED && !short {
                 // Too few rows add up, so the streams are quarters of the blocks.
                 let share = blocks.count / STREAMS;
                 for stream in 0..streams.count {
@@ -220,8 +219,7 @@ impl Batch {
         sums
     }
 
-    /// Sets the sums of most blocks, and returns how many. The plan sends short rows here only if
-    /// they lie end to end and each is a whole sum.
+    /// If the rows lie end to end and each is a whole sum, sets most sums and returns how many.
     #[inline(always)]
     unsafe fn sum_short_rows<S: Simd, T: Term>(
         self,
@@ -233,24 +231,26 @@ impl Batch {
         if !self.first || self.streams.count > 1 || self.blocks.bytes != self.len * width {
             return 0;
         }
-        let share = self.blocks.count / (STREAMS * SHORT_ROWS) * SHORT_ROWS;
-        let mut terms = [T::Partial::default(); SHORT_ROWS * SHORT_ROW];
-        for first in (0..share).step_by(SHORT_ROWS) {
-            for block in (0..STREAMS).map(|stream| first + stream * share) {
-                // SAFETY: these blocks' rows are one stretch of whole vectors, which `terms` holds.
-                unsafe {
-                    let rows = self.start.add(block * self.blocks.bytes);
-                    for at in (0..SHORT_ROWS * self.len).step_by(Sums::<T, S>::LEN) {
-                        store(
-                            self.terms::<S, T, false, true>(simd, rows, at),
-                            terms.as_mut_ptr().add(at),
-                        );
-                    }
-                    let sums = std::slice::from_raw_parts_mut(sums.add(block), SHORT_ROWS);
-                    fold_short_rows(level, &mut terms, self.len, sums);
-                }
+        // SAFETY: the blocks' rows are one stretch, and `terms` holds a whole number of vectors of it.
+        unsafe {
+            let blocks = self.blocks.count;
+            if T::AS_STORED {
+                fold_short_rows(level, self.start.cast(), self.len, sums, blocks);
+                return blocks;
             }
+            let (mut terms, whole) =
+                ([T::Partial::default(); SHORT_ROWS * SHORT_ROW], blocks - blocks % SHORT_ROWS);
+            for block in (0..whole).step_by(SHORT_ROWS) {
+                let rows = self.start.add(block * self.blocks.bytes);
+                for at in (0..SHORT_ROWS * self.len).step_by(Sums::<T, S>::LEN) {
+                    store(
+                        self.terms::<S, T, false, true>(simd, rows, at),
+                        terms.as_mut_ptr().add(at),
+                    );
+                }
+                fold_short_rows(level, terms.as_ptr(), self.len, sums.add(block), SHORT_ROWS);
+            }
+            whole
         }
-        share * STREAMS
     }
 }

@@ -61,6 +61,22 @@ impl Output<'_> {
         T::DTYPE == self.view.dtype() && self.divisor.is_none()
     }
 
+    /// Where a tile's results go, if sums of type `T` can be written there as one aligned run.
+    pub fn direct<T: Element>(&self, tile: &Tile) -> Option<*mut T> {
+        let to = self.view.data.cast::<T>().wrapping_add(tile.offsets[1]);
+        (self.takes::<T>() && matches!(self.runs(tile), (1, _, 1)) && to.is_aligned()).then_some(to)
+    }
+
+    /// A tile's results as runs in the output: how many, how long, and with what step.
+    fn runs(&self, tile: &Tile) -> (usize, usize, usize) {
+        let (across, down) = (self.plan.columns.axis.strides[1], self.plan.blocks.axis.strides[1]);
+        match tile.columns {
+            1 => (1, tile.blocks, down),
+            columns if down == columns * across => (1, tile.blocks * columns, across),
+            columns => (tile.blocks, columns, across),
+        }
+    }
+
     /// Converts a tile's totals and writes them.
     ///
     /// # Safety
@@ -104,12 +120,7 @@ impl Output<'_> {
     /// # Safety
     /// `results` has an element of the output's dtype for each of the tile's, which this thread owns.
     pub unsafe fn place(&self, tile: &Tile, results: *const u8) {
-        let (across, down) = (self.plan.columns.axis.strides[1], self.plan.blocks.axis.strides[1]);
-        let (runs, len, step) = match tile.columns {
-            1 => (1, tile.blocks, down),
-            columns if down == columns * across => (1, tile.blocks * columns, across),
-            columns => (tile.blocks, columns, across),
-        };
+        let ((runs, len, step), down) = (self.runs(tile), self.plan.blocks.axis.strides[1]);
         with_width!(self.view.dtype().size(), T => for run in 0..runs {
             // SAFETY: these are the tile's elements on both sides.
             unsafe {

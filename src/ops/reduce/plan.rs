@@ -12,8 +12,8 @@ use super::kernel::STREAMS;
 use crate::layout::{self, Axes, Axis};
 
 /// Partial sums a tile may have: they stay in the first-level cache.
-const CAPACITY: usize = 2048;
-/// Kept columns a tile: a page of float32.
+const CAPACITY: usize = 4096;
+/// Kept columns a tile, where the sums are written once: small tiles share out evenly among threads.
 const COLUMNS: usize = 1024;
 /// Narrow kept runs are joined into rows at least this wide, which fill the unrolled loop.
 const JOINED: usize = 256;
@@ -164,7 +164,10 @@ impl Plan {
             }
         }
 
-        let columns = Chunked { axis: columns, chunk: columns.size.min(COLUMNS) };
+        let terms = run * reduced.iter().map(|axis| axis.size).product::<usize>();
+        // With many rows, a cut through them would break the streams.
+        let widest = if terms > 2 * STREAMS { CAPACITY } else { COLUMNS };
+        let columns = Chunked { axis: columns, chunk: columns.size.min(widest) };
         let sums = if row == Row::Long { 1 } else { group * columns.chunk };
         let wanted = match row {
             Row::Long => TILE.div_ceil(run).next_multiple_of(STREAMS),
@@ -186,7 +189,6 @@ impl Plan {
         };
 
         // A part reads several tiles' worth, and far more than the totals it leaves behind.
-        let terms = run * reduced.iter().map(|axis| axis.size).product::<usize>();
         let worthwhile = (terms * plan.tile_outputs() / (2 * TILE)).min(terms / 64);
         plan.parts = TASKS.div_ceil(plan.tiles()).min(worthwhile).max(1);
         plan
@@ -194,6 +196,11 @@ impl Plan {
 
     pub fn tiles(&self) -> usize {
         self.outer.len() * self.blocks.count() * self.columns.count()
+    }
+
+    /// Whether one step along the streams reads all of a tile.
+    pub fn is_one_step(&self) -> bool {
+        matches!(&self.rows[..], [rows] if rows.outer.len() * rows.steps.size * self.parts == 1)
     }
 
     /// The most outputs that a tile has.

@@ -52,6 +52,8 @@ pub(super) trait Term {
     type Partial: Partial;
     /// As many elements as a vector of partial sums has lanes.
     type Raw<S: Simd>: SimdBase<S>;
+    /// Whether elements are their own terms.
+    const AS_STORED: bool = false;
 
     fn terms<S: Simd>(raw: Self::Raw<S>) -> Sums<Self, S>;
 }
@@ -65,6 +67,7 @@ where
 {
     type Partial = T::Real;
     type Raw<S: Simd> = T::Raw<S>;
+    const AS_STORED: bool = !T::IS_HALF;
 
     #[inline(always)]
     fn terms<S: Simd>(raw: T::Raw<S>) -> Sums<Self, S> {

@@ -83,11 +83,23 @@ impl<P: Partial> Traversal<'_, P> {
         let outputs = tile.blocks * tile.columns;
         let group = plan.group;
         let len = if plan.row == Row::Long { outputs } else { outputs * group };
-        // SAFETY: the buffer is aligned, initialised and this long, with two vectors to spare.
+        let spills = plan.row != Row::Long && !len.is_multiple_of(16);
+        if let Some(to) = self
+            .output
+            .direct::<P>(tile)
+            .filter(|_| len == outputs && !spills && plan.is_one_step())
+        {
+            // SAFETY: the one batch sets exactly the tile's sums, which are its part of the output.
+            self.batches(plan, tile, part, |batch, _| unsafe {
+                (self.kernel)(level, &Batch { first: true, ..batch }, to)
+            });
+            return true;
+        }
+        // SAFETY: the buffer is aligned, initialised and this long, with a vector to spare.
         let partial = unsafe {
             std::slice::from_raw_parts_mut(
-                partial.reserve(len * size_of::<P>() + 128).cast::<P>(),
-                len + 128 / size_of::<P>(),
+                partial.reserve(len * size_of::<P>() + 64).cast::<P>(),
+                len + 64 / size_of::<P>(),
             )
         };
         totals.clear();
@@ -101,7 +113,16 @@ impl<P: Partial> Traversal<'_, P> {
                     Row::Kept { joined } => {
                         dispatch!(level, _simd => fold_joined(partial, joined, tile.columns, folded))
                     }
-                    _ => fold_short_rows(level, partial, group, folded),
+                    // SAFETY: `partial` has `group` terms for each output.
+                    _ => unsafe {
+                        fold_short_rows(
+                            level,
+                            partial.as_ptr(),
+                            group,
+                            folded.as_mut_ptr(),
+                            outputs,
+                        )
+                    },
                 }
                 &folded[..]
             };

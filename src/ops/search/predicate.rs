@@ -60,11 +60,21 @@ pub enum Value {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Predicate(pub Comparison, pub Value);
 
+/// The cheapest thing to make of an element's bits that can be tested against a range.
+#[derive(Clone, Copy)]
+pub(super) enum Form {
+    /// The bits themselves: for integers, and for floats if the range has one sign.
+    Bits,
+    /// All but the sign bit: for a float's zeros.
+    Magnitude,
+    /// A float's key.
+    Key,
+}
+
 /// A predicate as a test on the bits of elements.
 #[derive(Clone, Copy)]
 pub(super) struct KeyRange {
-    /// Whether bits are sign and magnitude, and so need turning into keys.
-    pub float: bool,
+    pub form: Form,
     /// An element is in range if `key + bias > limit`, wrapping at the element's width.
     pub bias: i64,
     pub limit: i64,
@@ -106,11 +116,18 @@ impl Predicate {
             Comparison::Gt => [equal[1], all[1]],
             Comparison::Ge => [equal[0], all[1]],
         };
+        let (form, [start, end]) = match [start, end] {
+            _ if !dtype.is_float() || start >= 0 => (Form::Bits, [start, end]),
+            // Negative floats' bits run the other way.
+            _ if end <= 0 => (Form::Bits, [-half - end, -half - start]),
+            [-1, 1] => (Form::Magnitude, [0, 1]),
+            _ => (Form::Key, [start, end]),
+        };
         // The bias moves the range to the top of the signed integers. A range of every key
         // leaves no room for a limit below it, so it is the empty range inverted.
         let whole = end - start == 2 * half;
         KeyRange {
-            float: dtype.is_float(),
+            form,
             bias: (half - end) as i64,
             limit: (half - 1 - if whole { 0 } else { end - start }) as i64,
             invert: (comparison == Comparison::Ne) != whole,

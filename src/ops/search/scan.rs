@@ -3,20 +3,19 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use fearless_simd::prelude::*;
-use fearless_simd::{i8x64, i16x32, i32x16, i64x8, mask8x64};
+use fearless_simd::{i8x64, i16x32, i32x16, i64x8};
 
-use super::predicate::KeyRange;
+use super::predicate::{Form, KeyRange};
+use crate::dtype::with_width;
 use crate::flat::{Flat, Scratch};
 use crate::parallel::Shared;
-use crate::simd::{dispatch, load, prefetch};
+use crate::simd::{dispatch, load};
 use crate::{Context, View};
 
 /// Elements a block. An offset within one fits 16 bits, with room to add a coordinate.
 pub(super) const BLOCK: usize = 1 << 14;
 /// Words of bits a block.
 pub(super) const WORDS: usize = BLOCK / 64;
-/// Bytes ahead of the read at which to prefetch.
-const AHEAD: usize = 512;
 /// Parts of a block that are read side by side, which keeps more cache misses in flight.
 const STREAMS: usize = 4;
 
@@ -47,15 +46,13 @@ pub(super) unsafe fn scan(
                         flat.gather(elements, buffer);
                         buffer
                     });
-                dispatch!(context.simd, simd => match (width, range.float) {
-                    (1, _) => test::<_, i8, false>(simd, from, range, words),
-                    (2, false) => test::<_, i16, false>(simd, from, range, words),
-                    (2, true) => test::<_, i16, true>(simd, from, range, words),
-                    (4, false) => test::<_, i32, false>(simd, from, range, words),
-                    (4, true) => test::<_, i32, true>(simd, from, range, words),
-                    (_, false) => test::<_, i64, false>(simd, from, range, words),
-                    (_, true) => test::<_, i64, true>(simd, from, range, words),
-                })
+                // A ragged block needs its bits, to take the padding back out.
+                let words = (record.is_some() || len < BLOCK).then_some(&mut *words);
+                with_width!(width, K => dispatch!(context.simd, simd => match range.form {
+                    Form::Bits => test::<_, K, { Form::Bits as u8 }>(simd, from, range, words),
+                    Form::Magnitude => test::<_, K, { Form::Magnitude as u8 }>(simd, from, range, words),
+                    Form::Key => test::<_, K, { Form::Key as u8 }>(simd, from, range, words),
+                }))
             };
             let last = &mut words[padded / 64 - 1];
             let padding = *last & !(u64::MAX >> (padded - len));
@@ -76,11 +73,14 @@ pub(super) unsafe fn scan(
 }
 
 /// A width of key.
-pub(super) trait Key: SimdIntElement {
+pub(super) trait Key: SimdIntElement + Into<i64> {
     type Vector<S: Simd>: SimdInt<S, Element = Self>;
     const MAX: Self;
 
     fn wrap(value: i64) -> Self;
+
+    /// -1 in each lane that is set.
+    fn ones<S: Simd>(mask: Mask<Self, S>) -> Self::Vector<S>;
 
     /// The bits of 64 elements, whose vectors `mask` tests by number.
     fn word<S: Simd>(mask: impl Fn(usize) -> <Self::Vector<S> as SimdBase<S>>::Mask) -> u64;
@@ -98,53 +98,97 @@ macro_rules! keys {
             }
 
             #[inline(always)]
+            fn ones<S: Simd>(mask: Mask<Self, S>) -> $vector<S> {
+                mask.to_vector()
+            }
+
+            #[inline(always)]
             fn word<S: Simd>($mask: impl Fn(usize) -> <$vector<S> as SimdBase<S>>::Mask) -> u64 {
-                // Narrowing to bytes first is cheaper than collecting each vector's bits.
-                let bytes: mask8x64<S> = $word;
-                bytes.to_bitmask()
+                $word
             }
         }
     )+};
 }
 
+// Narrowing masks before taking their bits pays for all but the widest lanes.
 keys! {
-    i8, i8x64, |m| m(0);
-    i16, i16x32, |m| m(0).narrow(m(1));
-    i32, i32x16, |m| m(0).narrow(m(1)).narrow(m(2).narrow(m(3)));
-    i64, i64x8, |m| (m(0).narrow(m(1)).narrow(m(2).narrow(m(3))))
-        .narrow(m(4).narrow(m(5)).narrow(m(6).narrow(m(7))));
+    i8, i8x64, |m| m(0).to_bitmask();
+    i16, i16x32, |m| m(0).narrow(m(1)).to_bitmask();
+    i32, i32x16, |m| m(0).narrow(m(1)).narrow(m(2).narrow(m(3))).to_bitmask();
+    i64, i64x8, |m| {
+        let mut word = 0;
+        for vector in 0..8 {
+            word |= m(vector).to_bitmask() << (8 * vector);
+        }
+        word
+    };
 }
 
-/// Fills `words` from 64 elements each, and counts their bits.
+type Mask<K, S> = <<K as Key>::Vector<S> as SimdBase<S>>::Mask;
+
+/// Counts the matches among 64 elements a word, and fills `words`; or without them, those in a block.
 #[inline(always)]
-unsafe fn test<S: Simd, K: Key, const FLOAT: bool>(
+unsafe fn test<S: Simd, K: Key, const FORM: u8>(
     simd: S,
     from: *const u8,
     range: KeyRange,
-    words: &mut [u64],
+    words: Option<&mut [u64]>,
 ) -> usize {
-    let bias = K::Vector::<S>::splat(simd, K::wrap(range.bias));
-    let limit = K::Vector::<S>::splat(simd, K::wrap(range.limit));
-    let (flip, mut count) = (if range.invert { u64::MAX } else { 0 }, 0);
-    let share = words.len() / STREAMS;
-    for turn in 0..words.len() {
-        let i = if turn < share * STREAMS { turn % STREAMS * share + turn / STREAMS } else { turn };
-        let word = &mut words[i];
-        let from = from.wrapping_add(i * 64 * size_of::<K>());
-        prefetch(from.wrapping_add(AHEAD), 64 * size_of::<K>());
-        *word = flip
-            ^ K::word::<S>(
-                #[inline(always)]
-                |vector| {
-                    // SAFETY: the caller provides 64 elements a word.
-                    let mut key: K::Vector<S> = unsafe { load(simd, from.add(64 * vector).cast()) };
-                    if FLOAT {
-                        key ^= (key >> (K::BITS as u32 - 1)) & K::MAX;
-                    }
-                    (key + bias).simd_gt(limit)
-                },
-            );
-        count += word.count_ones() as usize;
+    let mut count = 0;
+    let Some(words) = words else {
+        // Each lane counts its own matches, and is emptied before a byte could overflow.
+        let share = BLOCK / K::Vector::<S>::LEN / STREAMS;
+        for start in (0..share).step_by(64) {
+            let mut tallies = [K::Vector::<S>::splat(simd, K::default()); STREAMS];
+            for turn in start..start + 64 {
+                for (stream, tally) in tallies.iter_mut().enumerate() {
+                    // SAFETY: the caller provides a whole block.
+                    let hits =
+                        unsafe { in_range::<S, K, FORM>(simd, from, stream * share + turn, range) };
+                    *tally -= K::ones(hits);
+                }
+            }
+            for tally in tallies {
+                count +=
+                    tally.as_slice().iter().map(|&lane| lane.into() as u16).sum::<u16>() as usize;
+            }
+        }
+        return if range.invert { BLOCK - count } else { count };
+    };
+
+    let flip = if range.invert { u64::MAX } else { 0 };
+    // A block of bytes is too short to cut: its streams would be a page each.
+    let streams = if size_of::<K>() > 1 && words.len() == WORDS { STREAMS } else { 1 };
+    let share = words.len() / streams;
+    for turn in 0..share {
+        for i in (0..streams).map(|stream| stream * share + turn) {
+            // SAFETY: the caller provides 64 elements a word.
+            words[i] = flip
+                ^ K::word::<S>(
+                    #[inline(always)]
+                    |vector| unsafe {
+                        in_range::<S, K, FORM>(simd, from, i * size_of::<K>() + vector, range)
+                    },
+                );
+            count += words[i].count_ones() as usize;
+        }
     }
     count
+}
+
+#[inline(always)]
+unsafe fn in_range<S: Simd, K: Key, const FORM: u8>(
+    simd: S,
+    from: *const u8,
+    vector: usize,
+    range: KeyRange,
+) -> Mask<K, S> {
+    // SAFETY: the caller provides this vector.
+    let mut key: K::Vector<S> = unsafe { load(simd, from.add(64 * vector).cast()) };
+    if FORM == Form::Magnitude as u8 {
+        key &= K::MAX;
+    } else if FORM == Form::Key as u8 {
+        key ^= (key >> (K::BITS as u32 - 1)) & K::MAX;
+    }
+    (key + K::wrap(range.bias)).simd_gt(K::wrap(range.limit))
 }
