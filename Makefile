@@ -67,7 +67,7 @@ test-wheel: WHEEL_ENV := $(CURDIR)/build/torch-$(TORCH)
 test-wheel: wheel
 	$(VENV)/bin/uv venv --quiet --clear $(WHEEL_ENV)
 	$(INSTALL) --python $(WHEEL_ENV) torch==$(TORCH) --group test "$$(ls -t dist/*.whl | head -1)[bench,examples]"
-	SYMSUM_CACHE_DIR=$(WHEEL_ENV)/cache $(WHEEL_ENV)/bin/python -m pytest -m 'not install'
+	SYMSUM_CACHE_DIR=$(WHEEL_ENV)/cache $(WHEEL_ENV)/bin/python -m pytest -m 'not install' -p no:cacheprovider
 
 test-huge: install $(VENV)/.dev
 	$(PY) -m pytest --huge -k two_to_the_31

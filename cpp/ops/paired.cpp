@@ -220,7 +220,8 @@ TORCH_LIBRARY_FRAGMENT(symsum, library) {
       "(int kind, Tensor x1, Tensor x2, Tensor gamma, Tensor grad, bool[3] wanted) -> Tensor[]")
       .on(Key::CPU, backward_cpu)
       .on(Key::Meta, backward_meta)
-      .on(Key::CompositeExplicitAutograd, backward_composite);
+      .on(Key::CompositeExplicitAutograd, backward_composite)
+      .refuse_derivatives();
 }
 
 }  // namespace paired

@@ -72,20 +72,23 @@ Tensor find_composite(const Tensor& x, std::string_view op, const Scalar& value,
   return flat ? matches.flatten().nonzero().squeeze(1) : column_major(matches.nonzero());
 }
 
-Tensor find_cpu(const Tensor& x, std::string_view op, const Scalar& value, bool flat) {
-  const auto test = predicate("find", x, op, value);
-  if (!test) return find_composite(x, op, value, flat);
+Tensor indices(const char* name, const Tensor& x, SymsumPredicate test, bool flat) {
   size_t count = 0;
   SymsumMatches* found = nullptr;
-  abi::check("find", symsum_find(abi::in(x), *test, &count, &found, abi::threads()));
+  abi::check(name, symsum_find(abi::in(x), test, &count, &found, abi::threads()));
   const std::unique_ptr<SymsumMatches, decltype(&symsum_matches_free)> matches(found,
                                                                                symsum_matches_free);
   const auto rows = static_cast<int64_t>(count);
   const Tensor out =
       flat ? allocate(x, {rows}, at::kLong)
            : at::empty_strided({rows, x.dim()}, {1, rows}, x.options().dtype(at::kLong));
-  abi::check("find", symsum_matches_write(matches.get(), abi::fresh(out), abi::threads()));
+  abi::check(name, symsum_matches_write(matches.get(), abi::fresh(out), abi::threads()));
   return out;
+}
+
+Tensor find_cpu(const Tensor& x, std::string_view op, const Scalar& value, bool flat) {
+  const auto test = predicate("find", x, op, value);
+  return test ? indices("find", x, *test, flat) : find_composite(x, op, value, flat);
 }
 
 Tensor nonzero_composite(const Tensor& x) {
@@ -94,7 +97,8 @@ Tensor nonzero_composite(const Tensor& x) {
 }
 
 Tensor nonzero_cpu(const Tensor& x) {
-  return abi::dtype(x.scalar_type()) ? find_cpu(x, "!=", 0, /*flat=*/false) : nonzero_composite(x);
+  const auto test = predicate("nonzero", x, "!=", 0);
+  return test ? indices("nonzero", x, *test, /*flat=*/false) : nonzero_composite(x);
 }
 
 Tensor count_meta(const Tensor& x, std::string_view op, const Scalar&) {

@@ -1,8 +1,11 @@
 // `where` with three arguments.
+#include <ATen/ops/empty_permuted.h>
 #include <ATen/ops/result_type.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/where.h>
 #include <symsum/ops.h>
+
+#include <numeric>
 
 #include "../support/abi.h"
 #include "../support/autograd.h"
@@ -18,27 +21,55 @@ at::ScalarType promoted(const Tensor& a, const Tensor& b) {
   return a.dtype() == b.dtype() ? a.scalar_type() : at::result_type(a, b);
 }
 
-/// The result is laid out like the first operand that has its shape, if any does.
+using Operands = std::array<const Tensor*, 3>;
+
+/// The result's axes, outermost first, as torch's own elementwise operators order them: the first
+/// operand that steps along both of two axes says which is inside the other.
+at::DimVector memory_order(const Operands& operands, c10::SymIntArrayRef sizes) {
+  const auto stride = [&](const Tensor& x, int64_t axis) -> c10::SymInt {
+    const int64_t own = axis + x.dim() - std::ssize(sizes);
+    return own >= 0 && TORCH_GUARD_OR_FALSE(x.sym_size(own).sym_eq(sizes[axis])) ? x.sym_stride(own)
+                                                                                 : 0;
+  };
+  const auto is_inside = [&](int64_t a, int64_t b) -> std::optional<bool> {
+    for (const Tensor* x : operands) {
+      const c10::SymInt along_a = stride(*x, a), along_b = stride(*x, b);
+      if (TORCH_GUARD_OR_FALSE(along_a.sym_eq(0)) || TORCH_GUARD_OR_FALSE(along_b.sym_eq(0)))
+        continue;
+      if (TORCH_GUARD_OR_FALSE(along_a.sym_gt(along_b))) return false;
+      if (TORCH_GUARD_OR_FALSE(along_a.sym_lt(along_b)) ||
+          TORCH_GUARD_OR_FALSE(sizes[a].sym_lt(sizes[b])))
+        return true;
+    }
+    return std::nullopt;
+  };
+  at::DimVector order(sizes.size());
+  std::iota(order.begin(), order.end(), 0);
+  for (int64_t start = std::ssize(order) - 2; start >= 0; --start) {
+    // An axis sinks past those that it is inside of, and over those that nothing compares it with.
+    for (int64_t at = start, next = start + 1; next < std::ssize(order); ++next) {
+      const std::optional<bool> inside = is_inside(order[at], order[next]);
+      if (inside == false) break;
+      if (inside == true) std::swap(order[std::exchange(at, next)], order[next]);
+    }
+  }
+  return order;
+}
+
 Tensor meta(const Tensor& condition, const Tensor& a, const Tensor& b) {
   TORCH_CHECK(condition.dtype() == at::kBool, "where: the condition must be bool, got ",
               condition.scalar_type());
   SymSizes sizes;
+  const Operands operands{&condition, &a, &b};
   const Tensor* on_device = &condition;
-  for (const Tensor* operand : {&condition, &a, &b}) {
+  for (const Tensor* operand : operands) {
     check_strided("where", *operand);
     TORCH_CHECK(broadcast(sizes, operand->sym_sizes()), "where: shapes ", condition.sym_sizes(),
                 ", ", a.sym_sizes(), " and ", b.sym_sizes(), " do not broadcast");
     if (!operand->is_cpu()) on_device = operand;
   }
-  const auto same = [](const c10::SymInt& x, const c10::SymInt& y) {
-    return TORCH_GUARD_OR_FALSE(x.sym_eq(y));
-  };
-  for (const Tensor* operand : {&condition, &a, &b}) {
-    if (std::ranges::equal(operand->sym_sizes(), sizes, same)) {
-      return at::empty_like(*operand, on_device->options().dtype(promoted(a, b)));
-    }
-  }
-  return allocate(*on_device, sizes, promoted(a, b));
+  return at::empty_permuted_symint(sizes, memory_order(operands, sizes),
+                                   on_device->options().dtype(promoted(a, b)));
 }
 
 Tensor composite(const Tensor& condition, const Tensor& a, const Tensor& b) {

@@ -115,9 +115,14 @@ bool tracks(at::TensorList inputs) { return ag::compute_requires_grad(inputs); }
 
 void attach(const at::Tensor& result, std::string name, Backward backward, at::TensorList inputs,
             Saved saved) {
+  const bool in_place = result.is_same(inputs[0]);
+  // The order matters for a view, whose node is remade when it is next asked for after a change
+  // of version. Asked for after this change, it would be remade from the history being replaced.
+  ag::edge_list edges = ag::collect_next_edges(inputs);
+  if (in_place) ag::increment_version(result);
   auto node = make_node(std::move(name), backward, std::move(saved));
-  node->set_next_edges(ag::collect_next_edges(inputs));
-  if (result.is_same(inputs[0])) {
+  node->set_next_edges(std::move(edges));
+  if (in_place) {
     ag::rebase_history(result, node);
   } else {
     ag::set_history(result, node);

@@ -37,8 +37,9 @@ using Backward = Tensors (*)(const Call&);
 /// Whether a result computed from `inputs` needs a node.
 bool tracks(at::TensorList inputs);
 
-/// Makes `backward` the derivative of `result`, which is new or else is `inputs[0]`, overwritten.
-/// `name` must identify `backward`, since compiled autograd caches by it.
+/// Makes `backward` the derivative of `result`, which is new, or else is `inputs[0]`, overwritten,
+/// and gets its new version here. `name` must identify `backward`, since compiled autograd caches
+/// by it.
 void attach(const at::Tensor& result, std::string name, Backward backward, at::TensorList inputs,
             Saved saved);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
 #include <torch/library.h>
 
 #include <algorithm>
@@ -22,15 +23,18 @@ class Definition {
   }
 
   Definition& on(Key key, auto kernel) {
-    library_.impl(name_.c_str(), torch::dispatch(key, kernel));
+    library_.impl(name_.c_str(), torch::dispatch(key, std::move(kernel)));
     return *this;
   }
 
-  /// For an operator whose result is integers.
+  /// For an operator whose result or inputs are all integers.
   Definition& not_differentiable() {
-    library_.impl(name_.c_str(),
-                  torch::dispatch(Key::Autograd, torch::CppFunction::makeFallthrough()));
-    return *this;
+    return on(Key::Autograd, torch::CppFunction::makeFallthrough());
+  }
+
+  /// For a fused backward pass: differentiating it is an error, never a silent zero.
+  Definition& refuse_derivatives() {
+    return on(Key::Autograd, torch::autograd::autogradNotImplementedFallback());
   }
 
   /// For an operator that only calls others, and so inherits all that they can do.

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import symsum
 import torch
 from matplotlib.figure import Figure
 from rich.console import Console
@@ -19,6 +18,8 @@ from rich.progress import track
 from rich.table import Table
 from sklearn.datasets import load_digits
 from torch import Tensor, nn
+
+import symsum
 
 DEPTH, WIDTH, BATCH, RATE, HELD_OUT = 100, 128, 64, 1e-4, 360
 

@@ -10,13 +10,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import symsum
 import torch
 import torch.nn.functional as F
 from matplotlib.figure import Figure
 from rich.console import Console
 from rich.table import Table
 from torch import Tensor
+
+import symsum
 
 SIZE, FILLED, PLANTED = 2048, 1000, 40
 

@@ -1,6 +1,6 @@
 """The activations as modules, and a way to put them into an existing model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from torch import Tensor, nn
@@ -114,4 +114,16 @@ def replace_relu(model: Model, activation: Callable[[], nn.Module] = SymSum) -> 
         if relu.inplace and hasattr(replacements[relu], "inplace"):
             replacements[relu].inplace = True  # type: ignore[assignment]
         model.set_submodule(name, replacements[relu])
+    for module in model.modules():
+        _leave_fast_path(module, replacements.values())
     return model
+
+
+def _leave_fast_path(module: nn.Module, replacements: Collection[nn.Module]) -> None:
+    """At inference, torch's transformers run a fused ReLU if they were built with one."""
+    if isinstance(module, nn.TransformerEncoderLayer) and module.activation in replacements:
+        module.activation_relu_or_gelu = 0
+    if isinstance(module, nn.TransformerEncoder) and any(
+        getattr(layer, "activation", None) in replacements for layer in module.layers
+    ):
+        module.use_nested_tensor = False

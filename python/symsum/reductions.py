@@ -1,6 +1,7 @@
 """Sums over any axes, as stand-ins for torch's."""
 
 from collections.abc import Callable, Sequence
+from numbers import Integral
 from typing import TypeAlias
 
 import torch
@@ -16,17 +17,22 @@ _sum_direct = direct(ops.sum)
 _mean: Callable[..., Tensor] = ops.mean.default
 
 
+def as_list(dim: Dims) -> object:
+    """The dispatcher takes a lone dim only as a Python int, but a list of any kind of integer."""
+    return [dim] if not isinstance(dim, (tuple, list, int)) and isinstance(dim, Integral) else dim
+
+
 def sum(
     x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
 ) -> Tensor:
     """As `torch.sum`, with an error that does not grow with the number of terms."""
     if dtype is None and keepdim is False and not is_dynamo_compiling():
-        return _sum_direct(x, dim)
-    return _sum(x, dim, keepdim, dtype=dtype)
+        return _sum_direct(x, as_list(dim))
+    return _sum(x, as_list(dim), keepdim, dtype=dtype)
 
 
 def mean(
     x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
 ) -> Tensor:
     """As `torch.mean`, with an error that does not grow with the number of terms."""
-    return _mean(x, dim, keepdim, dtype=dtype)
+    return _mean(x, as_list(dim), keepdim, dtype=dtype)

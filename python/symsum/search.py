@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Literal, TypeAlias, overload
+from numbers import Number
+from typing import Any, Literal, TypeAlias, overload
 
 import torch
 from torch import Tensor
 
 from ._ops import ops
-from .reductions import Dims
+from .reductions import Dims, as_list
 
 Comparison: TypeAlias = Literal["==", "!=", "<", "<=", ">", ">="]
 Indices: TypeAlias = tuple[Tensor, ...]
@@ -26,11 +27,20 @@ def _per_dim(search: _Op, x: Tensor, *args: object) -> Indices:
     return search(torch.atleast_1d(x), *args).unbind(1)
 
 
-def _number(x: Tensor, value: float) -> float:
-    """Operators take no integer past 64 bits. Against integers, infinity compares the same."""
-    if isinstance(value, int) and not -(2**63) <= value < 2**63:
-        return float(value) if x.is_floating_point() else math.inf if value > 0 else -math.inf
-    return value
+def _plain(value: Any) -> Any:
+    """A NumPy scalar as a Python one, which is all that operators take."""
+    return value.item() if isinstance(value, Number) and hasattr(value, "item") else value
+
+
+def _number(x: Tensor, value: float | Tensor) -> Any:
+    number = value.item() if isinstance(value, Tensor) else _plain(value)
+    limit = (
+        2**64 if isinstance(number, int) and number >= 2**63 and x.dtype == torch.uint64 else 2**63
+    )
+    if isinstance(number, int) and not -(2**63) <= number < limit:
+        # Operators take no larger integer. Against integer elements, infinity compares the same.
+        return float(number) if x.is_floating_point() else math.inf if number > 0 else -math.inf
+    return number
 
 
 @overload
@@ -44,7 +54,7 @@ def nonzero(x: Tensor, *, as_tuple: bool = False) -> Tensor | Indices:
 
 def count_nonzero(x: Tensor, dim: Dims = None) -> Tensor:
     """As `torch.count_nonzero`."""
-    return _count_nonzero(x, dim)
+    return _count_nonzero(x, as_list(dim))
 
 
 @overload
@@ -59,22 +69,27 @@ def where(
         return _per_dim(_nonzero, cond)
     if a is None or b is None:
         raise TypeError("where: give both a and b, or neither")
-    return _where(cond, a, b)
+    return _where(cond, _plain(a), _plain(b))
 
 
 @overload
-def find(x: Tensor, op: Comparison, value: float, *, flat: Literal[False] = False) -> Indices: ...
+def find(
+    x: Tensor, op: Comparison, value: float | Tensor, *, flat: Literal[False] = False
+) -> Indices: ...
 @overload
-def find(x: Tensor, op: Comparison, value: float, *, flat: Literal[True]) -> Tensor: ...
-def find(x: Tensor, op: Comparison, value: float, *, flat: bool = False) -> Tensor | Indices:
+def find(x: Tensor, op: Comparison, value: float | Tensor, *, flat: Literal[True]) -> Tensor: ...
+def find(
+    x: Tensor, op: Comparison, value: float | Tensor, *, flat: bool = False
+) -> Tensor | Indices:
     """`torch.where(x op value)` with no mask tensor; or with `flat`, the row-major positions.
 
     An integer that the dtype of `x` cannot hold is compared exactly, where torch would wrap it.
+    A tensor `value` has one element, and counts as that number.
     """
     value = _number(x, value)
     return _find(x, op, value, flat=True) if flat else _per_dim(_find, x, op, value)
 
 
-def count(x: Tensor, op: Comparison, value: float) -> Tensor:
+def count(x: Tensor, op: Comparison, value: float | Tensor) -> Tensor:
     """`torch.count_nonzero(x op value)` with no mask tensor, comparing as `find` does."""
     return _count(x, op, _number(x, value))

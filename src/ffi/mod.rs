@@ -3,11 +3,6 @@
 //! Each entry turns its arguments into views, calls the safe API, and turns the outcome, or a
 //! panic, into a status.
 
-#![expect(
-    clippy::missing_safety_doc,
-    reason = "one contract, at the top of the header, serves all"
-)]
-
 mod activation;
 mod executor;
 mod paired;

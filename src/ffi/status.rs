@@ -58,9 +58,7 @@ mod tests {
     fn a_panic_becomes_a_status() {
         assert_eq!(guard(|| panic!("oops")), SymsumStatus::Internal);
         // SAFETY: the message is a C string that lasts until the next failure.
-        assert_eq!(
-            unsafe { std::ffi::CStr::from_ptr(symsum_last_error()) },
-            c"internal error: oops"
-        );
+        let message = unsafe { std::ffi::CStr::from_ptr(symsum_last_error()) };
+        assert_eq!(message, c"internal error: oops");
     }
 }

@@ -4,12 +4,13 @@ import contextlib
 import itertools
 from functools import partial
 
-import symsum
 import torch
 from table import FLOATS, layouts
 from test_activations import awkward
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+
+import symsum
 
 CALLS = [
     ("symsum", {}),

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 import pytest
 import reference
-import symsum
 import torch
+
+import symsum
 
 
 @dataclass
@@ -43,7 +44,8 @@ class Row:
 
         def overwrite_a_copy(x):
             # The result is dropped, so a test passes only if the write and its history took.
-            x = x.clone()
+            # A view is the harder case: its history is rebuilt from its base's.
+            x = x.clone().unsqueeze(0).squeeze(0)
             call(x)
             return x
 

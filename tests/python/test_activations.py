@@ -5,11 +5,14 @@ from functools import partial
 
 import pytest
 import reference
-import symsum
 import torch
 from table import FLOATS, layouts, misaligned
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
+
+import symsum
+from symsum._ops import formula
 
 NAN, INF = math.nan, math.inf
 PIECEWISE = ["symsum", "softshrink_hardtanh", "maxmin"]
@@ -144,6 +147,29 @@ def test_in_place_on_a_view_reaches_the_base_and_its_gradient(name):
     assert_equal(both_ways(ours, x, grad), both_ways(theirs, x, grad))
 
 
+@pytest.mark.parametrize("name", PIECEWISE)
+@pytest.mark.parametrize("view", [lambda x: x.view(3, 8), lambda x: x[1:, 2:], lambda x: x.T])
+def test_in_place_on_a_view_is_differentiated_through_that_view(name, view):
+    x = torch.randn(4, 6)
+    grad = torch.randn_like(view(x))
+    found = both_ways(lambda x: getattr(symsum, name + "_")(view(x.clone())), x, grad)
+    assert_equal(found, both_ways(lambda x: getattr(reference, name)(view(x)), x, grad))
+
+
+@pytest.mark.parametrize("function", [lambda x: symsum.symsum(x), lambda x: symsum.symsum_(x * 1)])
+def test_a_graph_traced_from_real_tensors_keeps_the_gradient(function):
+    x, grad = torch.randn(2, 3, 6)
+    traced = make_fx(function)(x.clone().requires_grad_())
+    assert_equal(both_ways(traced, x, grad), both_ways(reference.symsum, x, grad))
+
+
+def test_soft_symsum_does_not_overflow_under_a_large_threshold():
+    x = torch.tensor([[40.0, -40.0, 1.0, 2.0]])
+    expected = reference.soft_symsum(x.double(), threshold=1e3).float()
+    assert_close(symsum.soft_symsum(x, threshold=1e3), expected)
+    assert_close(formula(ops.soft_symsum)(x, threshold=1e3), expected)
+
+
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad])
 def test_in_place_is_noticed_by_whoever_saved_the_tensor(mode):
     y = torch.randn(2, 4, requires_grad=True).exp()
@@ -247,6 +273,7 @@ def inference_tensor():
         ("maxmin_", lambda: torch.randn(2, 3), {}, RuntimeError, "odd number of channels, 3"),
         ("maxmin", lambda: torch.randn(2, 4), {"pairs": "odd"}, RuntimeError, "got 'odd'"),
         ("soft_symsum", lambda: torch.randn(2, 4), {"beta": 0}, RuntimeError, "beta .* got 0"),
+        ("soft_symsum", lambda: torch.randn(2, 4), {"beta": 1e39}, RuntimeError, "beta"),
         ("soft_symsum", lambda: torch.randn(2, 4), {"beta": NAN}, RuntimeError, "beta"),
         ("softshrink_hardtanh_", lambda: torch.randn(2, 4), {"scale": INF}, RuntimeError, "scale"),
     ],

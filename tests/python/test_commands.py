@@ -7,6 +7,7 @@ import sys
 
 import pytest
 import torch
+
 from symsum.__main__ import main
 from symsum.bench import SUITES, command, harness, machine, peers, tables
 
@@ -34,7 +35,7 @@ def test_each_suite_agrees_with_its_peers_and_saves_its_results(bench, suite, tm
     output = bench(
         suite, "--quick", "--threads", 2, *(f"--{kind}={path}" for kind, path in files.items())
     )
-    assert "geometric mean" in output
+    assert "speed-up over" in output
 
     saved = json.loads(files["json"].read_text())
     assert saved["format_version"] == 1

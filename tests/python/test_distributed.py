@@ -4,7 +4,6 @@ import copy
 import datetime
 import os
 
-import symsum
 import torch
 import torch.distributed as dist
 from table import ROWS
@@ -13,6 +12,8 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.testing import assert_close
+
+import symsum
 
 RANKS = 2
 

@@ -4,10 +4,11 @@ import re
 
 import gpu_checks
 import pytest
-import symsum
 import torch
 from table import FLOATS, ROWS, assert_matches
 from torch.testing import assert_close
+
+import symsum
 
 triton = pytest.importorskip("triton")
 on_a_gpu = pytest.mark.skipif(
@@ -36,8 +37,9 @@ def launches(monkeypatch):
 
 
 def ptx(arguments, capability):
-    from symsum._gpu.kernel import activation
     from triton.backends.compiler import GPUTarget
+
+    from symsum._gpu.kernel import activation
 
     types = {
         torch.float32: "fp32",
@@ -143,3 +145,9 @@ def test_device_offsets_past_two_to_the_31():
     block = torch.randn(1024, 64, dtype=torch.float16)
     y = symsum.symsum_(block.cuda().repeat(2**15 + 1, 1))
     assert_close(y[-1024:].cpu(), symsum.symsum(block), rtol=0, atol=0)
+
+
+def test_in_place_refuses_memory_that_overlaps_itself(launches):
+    with gpu_checks.ThroughTriton(), pytest.raises(RuntimeError, match="single memory location"):
+        symsum.symsum_(torch.arange(8.0).unfold(0, 4, 2))
+    assert not launches

@@ -7,11 +7,12 @@ from functools import partial
 
 import pytest
 import reference
-import symsum
 import torch
-from symsum.init import symlinear_
 from torch import nn
 from torch.testing import assert_close
+
+import symsum
+from symsum.init import symlinear_
 
 
 @pytest.mark.parametrize(
@@ -129,3 +130,12 @@ def test_symlinear_refuses_bad_arguments(shape, arguments):
     with pytest.raises(ValueError, match=next(iter(arguments), "dims")):
         symlinear_(weight, **arguments)
     assert weight.eq(1).all()
+
+
+def test_a_transformer_uses_the_replacement_at_inference_too():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, 0.0, nn.ReLU(), batch_first=True)
+    model = symsum.replace_relu(nn.TransformerEncoder(layer, 2), partial(symsum.SymSum, dim=-1))
+    x, padding = torch.randn(2, 5, 8), torch.arange(5) >= torch.tensor([[5], [3]])
+    expected = model(x, src_key_padding_mask=padding)
+    with torch.no_grad():
+        assert_close(model.eval()(x, src_key_padding_mask=padding), expected)

@@ -2,10 +2,11 @@
 
 import pytest
 import reference
-import symsum
 import torch
 from table import FLOATS, with_gradients
 from torch.testing import assert_close
+
+import symsum
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -82,3 +83,14 @@ def test_bad_input(x2, gamma, message):
 def test_integers_are_refused():
     with pytest.raises(RuntimeError, match="paired_linear: unsupported dtype Long"):
         symsum.paired_linear(torch.ones(3).long(), torch.ones(3).long())
+
+
+def test_a_very_long_row_stays_accurate():
+    x = torch.full((2**24,), 0.1)
+    assert_close(symsum.paired_linear(x, x).double(), x.double().square().sum(), rtol=1e-6, atol=0)
+
+
+def test_a_huge_gamma_has_gradients_of_zero():
+    a, gamma = torch.ones(3, 2, requires_grad=True), torch.tensor(2e38, requires_grad=True)
+    grads = torch.autograd.grad(symsum.paired_rbf(a, torch.zeros(3, 2), gamma).sum(), (a, gamma))
+    assert all(grad.eq(0).all() for grad in grads)

@@ -3,10 +3,11 @@
 import itertools
 
 import pytest
-import symsum
 import torch
 from table import FLOATS, INTEGERS, layouts, misaligned
 from torch.testing import assert_close
+
+import symsum
 
 DTYPES = [*FLOATS, *INTEGERS, torch.complex64]
 both = pytest.mark.parametrize("name", ["sum", "mean"])

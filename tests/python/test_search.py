@@ -5,12 +5,14 @@ import math
 import threading
 from functools import partial
 
+import numpy as np
 import pytest
 import reference
-import symsum
 import torch
 from table import FLOATS, INTEGERS, layouts, misaligned
 from torch.testing import assert_close
+
+import symsum
 
 assert_equal = partial(assert_close, rtol=0, atol=0, equal_nan=True)
 every_dtype = pytest.mark.parametrize("dtype", FLOATS + INTEGERS)
@@ -140,3 +142,24 @@ def test_past_two_to_the_31_elements():
     assert symsum.count_nonzero(symsum.where(x, False, True), 1).tolist() == [
         2**30 + k for k in (4, 5, 3)
     ]
+
+
+def test_numpy_scalars_and_computed_thresholds():
+    x = torch.randn(5, 6)
+    for value in (x.mean(), x.numpy().mean(), np.int64(1)):
+        assert_equal(symsum.find(x, ">", value), torch.where(x > value))
+        assert_equal(symsum.where(x > 0, x, value), torch.where(x > 0, x, float(value)))
+    assert_close(symsum.sum(x, np.int64(1)), x.sum(1))
+    assert_equal(symsum.count_nonzero(x, np.int64(1)), x.count_nonzero(1))
+    assert symsum.count(torch.tensor([2**63], dtype=torch.uint64), "==", 2**63) == 1
+
+
+def test_where_has_torchs_strides():
+    x = torch.randn(2, 3, 4, 5)
+    conditions = [
+        *layouts(x > 0),
+        x[0, 0] > 0,
+        (x[0] > 0).permute(2, 1, 0).contiguous().permute(2, 1, 0),
+    ]
+    for cond, a, b in itertools.product(conditions, layouts(x), [0.0, x[:, :1], x]):
+        assert symsum.where(cond, a, b).stride() == torch.where(cond, a, b).stride()

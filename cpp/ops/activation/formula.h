@@ -5,7 +5,6 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
-#include <ATen/ops/softplus.h>
 #include <ATen/ops/where.h>
 
 #include "../../support/tensors.h"
@@ -59,8 +58,14 @@ inline Parts parts(const Spec& spec, const Tensor& x) {
   switch (spec.rule) {
     case SYMSUM_RULE_SYMSUM:
       return {x.clamp_min(0), x.clamp_max(0)};
-    case SYMSUM_RULE_SOFT_SYMSUM:
-      return {at::softplus(x, spec.a, spec.b), -at::softplus(-x, spec.a, spec.b)};
+    case SYMSUM_RULE_SOFT_SYMSUM: {
+      // As in the kernel: `at::softplus` overflows under a large threshold.
+      const Tensor rounding = (x.abs() * -spec.a).exp().log1p() / spec.a;
+      const auto softplus = [&](const Tensor& z) {
+        return at::where(z * spec.a > spec.b, z, z.clamp_min(0) + rounding);
+      };
+      return {softplus(x), -softplus(-x)};
+    }
     case SYMSUM_RULE_SOFTSHRINK_HARDTANH: {
       const Tensor clamped = x.clamp(-1, 1);
       return {clamped, (x - clamped) * spec.a};

@@ -1,13 +1,13 @@
 // The operators that write and read the packed mask. All piecewise-linear activations share them.
 //
 // A mask follows the memory order of the output, which its readers are told as `order`: the axes,
-// outermost first. They are not differentiable; when a backward pass must itself be, the mask is
-// unpacked for `_activation_vjp`.
+// outermost first. The readers are not differentiable; when a backward pass must itself be, the
+// mask is unpacked for `_activation_vjp`.
 #pragma once
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_permuted.h>
-#include <torch/csrc/autograd/variable.h>
+#include <torch/csrc/autograd/VariableTypeUtils.h>
 
 #include <numeric>
 
@@ -126,21 +126,53 @@ inline void attach(const Spec& spec, const Tensor& x, const Tensor& y, const Ten
   autograd::attach(y, spec.traits().node, node_backward, {x}, std::move(saved));
 }
 
+inline std::tuple<Tensor, Tensor> record_tracked(const Spec& spec, const Tensor& x) {
+  auto [y, mask] =
+      autograd::below([&] { return Shared<record>::call("_activation_record", spec, x); });
+  if (autograd::tracks(x)) attach(spec, x, y, mask);
+  return {std::move(y), std::move(mask)};
+}
+
+inline Tensor record_tracked_(const Spec& spec, const Tensor& x) {
+  const bool tracked = autograd::tracks(x);
+  torch::autograd::check_inplace(x, tracked);
+  Tensor mask =
+      autograd::below([&] { return Shared<record_>::call("_activation_record_", spec, x); });
+  if (tracked) {
+    attach(spec, x, x, mask);
+  } else {
+    torch::autograd::increment_version(x);
+  }
+  return mask;
+}
+
+/// The Autograd kernel of a recording operator, which a graph traced from real tensors calls.
+template <auto tracked>
+std::invoke_result_t<decltype(tracked), Spec, Tensor> replayed(const Spec& spec, const Tensor& x) {
+  TORCH_CHECK(!autograd::tangent(x).defined(), spec.traits().op,
+              ": a graph traced from real tensors that require grad has no forward mode");
+  return tracked(spec, x);
+}
+
 template <auto cpu, auto meta>
-void define(torch::Library& library, const std::string& name, const char* rest) {
-  Definition(library, name, kSpecArguments + std::string(rest))
+Definition define(torch::Library& library, const std::string& name, const char* rest) {
+  return Definition(library, name, kSpecArguments + std::string(rest))
       .on(Key::CPU, Shared<cpu>::kernel)
       .on(Key::Meta, Shared<meta>::kernel);
 }
 
 inline void define(torch::Library& library) {
-  define<record, record_meta>(library, "_activation_record", "Tensor x) -> (Tensor, Tensor)");
-  define<record_, record_meta_>(library, "_activation_record_", "Tensor(a!) x) -> Tensor");
+  define<record, record_meta>(library, "_activation_record", "Tensor x) -> (Tensor, Tensor)")
+      .on(Key::Autograd, Shared<&replayed<record_tracked>>::kernel);
+  define<record_, record_meta_>(library, "_activation_record_", "Tensor(a!) x) -> Tensor")
+      .on(Key::Autograd, Shared<&replayed<record_tracked_>>::kernel);
   define<backward, backward_meta>(library, "_activation_backward",
-                                  "Tensor grad, Tensor mask, int[] order) -> Tensor");
+                                  "Tensor grad, Tensor mask, int[] order) -> Tensor")
+      .refuse_derivatives();
   define<unpack, unpack_meta>(
       library, "_activation_unpack",
-      "Tensor mask, int[] order, SymInt[] size, ScalarType dtype) -> Tensor");
+      "Tensor mask, int[] order, SymInt[] size, ScalarType dtype) -> Tensor")
+      .not_differentiable();
 }
 
 }  // namespace symsum::activation::mask

@@ -46,10 +46,7 @@ struct Operator<rule, parse> {
     const bool tracked = autograd::tracks(x);
     Tensor y;
     if (tracked && mask::suits(spec, x)) {
-      Tensor bits;
-      std::tie(y, bits) = autograd::below(
-          [&] { return Shared<mask::record>::call("_activation_record", spec, x); });
-      mask::attach(spec, x, y, bits);
+      y = std::get<0>(mask::record_tracked(spec, x));
     } else {
       y = autograd::below([&] { return call(x, args...); });
       if (tracked)
@@ -95,10 +92,7 @@ struct Operator<rule, parse> {
       return x.copy_(call(x.clone(), args...));
     }
     if (!tracked) return versioned_(x, args...);
-    const Tensor bits = autograd::below(
-        [&] { return Shared<mask::record_>::call("_activation_record_", spec, x); });
-    torch::autograd::increment_version(x);
-    mask::attach(spec, x, x, bits);
+    mask::record_tracked_(spec, x);
     return x;
   }
 

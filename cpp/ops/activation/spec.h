@@ -1,6 +1,7 @@
 // An activation with its arguments, and the checks that every device shares.
 #pragma once
 
+#include <cfloat>
 #include <cmath>
 
 #include "../../support/abi.h"
@@ -49,7 +50,8 @@ struct Spec {
                 ": unsupported dtype ", type, "; expected float32, float64, float16",
                 traits().takes_integers ? ", bfloat16 or a signed integer" : " or bfloat16");
     if (rule == SYMSUM_RULE_SOFT_SYMSUM) {
-      TORCH_CHECK(a > 0 && std::isfinite(a), op, ": beta must be positive and finite, got ", a);
+      TORCH_CHECK(FLT_MIN <= a && a <= FLT_MAX, op,
+                  ": beta must be positive and within float32's range, got ", a);
       TORCH_CHECK(!std::isnan(b), op, ": threshold must not be NaN");
     } else if (rule == SYMSUM_RULE_SOFTSHRINK_HARDTANH) {
       TORCH_CHECK(std::isfinite(a), op, ": scale must be finite, got ", a);

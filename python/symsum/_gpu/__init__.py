@@ -1,5 +1,6 @@
 """Registers the Triton kernels of the activations for CUDA. Triton is imported on first use."""
 
+import os
 from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
@@ -24,7 +25,7 @@ def _call(op: Any, *args: Any) -> Any:
 
 
 def register() -> None:
-    """Without Triton, CUDA tensors get the composite kernels."""
-    if find_spec("triton") is not None:
+    """Without Triton, or with SYMSUM_TRITON=0, CUDA tensors get the composite kernels."""
+    if find_spec("triton") is not None and os.environ.get("SYMSUM_TRITON") != "0":
         for op in (*ACTIVATIONS, *IN_PLACE, *JACOBIAN_PRODUCTS, *MASK_OPS):
             _library.impl(op.default, partial(_call, op), "CUDA")

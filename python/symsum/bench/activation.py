@@ -94,7 +94,7 @@ def _contest(op: str, layout: str, backward: bool, compile: bool, **tensor: Any)
     copy = partial(out.copy_, x)
     grad_x = torch.empty_like(x)
     floor = (lambda: (copy(), grad_x.copy_(grad))) if backward else copy
-    return Contest(run(ours), peers, yardsticks, [floor], 4 * torch.finfo(x.dtype).eps)
+    return Contest(run(ours), peers, yardsticks, lambda _: [floor], 4 * torch.finfo(x.dtype).eps)
 
 
 def bottleneck_cnn(activation: Callable[[], nn.Module]) -> nn.Sequential:
@@ -133,7 +133,9 @@ def _training(layout: torch.memory_format, compile: bool) -> Contest:
         return run
 
     peer = "compiled" if compile else "composed"
-    return Contest(step(symsum.SymSum), {peer: step(Composed)}, {"relu": step(nn.ReLU)}, [], 1e-4)
+    return Contest(
+        step(symsum.SymSum), {peer: step(Composed)}, {"relu": step(nn.ReLU)}, tolerance=1e-4
+    )
 
 
 def cases(quick: bool, device: str) -> Iterator[Case]:

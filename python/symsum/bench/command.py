@@ -66,7 +66,7 @@ def run(
         tables.show(console, found)
         results += found
     if not results:
-        sys.exit(f"no case has {only!r} in its name")
+        sys.exit(f"no {'--quick ' * quick}case has {only!r} in its name")
     if peers.missing:
         console.print(f"Skipped, since not installed: {', '.join(sorted(peers.missing))}.")
 

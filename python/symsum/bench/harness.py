@@ -29,15 +29,16 @@ class Contest:
     peers: Mapping[str, Run] = field(default_factory=dict)
     #: Different operations whose cost is the yardstick, such as ReLU.
     yardsticks: Mapping[str, Run] = field(default_factory=dict)
-    #: Ways to read the inputs and write the outputs once. The fastest is the floor.
-    floors: Sequence[Run] = ()
+    #: Ways to read the inputs and write the outputs once. The fastest is the floor. They are made
+    #: from the bytes that symsum's result has, so after everyone's first call.
+    floors: Callable[[int], Sequence[Run]] = lambda _: ()
     #: The error allowed to a peer, as a share of the largest value.
     tolerance: float = 0.0
 
 
 @dataclass
 class Case:
-    #: Cases of one series differ only in size, and make one line of a plot.
+    #: Cases of one series share an operator and a table.
     series: str
     label: str
     input_bytes: int
@@ -94,9 +95,12 @@ def steady_allocator() -> None:
     libc.mallopt(mmap_threshold, 32 << 20)
 
 
-def _check(name: str, theirs: Any, ours: Any, tolerance: float) -> None:
-    sides = [side if isinstance(side, tuple | list) else [side] for side in (theirs, ours)]
-    for found, expected in zip(*sides, strict=True):
+def _tensors(result: Any) -> Sequence[Any]:
+    return result if isinstance(result, tuple | list) else [result]
+
+
+def _check(name: str, theirs: Any, ours: Sequence[torch.Tensor], tolerance: float) -> None:
+    for found, expected in zip(_tensors(theirs), ours, strict=True):
         found = torch.as_tensor(found).to(expected.device)
         scale = expected.detach().abs().max().item() if tolerance and expected.numel() else 0
         try:
@@ -129,12 +133,15 @@ def measure(contest: Contest, seconds: float, device: str = "cpu") -> dict[str, 
     """Checks that the contenders agree, then times them in turns for about `seconds`."""
     clock = _cuda_clock if device == "cuda" else _cpu_clock
     runs = {OURS: contest.ours, **contest.yardsticks, **contest.peers}
-    floors = {f"{FLOOR} {i}": run for i, run in enumerate(contest.floors)}
-    runs |= floors
-
     first = {name: clock(run, 1) for name, run in runs.items()}
+    ours = _tensors(contest.ours())
     for name, peer in contest.peers.items():
-        _check(name, peer(), contest.ours(), contest.tolerance)
+        _check(name, peer(), ours, contest.tolerance)
+    ways = contest.floors(sum(each.nbytes for each in ours))
+    del ours
+    floors = {f"{FLOOR} {i}": run for i, run in enumerate(ways)}
+    first |= {name: clock(run, 1) for name, run in floors.items()}
+    runs |= floors
     calls = {
         name: max(1, round(BATCH / min(clock(run, 1) for _ in range(2))))
         for name, run in runs.items()

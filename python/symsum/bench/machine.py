@@ -86,7 +86,7 @@ def warnings(machine: dict[str, Any]) -> list[str]:
         ),
         (
             machine["load"] > 0.7 * machine["cores"],
-            f"the load is {machine['load']} on {machine['cores']} cores: other work is taking them.",
+            f"the load is {machine['load']} on {machine['cores']} cores: other work is using them.",
         ),
         (
             environment.get("SYMSUM_SIMD"),

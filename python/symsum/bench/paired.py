@@ -74,7 +74,7 @@ def _contest(
         run(ours),
         peers,
         {"paired_kernel": run(partial(symsum.paired_kernel, gamma=gamma))},
-        floors,
+        lambda _: floors,
         1e-5,
     )
 

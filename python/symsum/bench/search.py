@@ -22,9 +22,7 @@ def _contest(x: Tensor, ours: Run, theirs: Run, numpy: Callable[[Any, Any], Any]
         import numpy as np
 
         peers["numpy"] = partial(numpy, np, x.numpy())
-    result = ours()
-    written = sum(each.nbytes for each in (result if isinstance(result, tuple) else [result]))
-    return Contest(ours, peers, {}, read_and_write([x], written))
+    return Contest(ours, peers, {}, partial(read_and_write, [x]))
 
 
 def _flatnonzero(np: Any, x: Any) -> Any:
@@ -78,7 +76,7 @@ def _where(rows: int) -> Contest:
     ours, theirs = partial(symsum.where, mask, a, b), partial(torch.where, mask, a, b)
     contest = _contest(mask, ours, theirs, lambda np, mask: np.where(mask, a.numpy(), b.numpy()))
     contest.yardsticks = {"a + b": partial(torch.add, a, b)}
-    contest.floors = read_and_write([mask, a, b], a.nbytes)
+    contest.floors = partial(read_and_write, [mask, a, b])
     return contest
 
 

@@ -55,7 +55,7 @@ def _contest(
             peers["onnxruntime"] = (
                 _onnxruntime(x.permute(0, 2, 3, 1), (0, 1, 2)) if last else _onnxruntime(x, axes)
             )
-    floors = read_and_write([x], x.sum(axes).nbytes)
+    floors = partial(read_and_write, [x])
     return Contest(
         partial(symsum.sum, x, axes), peers, {}, floors, 1e-4 if dtype == torch.float32 else 1e-2
     )
@@ -76,7 +76,7 @@ def cases(quick: bool, device: str) -> Iterator[Case]:
             label,
             math.prod(shape) * dtype.itemsize,
             prepare,
-            shape[-1] in (3, 8, 100, 1024),
+            shape[-1] in (3, 8, 28, 100, 1024),
         )
 
     for pattern, leading, axes in PATTERNS:

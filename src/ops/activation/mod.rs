@@ -61,7 +61,7 @@ pub enum Activation {
     SymSum,
     /// `softplus(x) - R(softplus(-x))`.
     SoftSymSum {
-        /// The sharpness of softplus: positive and finite.
+        /// The sharpness of softplus: positive, and within the range of `f32`.
         beta: f64,
         /// Where `beta * x` exceeds this, softplus is the identity.
         threshold: f64,
@@ -211,8 +211,8 @@ impl Activation {
             Self::SymSum => {}
             Self::SoftSymSum { beta, threshold } => {
                 ensure!(
-                    beta > 0.0 && beta.is_finite(),
-                    "beta must be positive and finite, got {beta}"
+                    beta > 0.0 && (beta as f32).is_normal(),
+                    "beta must be positive and within the range of f32, got {beta}"
                 );
                 ensure!(!threshold.is_nan(), "threshold must not be NaN");
             }

@@ -83,7 +83,7 @@ impl<'a> Traversal<'a> {
         let stretches = [tile.start, tile.start + shift].map(|start| start..start + len);
         let stretches = &stretches[..if whole { 1 } else { 2 }];
         // In place, the overlapping vector at a ragged end would read results.
-        let copy = self.in_place && tile.len % lanes != 0;
+        let copy = self.in_place && !tile.len.is_multiple_of(lanes);
 
         let mut job = self.job(Shape::Pairs { rows: tile.rows, pitch: row }, tile.len);
         job.mask = self.mask.at(tile.mask_offset);

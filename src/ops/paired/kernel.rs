@@ -8,7 +8,7 @@ use crate::simd::{exp, load, prefetch, store, store_before};
 
 /// Pairs a batch: enough that setting one up costs little even when rows are short.
 pub(super) const BATCH: usize = 512;
-/// Vectors added in a row before their sum is set aside, which bounds the rounding error.
+/// Vectors added in a row before their sum moves to an `f64`, which bounds the rounding error.
 const BLOCK: usize = 64;
 
 /// Bytes ahead of a gradient's stores at which to prefetch.
@@ -152,7 +152,7 @@ impl Batch {
         pairs: [usize; N],
     ) -> [T::Real; N] {
         let zeros = [Vector::<T, S>::splat(simd, Default::default()); N];
-        let (mut sums, mut totals, mut at) = (zeros, zeros, 0);
+        let (mut sums, mut totals, mut at) = (zeros, [0.0; N], 0);
         let whole = self.width - self.width % T::LANES;
         // SAFETY: reads stop at the width.
         unsafe {
@@ -171,7 +171,7 @@ impl Batch {
                     break;
                 }
                 for (total, sum) in totals.iter_mut().zip(std::mem::replace(&mut sums, zeros)) {
-                    *total += sum;
+                    *total += sum.reduce_sum().into();
                 }
             }
             let mut results = [T::Real::default(); N];
@@ -182,7 +182,10 @@ impl Batch {
                         self.read::<S, T, STRIDED, false>(simd, pairs[i], whole),
                     );
                 }
-                results[i] = (totals[i] + sums[i]).reduce_sum();
+                results[i] = sums[i].reduce_sum();
+                if whole > BLOCK * T::LANES {
+                    results[i] = Real::from_f64(totals[i] + results[i].into());
+                }
             }
             results
         }

@@ -8,7 +8,7 @@ use crate::flat::copy_run;
 use crate::layout::{Axes, Axis};
 use crate::ops::reduce::{Partial, SHORT_ROW};
 use crate::parallel::Shared;
-use crate::simd::{Float, Lanes, Reader, Real, SimdBase, Vector, dispatch, load, store};
+use crate::simd::{Float, Lanes, Reader, Real, SimdBase, SimdMask, Vector, dispatch, load, store};
 use crate::{Context, View};
 
 /// Elements a side in a forward batch: long streams, yet batches enough to share among threads.
@@ -176,9 +176,6 @@ impl<T: Float<Real: Partial>> Pairs<'_, T> {
             let Buffers { sums, weights, raw, .. } = buffers;
             let from = self.each.data.cast::<T>().add(offset);
             copy_run(from, nest.inner.strides[2], raw.as_mut_ptr(), 1, batch.pairs);
-            // Lanes past the last pair must add nothing to gamma's gradient.
-            raw[batch.pairs..][..16].fill(T::default());
-            sums[batch.pairs..][..16].fill(Default::default());
             dispatch!(self.context.simd, simd => {
                 let mut for_gamma = Vector::<T, _>::splat(simd, Default::default());
                 for at in (0..batch.pairs).step_by(T::LANES) {
@@ -186,8 +183,11 @@ impl<T: Float<Real: Partial>> Pairs<'_, T> {
                     if let Paired::Rbf { gamma } = batch.paired {
                         let distance = load::<_, Vector<T, _>>(simd, sums.as_ptr().add(at));
                         weight *= batch.value(distance);
-                        for_gamma -= weight * distance;
-                        weight *= weight.constant(-2.0 * gamma);
+                        // Lanes past the last pair hold leftovers.
+                        let live = SimdMask::from_bitmask(simd, (1 << T::LANES.min(batch.pairs - at)) - 1);
+                        for_gamma -= (weight * distance).only(live);
+                        // In two steps, since twice gamma may overflow where the weight is 0.
+                        weight = weight * weight.constant(gamma) * weight.constant(-2.0);
                     }
                     store(weight, weights.as_mut_ptr().add(at));
                 }
