@@ -19,7 +19,11 @@ _mean: Callable[..., Tensor] = ops.mean.default
 
 def as_list(dim: Dims) -> object:
     """The dispatcher takes a lone dim only as a Python int, but a list of any kind of integer."""
-    return [dim] if not isinstance(dim, (tuple, list, int)) and isinstance(dim, Integral) else dim
+    return (
+        [dim]
+        if not isinstance(dim, tuple) and isinstance(dim, (int, torch.SymInt, Integral))
+        else dim
+    )
 
 
 def sum(

@@ -83,7 +83,8 @@ impl<P: Partial> Traversal<'_, P> {
         let outputs = tile.blocks * tile.columns;
         let group = plan.group;
         let len = if plan.row == Row::Long { outputs } else { outputs * group };
-        let spills = plan.row != Row::Long && !len.is_multiple_of(16);
+        // A block that ends inside a vector writes past its end, for which the output has no room.
+        let spills = plan.row != Row::Long && !tile.columns.is_multiple_of(16);
         if let Some(to) = self
             .output
             .direct::<P>(tile)
