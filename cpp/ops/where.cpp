@@ -56,25 +56,30 @@ at::DimVector memory_order(const Operands& operands, c10::SymIntArrayRef sizes) 
   return order;
 }
 
-Tensor meta(const Tensor& condition, const Tensor& a, const Tensor& b) {
+/// Checks the arguments, and returns the shape that they broadcast to.
+SymSizes result_sizes(const Tensor& condition, const Tensor& a, const Tensor& b) {
   TORCH_CHECK(condition.dtype() == at::kBool, "where: the condition must be bool, got ",
               condition.scalar_type());
   SymSizes sizes;
-  const Operands operands{&condition, &a, &b};
-  const Tensor* on_device = &condition;
-  for (const Tensor* operand : operands) {
+  for (const Tensor* operand : {&condition, &a, &b}) {
     check_strided("where", *operand);
     TORCH_CHECK(broadcast(sizes, operand->sym_sizes()), "where: shapes ", condition.sym_sizes(),
                 ", ", a.sym_sizes(), " and ", b.sym_sizes(), " do not broadcast");
-    if (!operand->is_cpu()) on_device = operand;
   }
-  return at::empty_permuted_symint(sizes, memory_order(operands, sizes),
-                                   on_device->options().dtype(promoted(a, b)));
+  return sizes;
+}
+
+Tensor meta(const Tensor& condition, const Tensor& a, const Tensor& b) {
+  const SymSizes sizes = result_sizes(condition, a, b);
+  // A scalar on the CPU may accompany tensors that are elsewhere.
+  const Tensor& placed = !condition.is_cpu() ? condition : !a.is_cpu() ? a : b;
+  return at::empty_permuted_symint(sizes, memory_order({&condition, &a, &b}, sizes),
+                                   placed.options().dtype(promoted(a, b)));
 }
 
 Tensor composite(const Tensor& condition, const Tensor& a, const Tensor& b) {
-  const Tensor out = meta(condition, a, b);
-  return laid_out_as(out, at::where(condition, a, b));
+  result_sizes(condition, a, b);
+  return at::where(condition, a, b);
 }
 
 Tensor cpu(const Tensor& condition, const Tensor& a, const Tensor& b) {

@@ -29,7 +29,8 @@ def _per_dim(search: _Op, x: Tensor, *args: object) -> Indices:
 
 def _plain(value: Any) -> Any:
     """A NumPy scalar as a Python one, which is all that operators take."""
-    return value.item() if isinstance(value, Number) and hasattr(value, "item") else value
+    foreign = not isinstance(value, (int, float)) and isinstance(value, Number)
+    return value.item() if foreign and hasattr(value, "item") else value
 
 
 def _number(x: Tensor, value: float | Tensor) -> Any:
