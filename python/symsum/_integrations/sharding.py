@@ -2,12 +2,17 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
 
 from .._ops import ACTIVATIONS, IN_PLACE, JACOBIAN_PRODUCTS, REDUCTIONS, SEARCHES, formula, ops
+
+
+def _detached(x: DTensor) -> DTensor:
+    """Torch 2.11 cannot redistribute a tensor that requires grad from below autograd."""
+    return cast(DTensor, x.detach())
 
 
 def _on_shards(call: Callable[..., torch.Tensor], dim: int, *tensors: DTensor) -> DTensor:
@@ -17,7 +22,7 @@ def _on_shards(call: Callable[..., torch.Tensor], dim: int, *tensors: DTensor) -
     whole: list[Placement] = [
         p if type(p) is Shard and p.dim != channels else Replicate() for p in x.placements
     ]
-    local = call(*(tensor.detach().redistribute(mesh, whole).to_local() for tensor in tensors))
+    local = call(*(_detached(tensor).redistribute(mesh, whole).to_local() for tensor in tensors))
     stride = torch.empty_like(torch.empty_strided(x.shape, x.stride(), device="meta")).stride()
     result = DTensor.from_local(local, mesh, whole, shape=x.shape, stride=stride)
     return result.redistribute(mesh, [Replicate() if p.is_partial() else p for p in x.placements])
@@ -51,7 +56,7 @@ def _where(op: Any, condition: DTensor, a: DTensor, b: DTensor) -> torch.Tensor:
 
 def _search(op: Any, x: DTensor, *args: Any, **kwargs: Any) -> DTensor:
     """Indices are global, so every rank searches the whole tensor."""
-    return DTensor.from_local(op(x.detach().full_tensor(), *args, **kwargs), x.device_mesh)
+    return DTensor.from_local(op(_detached(x).full_tensor(), *args, **kwargs), x.device_mesh)
 
 
 def _dispatch(rule: Callable[..., Any], op: Any, *call: Any) -> Any:
