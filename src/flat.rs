@@ -5,14 +5,17 @@
 
 use std::ops::Range;
 
-use crate::View;
+use crate::copy::{Grid, Word, copy_grid};
 use crate::dtype::with_width;
-use crate::layout::{Axes, Axis};
+use crate::layout::{self, Axes, Axis};
+use crate::{Context, View};
 
 /// The elements of a non-empty tensor, numbered along the given axes.
 pub(crate) struct Flat<'a> {
     view: &'a View<'a>,
     outer: Axes<1>,
+    /// The two innermost axes, whose elements are copied a grid at a time.
+    middle: Axis<1>,
     inner: Axis<1>,
 }
 
@@ -21,13 +24,18 @@ impl<'a> Flat<'a> {
     pub fn new(view: &'a View<'a>, order: &[usize]) -> Self {
         let (sizes, strides) = (view.sizes(), view.strides());
         let mut outer = Axes::merged(order.iter().map(|&a| Axis::new(sizes[a], [strides[a]])));
-        let inner = outer.pop();
-        Self { view, outer, inner }
+        let (inner, middle) = (outer.pop(), outer.pop());
+        Self { view, outer, middle, inner }
     }
 
     /// Bytes an element.
     pub fn width(&self) -> usize {
         self.view.dtype().size()
+    }
+
+    /// Whether the whole tensor is one contiguous stretch.
+    pub fn is_dense(&self) -> bool {
+        self.middle.size == 1 && self.inner.strides == [1]
     }
 
     /// The address of `range`, if it is one contiguous stretch of the tensor.
@@ -36,14 +44,15 @@ impl<'a> Flat<'a> {
         if self.inner.strides != [1] || range.end > self.view.len() {
             return None;
         }
-        let offset = if self.outer.0.is_empty() {
+        let offset = if self.middle.size == 1 {
             range.start
         } else {
             let (run, column) = (range.start / self.inner.size, range.start % self.inner.size);
             if column + range.len() > self.inner.size {
                 return None;
             }
-            self.outer.offsets(run).step()[0] + column
+            let (grid, row) = (run / self.middle.size, run % self.middle.size);
+            self.outer.offsets(grid).step()[0] + row * self.middle.strides[0] + column
         };
         Some(self.view.data.wrapping_add(offset * self.width()))
     }
@@ -66,52 +75,72 @@ impl<'a> Flat<'a> {
         with_width!(self.width(), T => unsafe { self.copy::<T, false>(range, buffer.cast()) })
     }
 
-    unsafe fn copy<T: Copy, const GATHER: bool>(&self, range: Range<usize>, mut buffer: *mut T) {
-        let Axis { size, strides: [stride] } = self.inner;
-        let mut runs = self.outer.offsets(range.start / size);
-        let (mut column, mut left) = (range.start % size, range.len());
+    /// Has `fill` write the elements in `range`: where they lie if it can, or else to `scratch`.
+    ///
+    /// # Safety
+    /// As for [`Self::scatter`].
+    pub unsafe fn write(
+        &self,
+        range: Range<usize>,
+        scratch: &mut Scratch,
+        fill: impl FnOnce(*mut u8),
+    ) {
+        let direct = self.direct(range.clone());
+        let buffer = direct.unwrap_or_else(|| scratch.reserve(range.len() * self.width()));
+        fill(buffer);
+        if direct.is_none() {
+            // SAFETY: passed on from the caller.
+            unsafe { self.scatter(range, buffer) };
+        }
+    }
+
+    unsafe fn copy<T: Word, const GATHER: bool>(&self, range: Range<usize>, mut buffer: *mut T) {
+        let Axis { size: height, strides: [pitch] } = self.middle;
+        let Axis { size: width, strides: [step] } = self.inner;
+        let (run, mut column, mut left) = (range.start / width, range.start % width, range.len());
+        let (mut grids, mut row) = (self.outer.offsets(run / height), run % height);
+        let mut base = grids.step()[0];
         while left > 0 {
-            let count = left.min(size - column);
-            // SAFETY: these `count` elements are in `range`, which both sides hold.
+            // Either part of a row, or as many whole rows as this grid has.
+            let columns = left.min(width - column);
+            let rows = match height - row {
+                _ if columns < width => 1,
+                rest if rest * width <= left => rest,
+                _ => left / width,
+            };
+            // SAFETY: these elements are in `range`, which both sides hold.
             unsafe {
-                let run = self.view.data.cast::<T>().add(runs.step()[0] + column * stride);
-                if GATHER {
-                    copy_run(run, stride, buffer, 1, count);
-                } else {
-                    copy_run(buffer, 1, run, stride, count);
-                }
-                buffer = buffer.add(count);
+                let start = self.view.data.cast::<T>().add(base + row * pitch + column * step);
+                let tensor = Grid { start, pitch, step };
+                let packed = Grid { start: buffer, pitch: columns, step: 1 };
+                let (from, to) = if GATHER { (tensor, packed) } else { (packed, tensor) };
+                copy_grid(from, to, rows, columns);
+                buffer = buffer.add(rows * columns);
             }
-            (column, left) = (0, left - count);
+            (row, column, left) = (row + rows, 0, left - rows * columns);
+            if row == height {
+                (row, base) = (0, grids.step()[0]);
+            }
         }
     }
 }
 
-/// Copies `count` elements between two strided runs.
+/// Copies one tensor to another of the same shape and dtype.
 ///
 /// # Safety
-/// Both runs are valid for `count` elements, at least one, and do not overlap.
-#[inline(always)]
-pub(crate) unsafe fn copy_run<T: Copy>(
-    from: *const T,
-    from_step: usize,
-    to: *mut T,
-    to_step: usize,
-    count: usize,
-) {
-    // SAFETY: every access is to one of the `count` elements, and none assumes alignment.
-    unsafe {
-        match (from_step, to_step) {
-            (1, 1) => to.cast::<u8>().copy_from_nonoverlapping(from.cast(), count * size_of::<T>()),
-            (0, 1) => {
-                let value = from.read_unaligned();
-                (0..count).for_each(|i| to.add(i).write_unaligned(value));
-            }
-            _ => (0..count).for_each(|i| {
-                to.add(i * to_step).write_unaligned(from.add(i * from_step).read_unaligned());
-            }),
+/// `to` is writable, not empty, and apart from `from`.
+pub(crate) unsafe fn copy(context: &Context, from: &View, to: &View) {
+    /// Elements a task.
+    const TILE: usize = 16384;
+    let order = layout::memory_order(to.sizes(), to.strides());
+    let (len, from, to) = (to.len(), Flat::new(from, &order), Flat::new(to, &order));
+    context.run(len.div_ceil(TILE), TILE * to.width(), &|tiles| {
+        let mut scratch = Scratch::default();
+        for range in tiles.map(|tile| tile * TILE..len.min((tile + 1) * TILE)) {
+            // SAFETY: the range lies in both tensors, and is this task's.
+            unsafe { to.write(range.clone(), &mut scratch, |buffer| from.gather(range, buffer)) };
         }
-    }
+    });
 }
 
 #[derive(Clone, Copy)]

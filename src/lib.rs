@@ -18,6 +18,7 @@
 //! The `torch` feature adds the module `torch`: the same operators on `tch` tensors, with autograd.
 
 mod context;
+mod copy;
 mod dtype;
 mod error;
 mod ffi;

@@ -127,6 +127,13 @@ impl<'a> View<'a> {
         Self { sizes: model.sizes.clone(), strides, len: model.len, ..*self }
     }
 
+    /// This non-empty tensor with each broadcast axis, one of stride 0, cut to a single element.
+    pub(crate) fn distinct(&self) -> Self {
+        let once = |(&size, &stride)| if stride == 0 { 1 } else { size };
+        let sizes: Dims = self.sizes.iter().zip(&self.strides).map(once).collect();
+        Self { len: sizes.iter().product(), sizes, strides: self.strides.clone(), ..*self }
+    }
+
     /// The axis that `dim` names. As in torch, a scalar counts as having one.
     pub(crate) fn axis(&self, dim: isize) -> Result<usize> {
         let rank = self.sizes.len();

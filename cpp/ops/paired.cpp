@@ -156,9 +156,11 @@ Tensors backward(const autograd::Call& call) {
                &gamma = call.saved.tensors[2];
   const Wanted wanted{call.wanted[0], call.wanted[1], call.wanted[2]};
   const bool fused = std::ranges::all_of(std::array{call.grad, x1, x2, gamma}, autograd::is_final);
+  const auto kernel = [&] {
+    return call_op<backward_cpu>("_paired_backward", kind, x1, x2, gamma, call.grad, wanted);
+  };
   const Tensors found =
-      fused ? call_op<backward_cpu>("_paired_backward", kind, x1, x2, gamma, call.grad, wanted)
-            : backward_composite(kind, x1, x2, gamma, call.grad, wanted);
+      fused ? autograd::below(kernel) : backward_composite(kind, x1, x2, gamma, call.grad, wanted);
   Tensors grads;
   auto next = found.begin();
   for (const bool want : wanted) grads.push_back(want ? *next++ : Tensor());

@@ -1,5 +1,4 @@
 // `nonzero`, `find` and `count`.
-#include <ATen/ops/empty_strided.h>
 #include <c10/core/DefaultDtype.h>
 #include <symsum/ops.h>
 
@@ -81,7 +80,7 @@ Tensor indices(const char* name, const Tensor& x, SymsumPredicate test, bool fla
   const auto rows = static_cast<int64_t>(count);
   const Tensor out =
       flat ? allocate(x, {rows}, at::kLong)
-           : at::empty_strided({rows, x.dim()}, {1, rows}, x.options().dtype(at::kLong));
+           : Tensor(at::detail::empty_strided_cpu({rows, x.dim()}, {1, rows}, at::kLong));
   abi::check(name, symsum_matches_write(matches.get(), abi::fresh(out), abi::threads()));
   return out;
 }

@@ -1,5 +1,4 @@
 // `where` with three arguments.
-#include <ATen/ops/empty_permuted.h>
 #include <ATen/ops/result_type.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/where.h>
@@ -73,8 +72,8 @@ Tensor meta(const Tensor& condition, const Tensor& a, const Tensor& b) {
   const SymSizes sizes = result_sizes(condition, a, b);
   // A scalar on the CPU may accompany tensors that are elsewhere.
   const Tensor& placed = !condition.is_cpu() ? condition : !a.is_cpu() ? a : b;
-  return at::empty_permuted_symint(sizes, memory_order({&condition, &a, &b}, sizes),
-                                   placed.options().dtype(promoted(a, b)));
+  return allocate_permuted(placed, sizes, memory_order({&condition, &a, &b}, sizes),
+                           promoted(a, b));
 }
 
 Tensor composite(const Tensor& condition, const Tensor& a, const Tensor& b) {

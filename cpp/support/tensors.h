@@ -1,10 +1,13 @@
-// Making outputs, for kernels and formulas alike.
+// Making outputs, and the shapes and dtypes that they need.
 #pragma once
 
 #include <ATen/EmptyTensor.h>
-#include <ATen/ops/copy.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
+#include <ATen/ops/empty_permuted.h>
+#include <c10/util/safe_numerics.h>
+
+#include <ranges>
 
 #include "dispatch.h"
 
@@ -28,12 +31,22 @@ inline at::Tensor allocate(const at::Tensor& x, c10::SymIntArrayRef sizes, at::S
   return at::empty_symint(sizes, x.options().dtype(dtype));
 }
 
-/// A formula's `result`, with the dtype and strides of the output that a kernel would fill.
-inline at::Tensor laid_out_as(const at::Tensor& output, const at::Tensor& result) {
-  // A compiler's graph must not mutate, and it optimises the copy away.
-  if (!is_plain(result)) return at::copy(output, result);
-  const bool alike = result.dtype() == output.dtype() && result.strides() == output.strides();
-  return alike ? result : output.copy_(result);
+/// A dense tensor on the device of `x`, whose axes lie in `order`, outermost first.
+inline at::Tensor allocate_permuted(const at::Tensor& x, c10::SymIntArrayRef sizes,
+                                    at::IntArrayRef order, at::ScalarType dtype) {
+  const auto axes = std::views::iota(0, static_cast<int>(sizes.size()));
+  // Torch also reports a bad order.
+  if (!x.is_cpu() || !is_plain(x) || !std::ranges::is_permutation(order, axes)) {
+    return at::empty_permuted_symint(sizes, order, x.options().dtype(dtype));
+  }
+  const at::IntArrayRef shape = C10_AS_INTARRAYREF_SLOW(sizes);
+  at::DimVector strides(order.size(), 1);
+  for (size_t i = order.size(); i > 1; --i) {
+    const int64_t size = std::max<int64_t>(shape[order[i - 1]], 1);
+    TORCH_CHECK(!c10::mul_overflows(strides[order[i - 1]], size, &strides[order[i - 2]]),
+                "symsum: the strides of shape ", shape, " overflow");
+  }
+  return at::detail::empty_strided_cpu(shape, strides, dtype);
 }
 
 /// Halves compute in float32.

@@ -31,7 +31,7 @@ def sum(
 ) -> Tensor:
     """As `torch.sum`, with an error that does not grow with the number of terms."""
     if dtype is None and keepdim is False and not is_dynamo_compiling():
-        return _sum_direct(x, as_list(dim))
+        return _sum_direct(x, dim if type(dim) is tuple else as_list(dim))
     return _sum(x, as_list(dim), keepdim, dtype=dtype)
 
 

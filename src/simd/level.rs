@@ -21,6 +21,20 @@ pub(crate) enum Token {
     Scalar(fearless_simd::Fallback),
 }
 
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+pub(crate) use fearless_simd::Fallback as Baseline;
+#[cfg(target_arch = "aarch64")]
+pub(crate) use fearless_simd::Neon as Baseline;
+#[cfg(target_arch = "x86_64")]
+pub(crate) use fearless_simd::Sse2 as Baseline;
+
+/// The level that needs no dispatch.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+// SAFETY: every x86-64 has SSE2, and every aarch64 NEON.
+pub(crate) const BASELINE: Baseline = unsafe { Baseline::assume_supported() };
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+pub(crate) const BASELINE: Baseline = Baseline::new();
+
 /// An instruction set that this CPU has.
 #[derive(Clone, Copy, Debug)]
 pub struct SimdLevel(pub(crate) Token);

@@ -13,7 +13,7 @@ mod rows;
 pub(crate) use fearless_simd::prelude::{Select, Simd, SimdBase, SimdFloat, SimdMask};
 pub(crate) use float::{Float, Real, Vector};
 pub use level::SimdLevel;
-pub(crate) use level::{Token, dispatch};
+pub(crate) use level::{BASELINE, Baseline, Token, dispatch};
 pub(crate) use math::{exp, log1p_unit};
 pub(crate) use rows::{Reader, store_before};
 

@@ -13,6 +13,9 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
+    /// For contiguous rows in a buffer that has a vector to spare.
+    pub const PADDED: Self = Self { step: 1, end: usize::MAX };
+
     pub fn new(view: &View, step: usize) -> Self {
         Self { step, end: view.addresses().end }
     }
@@ -41,22 +44,36 @@ impl Reader {
                 )
             } else if WHOLE {
                 load(simd, from)
-            } else if !STRIDED && from.wrapping_add(V::LEN).addr() <= self.end {
-                zero_unless(V::Mask::from_bitmask(simd, (1 << (len - at)) - 1), load(simd, from))
+            } else if STRIDED {
+                // Lanes past the end repeat the last element.
+                let lanes = V::from_fn(
+                    simd,
+                    #[inline(always)]
+                    |i| from.add(i.min(len - at - 1) * self.step).read_unaligned(),
+                );
+                first_lanes(lanes, len - at)
+            } else if from.wrapping_add(V::LEN).addr() <= self.end {
+                first_lanes(load(simd, from), len - at)
             } else {
-                load(simd, gather(from, self.step, len - at).as_ptr())
+                load(simd, padded(from, len - at).as_ptr())
             }
         }
     }
 }
 
+/// Zero in all but the first `count` lanes, which are not all of them.
+#[inline(always)]
+fn first_lanes<S: Simd, V: SimdBase<S>>(vector: V, count: usize) -> V {
+    zero_unless(V::Mask::from_bitmask(vector.token(), (1 << count) - 1), vector)
+}
+
 #[cold]
 #[inline(never)]
-unsafe fn gather<T: Copy + Default>(from: *const T, step: usize, count: usize) -> [T; 16] {
+unsafe fn padded<T: Copy + Default>(from: *const T, count: usize) -> [T; 16] {
     let mut lanes = [T::default(); 16];
     for (i, lane) in lanes[..count].iter_mut().enumerate() {
         // SAFETY: the caller vouches for `count` elements.
-        *lane = unsafe { from.add(i * step).read_unaligned() };
+        *lane = unsafe { from.add(i).read_unaligned() };
     }
     lanes
 }

@@ -139,7 +139,7 @@ fn check<T: Number>(
         }
 
         let mut mask = vec![0xa5; a.mask_len(&blank.view(), dim).unwrap()];
-        let padding = y.len() / if size_of::<T>() == 2 { 4 } else { 128 };
+        let padding = y.len() / if size_of::<T>() == 2 { 4 } else { 90 };
         assert!(mask.len() <= 12 + y.len() / 4 + padding, "{} bytes for {sizes:?}", mask.len());
         expect("record", &blank, &y, &mut |out| {
             a.forward(context, &input, dim, out, Some(&mut mask))
@@ -195,6 +195,11 @@ fn shapes_that_span_several_tiles() {
         [1, 3, 30001],
         [1, 1, 9000],
         [5, 66, 225],
+        [2, 16385, 1],
+        [2, 5, 4103],
+        [3, 3, 5000],
+        [70, 33, 49],
+        [1200, 67, 1],
     ];
     for (i, sizes) in shapes.iter().enumerate() {
         for activation in [Activation::SymSum, ALL[1 + i % 6]] {

@@ -100,6 +100,27 @@ fn many_batches() {
 }
 
 #[test]
+fn rows_shared_by_few_pairs_and_by_many() {
+    let rng = &mut Rng::with_seed(20);
+    for (width, dense) in [(1, true), (2, true), (3, false), (10, true), (33, false), (600, true)] {
+        let long = 80_000 / width.max(4);
+        check::<f32>(rng, [&[long / 8, 1], &[3]], &[long / 8, 3], width, dense);
+        check::<symsum::f16>(rng, [&[700, 3], &[3]], &[700, 3], width, dense);
+        check::<f64>(rng, [&[2, 1], &[8 * long]], &[2, 8 * long], width, dense);
+    }
+}
+
+#[test]
+fn long_rows_are_cut_into_segments_and_parts() {
+    let rng = &mut Rng::with_seed(21);
+    for dense in [true, false, false] {
+        check::<f32>(rng, [&[], &[]], &[], 100_003, dense);
+        check::<f64>(rng, [&[3, 1], &[2]], &[3, 2], 66_001, dense);
+        check::<symsum::bf16>(rng, [&[35], &[35]], &[35], if dense { 65_539 } else { 1539 }, dense);
+    }
+}
+
+#[test]
 fn random_broadcasts_and_layouts() {
     let rng = &mut Rng::with_seed(11);
     for _ in 0..400 {

@@ -110,6 +110,29 @@ fn shapes_that_are_cut_into_many_tiles_and_parts() {
 }
 
 #[test]
+fn narrow_rows_with_gaps_and_broadcast_axes() {
+    let rng = &mut Rng::with_seed(22);
+    for width in [2, 3, 7, 10] {
+        for layout in [[Layout::Sliced; 6], [Layout::Expanded; 6]].concat() {
+            for dims in [&[][..], &[0], &[1], &[2], &[0, 1]] {
+                check_all::<f32>(rng, &[1100, 2, width], dims, layout);
+                check_all::<i8>(rng, &[3, 100, width], dims, layout);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_broadcast_axis_is_read_once_however_long() {
+    let (context, mut out) = (&Context::new().unwrap(), [0.0f64; 2]);
+    let x = View::strided(&[1.5f64, -2.0], &[1 << 50, 2], &[0, 1]).unwrap();
+    sum(context, &x, &[0], &mut ViewMut::new(&mut out, &[2]).unwrap()).unwrap();
+    assert_eq!(out, [1.5 * 2f64.powi(50), -2f64.powi(51)]);
+    mean(context, &x, &[0], &mut ViewMut::new(&mut out, &[2]).unwrap()).unwrap();
+    assert_eq!(out, [1.5, -2.0]);
+}
+
+#[test]
 fn float32_stays_accurate_and_the_same_on_any_threads() {
     let rng = &mut Rng::with_seed(7);
     let x: Vec<f32> = (0..1 << 22).map(|_| rng.f32()).collect();

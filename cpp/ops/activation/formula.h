@@ -5,6 +5,7 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/copy.h>
 #include <ATen/ops/where.h>
 
 #include "../../support/tensors.h"
@@ -104,7 +105,11 @@ inline Parts bends(const Spec& spec, const Tensor& x, const Parts& by) {
 
 /// `result` with the dtype and strides that the kernels would give it.
 inline Tensor like(const Tensor& x, const Tensor& result) {
-  return laid_out_as(allocate_like(x), result);
+  const Tensor output = allocate_like(x);
+  // A compiler's graph must not mutate, and it optimises the copy away.
+  if (!is_plain(result)) return at::copy(output, result);
+  const bool alike = result.dtype() == output.dtype() && result.strides() == output.strides();
+  return alike ? result : output.copy_(result);
 }
 
 using Derivative = Parts (*)(const Spec&, const Tensor&, const Parts&);

@@ -5,8 +5,6 @@
 // mask is unpacked for `_activation_vjp`.
 #pragma once
 
-#include <ATen/ops/empty.h>
-#include <ATen/ops/empty_permuted.h>
 #include <torch/csrc/autograd/VariableTypeUtils.h>
 
 #include <numeric>
@@ -18,7 +16,7 @@ namespace symsum::activation::mask {
 inline Tensor allocate(const Spec& spec, const Tensor& y) {
   size_t len = 0;
   abi::check(spec.traits().op, symsum_activation_mask_len(spec, abi::layout(y), &len));
-  return at::empty({static_cast<int64_t>(len)}, y.options().dtype(at::kByte));
+  return symsum::allocate(y, {static_cast<int64_t>(len)}, at::kByte);
 }
 
 inline uint8_t* to_write(const Tensor& mask) {
@@ -61,7 +59,7 @@ inline Tensor backward_meta(const Spec& spec, const Tensor& grad, const Tensor& 
                             at::IntArrayRef order) {
   spec.check(grad);
   check(spec, mask, grad.device());
-  return at::empty_permuted_symint(grad.sym_sizes(), order, grad.options());
+  return allocate_permuted(grad, grad.sym_sizes(), order, grad.scalar_type());
 }
 
 inline Tensor backward(const Spec& spec, const Tensor& grad, const Tensor& mask,
@@ -77,7 +75,7 @@ inline Tensor backward(const Spec& spec, const Tensor& grad, const Tensor& mask,
 inline Tensor unpack_meta(const Spec& spec, const Tensor& mask, at::IntArrayRef order,
                           c10::SymIntArrayRef size, at::ScalarType dtype) {
   check(spec, mask, mask.device());
-  return at::empty_permuted_symint(size, order, mask.options().dtype(dtype));
+  return allocate_permuted(mask, size, order, dtype);
 }
 
 inline Tensor unpack(const Spec& spec, const Tensor& mask, at::IntArrayRef order,
@@ -103,7 +101,8 @@ inline Tensors node_backward(const Call& call) {
   const Tensor &grad = call.grad, &mask = call.saved.tensors[0];
   const at::IntArrayRef order = at::IntArrayRef(call.saved.ints).slice(2);
   if (autograd::is_final(grad)) {
-    return {Shared<backward>::call("_activation_backward", spec, grad, mask, order)};
+    return {autograd::below(
+        [&] { return Shared<backward>::call("_activation_backward", spec, grad, mask, order); })};
   }
   Tensor x = Shared<unpack>::call("_activation_unpack", spec, mask, order, grad.sym_sizes(),
                                   grad.scalar_type());

@@ -50,10 +50,6 @@ def _by_its_calls(op: Any, *args: Any) -> Any:
     return op.decompose(*args)
 
 
-def _where(op: Any, condition: DTensor, a: DTensor, b: DTensor) -> torch.Tensor:
-    return torch.where(condition, a, b)
-
-
 def _search(op: Any, x: DTensor, *args: Any, **kwargs: Any) -> DTensor:
     """Indices are global, so every rank searches the whole tensor."""
     return DTensor.from_local(op(_detached(x).full_tensor(), *args, **kwargs), x.device_mesh)
@@ -71,8 +67,7 @@ def register() -> None:
         (_activation, ACTIVATIONS),
         (_in_place, IN_PLACE),
         (_jacobian_product, JACOBIAN_PRODUCTS),
-        (_by_formula, [*REDUCTIONS, ops.count, ops._paired, ops._paired_backward]),
-        (_where, [ops.where]),
+        (_by_formula, [*REDUCTIONS, ops.count, ops.where, ops._paired, ops._paired_backward]),
         (_search, SEARCHES),
     ]
     for rule, group in rules:

@@ -12,8 +12,7 @@ use crate::{Context, View};
 /// # Safety
 /// `x` is writable and has the plan's shape and dtype; `kernel` reads one input and no mask.
 pub(super) unsafe fn sweep(context: &Context, plan: &Plan, kernel: &dyn Kernel, x: &View) {
-    static NOT_FIRST: [u8; TILE / 8] = [0; TILE / 8];
-    let Plan { row, inner, shift, dtype, .. } = *plan;
+    let Plan { row, middle: inner, shift, dtype, .. } = *plan;
     let x = Flat::new(x, &plan.order);
     // A step takes several whole channels, or a strip of the columns of one.
     let (strips, advance) = (inner.div_ceil(TILE), (TILE / inner).max(1) * inner);
@@ -27,11 +26,14 @@ pub(super) unsafe fn sweep(context: &Context, plan: &Plan, kernel: &dyn Kernel, 
         unsafe {
             let apply = |own: *mut u8, partner: *mut u8, start: usize, len: usize| {
                 let job = Job {
-                    shape: Shape::Blend { first: NOT_FIRST.as_ptr() },
+                    shape: Shape::STRAIGHT,
                     len,
-                    inputs: [[own.cast_const(), partner, partner]; 2],
+                    rows: 1,
+                    pitch: 0,
+                    inputs: [[own.cast_const(), partner, partner, partner]; 2],
                     outputs: [result; 2],
                     mask: std::ptr::null_mut(),
+                    mask_pitch: 0,
                     prefetch: false,
                 };
                 kernel.run(context.simd, dtype, &job);

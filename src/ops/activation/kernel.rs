@@ -1,34 +1,47 @@
-//! The two SIMD loops that every pass of every activation runs in.
+//! The SIMD loops that every pass of every activation runs in.
 
 use super::pass::{MaskUse, Pass, Step};
+use super::plan::TILE;
 use super::rules::{First, Pair, lanes};
 use crate::DType;
 use crate::SimdLevel;
 use crate::dtype::with_float;
 use crate::simd::{Float, Select, Simd, SimdBase, dispatch, prefetch};
 
-/// One tile's work, on contiguous memory.
+/// Work on contiguous memory: the runs that `shape` describes, in each of `rows` rows.
 #[derive(Clone, Copy)]
 pub(super) struct Job {
     pub shape: Shape,
     /// Elements in a run.
     pub len: usize,
-    /// For each input, the runs that `shape` describes.
-    pub inputs: [[*const u8; 3]; 2],
+    pub rows: usize,
+    /// Elements from one row to the next.
+    pub pitch: usize,
+    /// The first row's runs, in each input.
+    pub inputs: [[*const u8; 4]; 2],
     pub outputs: [*mut u8; 2],
     /// Two bits an element, in the order of the loop.
     pub mask: *mut u8,
+    /// Bytes from one row's bits to the next's.
+    pub mask_pitch: usize,
     pub prefetch: bool,
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum Shape {
-    /// Runs 0 and 1 are each other's partners, and repeat `rows` times at `pitch` elements.
-    /// They hold at least a vector; a ragged end is covered by a vector that overlaps the one before.
-    Pairs { rows: usize, pitch: usize },
+    /// Runs 0 and 1 are each other's partners. They hold at least a vector; a ragged end is
+    /// covered by a vector that overlaps the one before.
+    Pairs,
+    /// The same, but runs 0 and 1 take their partners from runs 2 and 3.
+    Ends,
     /// Run 0 takes its partners from run 1 where its bit in `first` is set, else from run 2.
     /// All have room for whole vectors.
     Blend { first: *const u8 },
+}
+
+impl Shape {
+    /// Run 0 takes all its partners from run 2. For up to two tiles, as a last piece may be.
+    pub const STRAIGHT: Self = Self::Blend { first: [0; 2 * TILE / 8].as_ptr() };
 }
 
 /// A pass with its types erased, so that the traversal is compiled once.
@@ -49,7 +62,8 @@ impl<P: Pass> Kernel for P {
         // SAFETY: passed on from the caller.
         with_float!(dtype, T => dispatch!(level, simd => unsafe {
             match job.shape {
-                Shape::Pairs { rows, pitch } => pairs::<_, T, P>(simd, *self, *job, rows, pitch),
+                Shape::Pairs => pairs::<_, T, P, true>(simd, *self, *job),
+                Shape::Ends => pairs::<_, T, P, false>(simd, *self, *job),
                 Shape::Blend { first } => blend::<_, T, P>(simd, *self, *job, first),
             }
         }))
@@ -60,24 +74,27 @@ impl<P: Pass> Kernel for P {
 const AHEAD: usize = 3072;
 
 #[inline(always)]
-unsafe fn pairs<S: Simd, T: Float, P: Pass>(simd: S, pass: P, job: Job, rows: usize, pitch: usize) {
-    let mut mask = job.mask;
-    for row in 0..rows {
-        let (mut next, last) = (row * pitch, row * pitch + job.len - T::LANES);
+unsafe fn pairs<S: Simd, T: Float, P: Pass, const MUTUAL: bool>(simd: S, pass: P, job: Job) {
+    for row in 0..job.rows {
+        let (start, mut mask) = (row * job.pitch, job.mask.wrapping_add(row * job.mask_pitch));
+        let (mut next, last) = (start, start + job.len - T::LANES);
         loop {
             let at = next.min(last);
             if job.prefetch {
-                look_ahead::<T, P>(&job, 2 * next - row * pitch, 2 * T::LANES);
+                look_ahead::<T, P>(&job, 2 * next - start, 2 * T::LANES);
             }
             // SAFETY: a whole vector at `at` lies inside each run, and the mask has two slots a
             // turn. All loads precede the stores, so an output may be an input.
             unsafe {
-                let [a, x] = fetch::<S, T, P>(simd, &job, 0, at);
-                let [b, y] = fetch::<S, T, P>(simd, &job, 1, at);
-                let left = [Pair { own: a, partner: b }, Pair { own: x, partner: y }];
-                let right = [Pair { own: b, partner: a }, Pair { own: y, partner: x }];
-                let left = step::<S, T, P>(pass, left, First::MAX, &mut mask);
-                let right = step::<S, T, P>(pass, right, 0, &mut mask);
+                let own =
+                    [fetch::<S, T, P>(simd, &job, 0, at), fetch::<S, T, P>(simd, &job, 1, at)];
+                let partner = if MUTUAL {
+                    [own[1], own[0]]
+                } else {
+                    [fetch::<S, T, P>(simd, &job, 2, at), fetch::<S, T, P>(simd, &job, 3, at)]
+                };
+                let left = step::<S, T, P>(pass, own[0], partner[0], First::MAX, &mut mask);
+                let right = step::<S, T, P>(pass, own[1], partner[1], 0, &mut mask);
                 T::store_raw(left, job.outputs[0].cast::<T>().add(at));
                 T::store_raw(right, job.outputs[1].cast::<T>().add(at));
             }
@@ -91,32 +108,30 @@ unsafe fn pairs<S: Simd, T: Float, P: Pass>(simd: S, pass: P, job: Job, rows: us
 
 #[inline(always)]
 unsafe fn blend<S: Simd, T: Float, P: Pass>(simd: S, pass: P, job: Job, first: *const u8) {
-    let mut mask = job.mask;
-    for vector in 0..job.len.div_ceil(T::LANES) {
-        let at = vector * T::LANES;
-        if job.prefetch {
-            look_ahead::<T, P>(&job, at, T::LANES);
-        }
-        // SAFETY: the runs, the mask and `first` all have room for whole vectors.
-        unsafe {
-            let first = read_bits::<T>(first.add(at / 8));
-            let own = fetch::<S, T, P>(simd, &job, 0, at);
-            // Most vectors lie on one side of the seam.
-            let partner = if first == 0 {
-                fetch::<S, T, P>(simd, &job, 2, at)
-            } else if first == (1 << T::LANES) - 1 {
-                fetch::<S, T, P>(simd, &job, 1, at)
-            } else {
-                let ([a, x], [b, y]) =
-                    (fetch::<S, T, P>(simd, &job, 1, at), fetch::<S, T, P>(simd, &job, 2, at));
-                [lanes(a, first).select(a, b), lanes(a, first).select(x, y)]
-            };
-            let inputs = [
-                Pair { own: own[0], partner: partner[0] },
-                Pair { own: own[1], partner: partner[1] },
-            ];
-            let result = step::<S, T, P>(pass, inputs, first, &mut mask);
-            T::store_raw(result, job.outputs[0].cast::<T>().add(at));
+    for row in 0..job.rows {
+        let mut mask = job.mask.wrapping_add(row * job.mask_pitch);
+        for vector in 0..job.len.div_ceil(T::LANES) {
+            let at = row * job.pitch + vector * T::LANES;
+            if job.prefetch {
+                look_ahead::<T, P>(&job, at, T::LANES);
+            }
+            // SAFETY: the runs, the mask and `first` all have room for whole vectors.
+            unsafe {
+                let first = read_bits::<T>(first.add(vector * (T::LANES / 8)));
+                let own = fetch::<S, T, P>(simd, &job, 0, at);
+                // Most vectors lie on one side of the seam.
+                let partner = if first == 0 {
+                    fetch::<S, T, P>(simd, &job, 2, at)
+                } else if first == (1 << T::LANES) - 1 {
+                    fetch::<S, T, P>(simd, &job, 1, at)
+                } else {
+                    let ([a, x], [b, y]) =
+                        (fetch::<S, T, P>(simd, &job, 1, at), fetch::<S, T, P>(simd, &job, 2, at));
+                    [lanes(a, first).select(a, b), lanes(a, first).select(x, y)]
+                };
+                let result = step::<S, T, P>(pass, own, partner, first, &mut mask);
+                T::store_raw(result, job.outputs[0].cast::<T>().add(at));
+            }
         }
     }
 }
@@ -147,15 +162,18 @@ unsafe fn fetch<S: Simd, T: Float, P: Pass>(
     vectors
 }
 
-/// Applies the pass to one vector, and moves `mask` past its slot: a bit a lane, twice.
+/// Applies the pass to one vector of each input, and moves `mask` past its slot: a bit a lane, twice.
 #[inline(always)]
 unsafe fn step<S: Simd, T: Float, P: Pass>(
     pass: P,
-    inputs: [Pair<T::Raw<S>>; 2],
+    own: [T::Raw<S>; 2],
+    partner: [T::Raw<S>; 2],
     first: First,
     mask: &mut *mut u8,
 ) -> T::Raw<S> {
     let plane = T::LANES / 8;
+    let inputs =
+        [Pair { own: own[0], partner: partner[0] }, Pair { own: own[1], partner: partner[1] }];
     let mut step = Step::<S, T> { inputs, first, piece: [0; 2] };
     // SAFETY: if the pass uses the mask, the caller provides a slot of two planes.
     unsafe {

@@ -13,26 +13,22 @@ use crate::layout::{self, Dims};
 use crate::simd::Float;
 use crate::{DType, Result, View};
 
-/// Elements a tile: enough to hide the cost of setting it up, while staged copies stay in cache.
-pub(super) const TILE: usize = 8192;
-/// Up to this many tiles apart, partners are still in the second-level cache.
-const NEAR: usize = 4;
+/// Elements a tile, or a piece of one run of a long row: a staged copy stays in the first-level cache.
+pub(super) const TILE: usize = 4096;
 /// From this length, the overlapping vector at the ragged end of a half row costs little.
 const LONG_HALF: usize = 512;
-/// Up to this length, a blended tile is whole rows; a vector's worth of them must stay small.
-const SHORT_ROW: usize = 2 * LONG_HALF;
 /// Under this distance between partners, and up to this size of tensor, prefetching costs more
 /// than it saves.
 const ZIGZAG_BYTES: usize = 512;
 const CACHED_BYTES: usize = 4 << 20;
 
 /// Which loop runs the tiles.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Cut {
-    /// The two halves of `rows` rows side by side; or one of `pieces` stretches of a long row.
-    Pairs { rows: usize, pieces: usize },
-    /// `len` elements in a line, for odd channel counts and for halves that split vectors.
-    Blend { len: usize },
+    /// The two ends of each row side by side, and then the middle channel of an odd count.
+    Pairs,
+    /// Straight through, for short rows whose halves split vectors or that have a middle.
+    Blend,
 }
 
 pub(super) struct Plan {
@@ -44,21 +40,16 @@ pub(super) struct Plan {
     pub len: usize,
     /// Elements in a row.
     pub row: usize,
-    /// Elements from one channel to the next.
-    pub inner: usize,
     /// Elements by which a row is rolled.
     pub shift: usize,
+    /// Elements in the channel between the two ends; none if the count is even.
+    pub middle: usize,
     pub cut: Cut,
+    /// A tile is this many whole rows, or one of this many pieces of a row.
+    pub rows: usize,
+    pub pieces: usize,
     /// Whether the loop should fetch each tile front to back, ahead of its own zigzag.
     pub prefetch: bool,
-}
-
-/// Two runs that are each other's partners, repeated for `rows` rows.
-pub(super) struct PairTile {
-    pub start: usize,
-    pub len: usize,
-    pub rows: usize,
-    pub mask_offset: usize,
 }
 
 impl Plan {
@@ -72,75 +63,72 @@ impl Plan {
         let order = layout::memory_order(sizes, result.strides());
         let within = order.iter().skip_while(|&&other| other != axis).skip(1);
         let inner: usize = within.map(|&other| sizes[other]).product();
-        let channels = if adjacent { 2 } else { channels.max(1) };
-        let (row, shift) = (channels * inner, channels / 2 * inner);
+        let (row, shift) = match if adjacent { 2 } else { channels } {
+            // A lone channel is its own partner, so each element might as well be a row.
+            ..2 => (1, 0),
+            channels => (channels * inner.max(1), channels / 2 * inner.max(1)),
+        };
+        let middle = row - 2 * shift;
 
         let lanes = with_float!(result.dtype(), T => T::LANES);
         // For halves, converting each pair only once is worth any overlap.
         let long = if result.dtype().size() == 2 { lanes } else { LONG_HALF };
-        let cut = if row == 2 * shift && (shift % lanes == 0 || shift >= long) {
-            Cut::Pairs { rows: (TILE / row).max(1), pieces: (row / TILE).max(1) }
-        } else if row <= SHORT_ROW {
-            Cut::Blend { len: TILE.next_multiple_of(row * lanes) }
-        } else {
-            Cut::Blend { len: TILE }
-        };
+        let (cut, rows) =
+            if row > 2 * LONG_HALF || middle == 0 && (shift % lanes == 0 || shift >= long) {
+                (Cut::Pairs, (TILE / row).max(1))
+            } else {
+                // The fewest rows that fill whole vectors.
+                let period = lanes >> row.trailing_zeros().min(lanes.ilog2());
+                (Cut::Blend, (TILE / row / period).max(1) * period)
+            };
+        let pieces = (shift / TILE).max(1);
         // The hardware's prefetcher follows distant streams by itself, and loses two in one page.
         let width = result.dtype().size();
-        let prefetch = 2 * row <= TILE
-            && (shift * width >= ZIGZAG_BYTES || result.len() * width > CACHED_BYTES);
+        let prefetch =
+            row <= TILE && (shift * width >= ZIGZAG_BYTES || result.len() * width > CACHED_BYTES);
         Ok(Self {
             dtype: result.dtype(),
             lanes,
             order,
             len: result.len(),
             row,
-            inner,
             shift,
+            middle,
             cut,
+            rows,
+            pieces,
             prefetch,
         })
     }
 
     pub fn tiles(&self) -> usize {
-        match self.cut {
-            Cut::Pairs { rows, pieces } => (self.len / self.row).div_ceil(rows) * pieces,
-            Cut::Blend { len } => self.len.div_ceil(len),
-        }
+        (self.len / self.row).div_ceil(self.rows) * self.pieces
     }
 
     /// Whether every element's partner lies in the same tile.
     pub fn tiles_are_closed(&self) -> bool {
-        matches!(self.cut, Cut::Pairs { .. }) || self.row <= SHORT_ROW
+        self.middle == 0 || self.pieces == 1
     }
 
-    pub fn pair_tile(&self, tile: usize, rows: usize, pieces: usize) -> PairTile {
-        let (row, piece) = (tile / pieces * rows, tile % pieces);
-        let column = piece * (TILE / 2);
-        PairTile {
-            start: row * self.row + column,
-            len: if piece + 1 < pieces { TILE / 2 } else { self.shift - column },
-            rows: rows.min(self.len / self.row - row),
-            mask_offset: (row * self.shift.next_multiple_of(self.lanes) + column) / 2,
-        }
+    /// The columns of a piece of a run of `len`. The last piece takes all that is left.
+    pub fn piece(&self, piece: usize, len: usize) -> Range<usize> {
+        piece * TILE..if piece + 1 < self.pieces { len.min((piece + 1) * TILE) } else { len }
     }
 
-    /// The elements of a blended tile. In long rows, tiles half a row apart take turns, so that
-    /// each finds its partners in cache.
-    pub fn blend_tile(&self, mut tile: usize, len: usize) -> Range<usize> {
-        let apart = (self.row / 2 + len / 2) / len;
-        if apart > NEAR && tile < self.tiles() / (2 * apart) * (2 * apart) {
-            let turn = tile % (2 * apart);
-            tile = tile - turn + turn / 2 + turn % 2 * apart;
-        }
-        tile * len..self.len.min((tile + 1) * len)
+    /// Bytes of packed bits for a run: four elements a byte, padded to whole vectors.
+    pub fn run_bytes(&self, len: usize) -> usize {
+        len.next_multiple_of(self.lanes) / 4
     }
 
-    /// Bytes of packed bits: four elements a byte, each run padded to whole vectors.
+    /// Bytes for a row that is cut into pairs: those of its ends, and then of its middle.
+    pub fn row_bytes(&self) -> usize {
+        2 * self.run_bytes(self.shift) + self.run_bytes(self.middle)
+    }
+
     pub fn mask_bytes(&self) -> usize {
         match self.cut {
-            Cut::Pairs { .. } => self.len / self.row * self.shift.next_multiple_of(self.lanes) / 2,
-            Cut::Blend { .. } => self.len.next_multiple_of(self.lanes) / 4,
+            Cut::Pairs => self.len / self.row * self.row_bytes(),
+            Cut::Blend => self.run_bytes(self.len),
         }
     }
 

@@ -6,10 +6,13 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::kernel::{Job, Kernel, Shape};
-use super::plan::{Cut, PairTile, Plan};
+use super::plan::{Cut, Plan};
 use crate::flat::{Flat, Scratch};
 use crate::parallel::Shared;
 use crate::{Context, View};
+
+/// Where no tile is staged, this many elements run as one job, which hides the cost of its set-up.
+const JOINED: usize = 1 << 16;
 
 /// One pass over tensors that all have the plan's shape and dtype.
 pub(super) struct Traversal<'a> {
@@ -19,18 +22,20 @@ pub(super) struct Traversal<'a> {
     inputs: SmallVec<[Flat<'a>; 2]>,
     output: Option<Flat<'a>>,
     mask: Shared<u8>,
-    in_place: bool,
+    /// Whether the input must be copied, because the loop would read what it has overwritten.
+    copy: bool,
+    /// Elements from the start of a row to its partner, and from the end back to its own.
+    ahead: usize,
+    behind: usize,
 }
 
 /// A thread's buffers.
 #[derive(Default)]
 struct Staging {
-    inputs: [[Scratch; 3]; 2],
-    output: Scratch,
-    /// A bit for each element of a blended tile, set where the partner lies ahead.
+    inputs: [[Scratch; 4]; 2],
+    outputs: [Scratch; 2],
+    /// A bit for each element of a blended job, set where the partner lies ahead.
     first: Vec<u8>,
-    /// Where in its row the tile that `first` describes starts.
-    phase: Option<usize>,
 }
 
 impl<'a> Traversal<'a> {
@@ -51,6 +56,8 @@ impl<'a> Traversal<'a> {
         if plan.len == 0 {
             return;
         }
+        let in_place = inputs.first().map(|input| input.data) == output.map(|output| output.data);
+        let behind = if kernel.reverse() { plan.row - plan.shift } else { plan.shift };
         let this = Self {
             context,
             plan,
@@ -58,124 +65,188 @@ impl<'a> Traversal<'a> {
             inputs: inputs.iter().map(|input| Flat::new(input, &plan.order)).collect(),
             output: output.map(|output| Flat::new(output, &plan.order)),
             mask: Shared(mask),
-            in_place: inputs.first().map(|input| input.data) == output.map(|output| output.data),
+            copy: in_place && (plan.middle > 0 || !plan.shift.is_multiple_of(plan.lanes)),
+            ahead: plan.row - behind,
+            behind,
         };
-        let tiles = plan.tiles();
-        context.run(tiles, plan.len / tiles * plan.dtype.size(), &|tiles| {
-            let mut staging = Staging::default();
-            for tile in tiles {
-                match plan.cut {
-                    Cut::Pairs { rows, pieces } => {
-                        this.pairs(plan.pair_tile(tile, rows, pieces), &mut staging);
+        let dense = this.output.as_ref().is_some_and(Flat::is_dense)
+            && this.inputs.iter().all(Flat::is_dense);
+        let joined = if dense && !this.copy { JOINED / (plan.rows * plan.row) } else { 1 };
+        let count = plan.tiles();
+        context.run(count, plan.len / count * plan.dtype.size(), &|tiles| {
+            let (mut staging, mut tile) = (Staging::default(), tiles.start);
+            while tile < tiles.end {
+                let mut next = tile + 1;
+                if plan.pieces > 1 {
+                    this.piece(tile / plan.pieces, tile % plan.pieces, &mut staging);
+                } else {
+                    // The tiles at the tensor's two ends may have to be staged, so they run alone.
+                    if tile > 0 {
+                        next = next.max(tiles.end.min(count - 1).min(tile + joined));
                     }
-                    Cut::Blend { len } => this.blend(plan.blend_tile(tile, len), len, &mut staging),
+                    let end = (next * plan.rows).min(plan.len / plan.row);
+                    this.whole_rows(tile * plan.rows..end, &mut staging);
                 }
+                tile = next;
             }
         });
     }
 
-    fn pairs(&self, tile: PairTile, staging: &mut Staging) {
-        let Plan { row, shift, lanes, .. } = *self.plan;
-        let width = self.plan.dtype.size();
-        // Whole rows are one stretch of the tensor, and a piece of a long row is two.
-        let whole = tile.len == shift;
-        let len = if whole { tile.rows * row } else { tile.len };
-        let stretches = [tile.start, tile.start + shift].map(|start| start..start + len);
-        let stretches = &stretches[..if whole { 1 } else { 2 }];
-        // In place, the overlapping vector at a ragged end would read results.
-        let copy = self.in_place && !tile.len.is_multiple_of(lanes);
-
-        let mut job = self.job(Shape::Pairs { rows: tile.rows, pitch: row }, tile.len);
-        job.mask = self.mask.at(tile.mask_offset);
-        for ((input, runs), scratch) in
-            self.inputs.iter().zip(&mut job.inputs).zip(&mut staging.inputs)
+    fn whole_rows(&self, rows: Range<usize>, staging: &mut Staging) {
+        let Plan { row, shift, middle, lanes, cut, dtype, .. } = *self.plan;
+        let (ahead, behind, width) = (self.ahead, self.behind, dtype.size());
+        let range = rows.start * row..rows.end * row;
+        // The elements that the loops read before the rows, read in all, and write.
+        let padded = range.len().next_multiple_of(lanes);
+        let (before, read, room) = match cut {
+            Cut::Blend => (behind, padded + row, padded),
+            Cut::Pairs => (0, range.len() + if middle > 0 { lanes } else { 0 }, range.len()),
+        };
+        let mut windows = [std::ptr::null(); 2];
+        for ((input, to), [scratch, ..]) in
+            self.inputs.iter().zip(&mut windows).zip(&mut staging.inputs)
         {
-            for ((stretch, run), scratch) in stretches.iter().zip(&mut *runs).zip(scratch) {
-                *run = window(input, stretch.start as isize, len, stretch, copy, scratch);
-            }
-            if whole {
-                runs[1] = runs[0].wrapping_add(shift * width);
-            }
+            *to = window(
+                input,
+                range.start as isize - before as isize,
+                read,
+                &range,
+                self.copy,
+                scratch,
+            );
         }
-        self.finish(job, stretches, len, &mut staging.output);
-    }
-
-    fn blend(&self, tile: Range<usize>, full_len: usize, staging: &mut Staging) {
-        let Plan { row, shift, lanes, .. } = *self.plan;
-        let width = self.plan.dtype.size();
-        let behind = if self.kernel.reverse() { row - shift } else { shift };
-        let (ahead, phase) = (row - behind, tile.start % row);
-        if staging.phase.replace(phase) != Some(phase) {
-            let len = full_len.min(self.plan.len).next_multiple_of(lanes);
-            mark_first(&mut staging.first, len, phase, row, behind);
-        }
-
-        let (start, len) = (tile.start as isize, tile.len().next_multiple_of(lanes));
-        let mut job = self.job(Shape::Blend { first: staging.first.as_ptr() }, tile.len());
-        job.mask = self.mask.at(tile.start / 4);
-        for ((input, runs), [a, b, c]) in
-            self.inputs.iter().zip(&mut job.inputs).zip(&mut staging.inputs)
-        {
-            *runs = if self.plan.tiles_are_closed() {
-                let base =
-                    window(input, start - behind as isize, len + row, &tile, self.in_place, a);
-                [behind, row, 0].map(|offset| base.wrapping_add(offset * width))
-            } else {
-                let all = 0..self.plan.len;
-                let run =
-                    |offset, scratch| window(input, start + offset, len, &all, false, scratch);
-                let (ahead_by, behind_by) = (ahead as isize, -(behind as isize));
-                // A tile that lies on one side of the roll's seam has no use for the other.
-                if phase + len <= behind || (phase >= behind && phase + len <= row) {
-                    let partner = run(if phase < behind { ahead_by } else { behind_by }, b);
-                    [run(0, a), partner, partner]
-                } else {
-                    [run(0, a), run(ahead_by, b), run(behind_by, c)]
-                }
-            };
-        }
-        self.finish(job, &[tile], len, &mut staging.output);
-    }
-
-    fn job(&self, shape: Shape, len: usize) -> Job {
-        let null = std::ptr::null_mut();
-        Job {
+        let target = self.target(range.clone(), room, &mut staging.outputs[0]);
+        // A job whose runs start at `inputs` in the windows and at `outputs` in the target.
+        let job = |shape, len, inputs: [usize; 4], outputs: [usize; 2], mask| Job {
             shape,
             len,
-            inputs: [[null; 3]; 2],
-            outputs: [null; 2],
-            mask: null,
+            rows: rows.len(),
+            pitch: row,
+            inputs: windows.map(|window| inputs.map(|at| window.wrapping_add(at * width))),
+            outputs: outputs.map(|at| target.start.wrapping_add(at * width)),
+            mask: self.mask.at(mask),
+            mask_pitch: self.plan.row_bytes(),
             prefetch: self.plan.prefetch,
+        };
+
+        if cut == Cut::Blend {
+            mark_first(&mut staging.first, padded, row, behind);
+            let shape = Shape::Blend { first: staging.first.as_ptr() };
+            let job = job(shape, range.len(), [behind, row, 0, 0], [0; 2], range.start / 4);
+            self.execute(&Job { rows: 1, ..job }, &[target]);
+            return;
+        }
+        let (far, mask) = (row - shift, rows.start * self.plan.row_bytes());
+        if middle > 0 {
+            // First, since its last vector spills into the far end.
+            let (runs, mask) =
+                ([shift, 0, self.middle_partner(), 0], mask + 2 * self.plan.run_bytes(shift));
+            self.execute(
+                &Job { prefetch: false, ..job(Shape::STRAIGHT, middle, runs, [shift; 2], mask) },
+                &[],
+            );
+        }
+        self.execute(
+            &job(self.ends(), shift, [0, far, ahead, far - behind], [0, far], mask),
+            &[target],
+        );
+    }
+
+    /// Runs the same columns of both ends of a long row, and of its middle.
+    fn piece(&self, index: usize, piece: usize, staging: &mut Staging) {
+        let Plan { row, shift, middle, lanes, .. } = *self.plan;
+        let mut run = |shape, of: usize, inputs: &[usize], mask: usize| {
+            let columns = self.plan.piece(piece, of);
+            let (start, len) = (index * row + columns.start, columns.len());
+            let (sides, room) = match shape {
+                _ if len == 0 => return,
+                Shape::Blend { .. } => (1, len.next_multiple_of(lanes)),
+                _ => (2, len),
+            };
+            let stretch = |run: usize| start + inputs[run]..start + inputs[run] + len;
+            let mut runs = [[std::ptr::null(); 4]; 2];
+            for ((input, runs), scratch) in
+                self.inputs.iter().zip(&mut runs).zip(&mut staging.inputs)
+            {
+                let copy = self.copy && !len.is_multiple_of(lanes);
+                for run in 0..inputs.len() {
+                    let needed = stretch(run);
+                    runs[run] = window(
+                        input,
+                        needed.start as isize,
+                        room,
+                        &needed,
+                        copy,
+                        &mut scratch[run],
+                    );
+                }
+            }
+            let targets: SmallVec<[Target; 2]> = (staging.outputs[..sides].iter_mut().enumerate())
+                .map(|(run, scratch)| self.target(stretch(run), room, scratch))
+                .collect();
+            let job = Job {
+                shape,
+                len,
+                rows: 1,
+                pitch: 0,
+                inputs: runs,
+                outputs: [targets[0].start, targets[sides - 1].start],
+                mask: self
+                    .mask
+                    .at(index * self.plan.row_bytes() + mask + sides * columns.start / 4),
+                mask_pitch: 0,
+                prefetch: false,
+            };
+            self.execute(&job, &targets);
+        };
+        let (far, partner) = (row - shift, self.middle_partner());
+        let runs = [0, far, self.ahead, far - self.behind];
+        run(self.ends(), shift, &runs[..if middle > 0 { 4 } else { 2 }], 0);
+        run(Shape::STRAIGHT, middle, &[shift, partner, partner], 2 * self.plan.run_bytes(shift));
+    }
+
+    /// The loop over the two ends of a row.
+    fn ends(&self) -> Shape {
+        if self.plan.middle > 0 { Shape::Ends } else { Shape::Pairs }
+    }
+
+    /// Where in a row the partner of its middle channel starts.
+    fn middle_partner(&self) -> usize {
+        (self.plan.shift + self.ahead) % self.plan.row
+    }
+
+    /// Where to write `range` of the output, with room for `room` elements.
+    fn target(&self, range: Range<usize>, room: usize, scratch: &mut Scratch) -> Target {
+        let output = self.output.as_ref().filter(|_| range.len() == room);
+        match output.and_then(|output| output.direct(range.clone())) {
+            Some(start) => Target { start, staged: None },
+            None => Target {
+                start: scratch.reserve(room * self.plan.dtype.size()),
+                staged: Some(range),
+            },
         }
     }
 
-    /// Runs `job` into `stretches` of the output, each of which needs `room` elements.
-    fn finish(&self, mut job: Job, stretches: &[Range<usize>], room: usize, scratch: &mut Scratch) {
-        let width = self.plan.dtype.size();
-        let direct = |stretch: &Range<usize>| {
-            self.output.as_ref().filter(|_| stretch.len() == room)?.direct(stretch.clone())
-        };
-        let mut staged = [false; 2];
-        for (i, stretch) in stretches.iter().enumerate() {
-            job.outputs[i] = direct(stretch).unwrap_or_else(|| {
-                staged[i] = true;
-                scratch.reserve(stretches.len() * room * width).wrapping_add(i * room * width)
-            });
-        }
-        if stretches.len() == 1 {
-            job.outputs[1] = job.outputs[0].wrapping_add(self.plan.shift * width);
-        }
+    /// Runs `job`, and copies each of the `finished` targets that is staged to the output.
+    fn execute(&self, job: &Job, finished: &[Target]) {
         // SAFETY: every run is a stretch of a tensor or a buffer with the room that the shape
         // needs. Tiles are disjoint in the output and the mask, and each runs on one thread.
         unsafe {
-            self.kernel.run(self.context.simd, self.plan.dtype, &job);
-            for (i, stretch) in stretches.iter().enumerate().filter(|&(i, _)| staged[i]) {
-                if let Some(output) = &self.output {
-                    output.scatter(stretch.clone(), job.outputs[i]);
+            self.kernel.run(self.context.simd, self.plan.dtype, job);
+            let Some(output) = &self.output else { return };
+            for Target { start, staged } in finished {
+                if let Some(range) = staged {
+                    output.scatter(range.clone(), *start);
                 }
             }
         }
     }
+}
+
+/// Memory that a job writes: the output itself, or a buffer that stands for a range of it.
+struct Target {
+    start: *mut u8,
+    staged: Option<Range<usize>>,
 }
 
 /// `len` readable elements from `start`, of which those in `needed` are the input's.
@@ -206,23 +277,19 @@ fn window(
     buffer
 }
 
-/// Sets bit `i` of `len` where `(phase + i) % row < leading`.
-fn mark_first(bits: &mut Vec<u8>, len: usize, phase: usize, row: usize, leading: usize) {
-    bits.clear();
-    // The bytes repeat after `row` of them.
-    bits.resize((len / 8).min(row), 0);
-    let end = phase + 8 * bits.len();
-    for row_start in (0..end).step_by(row) {
-        let (from, to) = (row_start.max(phase), (row_start + leading).min(end));
-        if from < to {
-            let (from, last) = (from - phase, to - 1 - phase);
-            let earlier = bits[from / 8];
+/// Extends `bits` to at least `len`, with bit `i` set where `i % row < leading`.
+fn mark_first(bits: &mut Vec<u8>, len: usize, row: usize, leading: usize) {
+    if bits.is_empty() {
+        // The bytes repeat after `row` of them.
+        bits.resize(row, 0);
+        for from in (0..8 * row).step_by(row).filter(|_| leading > 0) {
+            let (last, earlier) = (from + leading - 1, bits[from / 8]);
             bits[from / 8..=last / 8].fill(0xff);
             bits[from / 8] = earlier | 0xff << (from % 8);
             bits[last / 8] &= 0xff >> (7 - last % 8);
         }
     }
     while bits.len() < len / 8 {
-        bits.extend_from_within(..bits.len().min(len / 8 - bits.len()));
+        bits.extend_from_within(..);
     }
 }

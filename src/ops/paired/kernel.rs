@@ -3,21 +3,14 @@
 use super::Paired;
 use crate::SimdLevel;
 use crate::ops::reduce::{Partial, SHORT_ROW, fold_short_rows};
-use crate::simd::{Float, Lanes, Reader, Real, Simd, SimdBase, SimdFloat, Vector};
+use crate::simd::{Float, Lanes, Reader, Real, Simd, SimdBase, SimdFloat, SimdMask, Vector};
 use crate::simd::{exp, load, prefetch, store, store_before};
 
-/// Pairs a batch: enough that setting one up costs little even when rows are short.
-pub(super) const BATCH: usize = 512;
 /// Vectors added in a row before their sum moves to an `f64`, which bounds the rounding error.
 const BLOCK: usize = 64;
 
 /// Bytes ahead of a gradient's stores at which to prefetch.
 const AHEAD: usize = 2048;
-
-/// A number for each pair of a batch, with a vector to spare.
-pub(super) type Values<T> = [<T as Float>::Real; BATCH + 16];
-/// A number for each element of a batch of short rows.
-pub(super) type Terms<T> = [<T as Float>::Real; BATCH * SHORT_ROW + 16];
 
 /// One input's rows in a batch.
 #[derive(Clone, Copy)]
@@ -28,8 +21,10 @@ pub(super) struct Rows {
     pub pitch: usize,
 }
 
-/// Up to [`BATCH`] pairs of rows. The methods are safe to call if these are rows of tensors of `T`;
-/// `STRIDED` must be set unless both readers step by 1.
+/// Pairs of contiguous rows. Those no wider than [`SHORT_ROW`] lie end to end.
+///
+/// The methods are safe to call if the rows hold `T`, each slice of numbers has one for each pair
+/// (`terms`, for each element of short rows), and each has a vector to spare.
 #[derive(Clone, Copy)]
 pub(super) struct Batch {
     pub level: SimdLevel,
@@ -40,24 +35,16 @@ pub(super) struct Batch {
 }
 
 impl Batch {
-    pub fn strided(&self) -> bool {
-        self.sides.iter().any(|side| side.reader.step != 1)
-    }
-
-    /// If the rows are short and packed end to end, the batch seen as one long pair.
+    /// If the rows are short, the batch seen as one long pair.
     #[inline(always)]
-    fn packed<T, const STRIDED: bool>(self) -> Option<Self> {
-        let packed = self.sides.iter().all(|side| side.pitch == self.width * size_of::<T>());
-        (!STRIDED && packed && (1..=SHORT_ROW).contains(&self.width)).then_some(Self {
-            pairs: 1,
-            width: self.pairs * self.width,
-            ..self
-        })
+    fn packed(self) -> Option<Self> {
+        let line = Self { pairs: 1, width: self.pairs * self.width, ..self };
+        (1..=SHORT_ROW).contains(&self.width).then_some(line)
     }
 
     /// Both rows' vectors at column `at`. Unless `WHOLE`, the rows end inside them.
     #[inline(always)]
-    unsafe fn read<S: Simd, T: Float, const STRIDED: bool, const WHOLE: bool>(
+    unsafe fn read<S: Simd, T: Float, const WHOLE: bool>(
         &self,
         simd: S,
         pair: usize,
@@ -68,7 +55,7 @@ impl Batch {
             let row = side.first.wrapping_add(pair * side.pitch);
             // SAFETY: the caller keeps `pair` and `at` inside the batch.
             *vector = T::widen(unsafe {
-                side.reader.read::<S, _, STRIDED, WHOLE>(simd, row, at, self.width)
+                side.reader.read::<S, _, false, WHOLE>(simd, row, at, self.width)
             });
         }
         vectors
@@ -76,7 +63,7 @@ impl Batch {
 
     /// As [`Self::read`], wherever the rows end.
     #[inline(always)]
-    unsafe fn read_any<S: Simd, T: Float, const STRIDED: bool>(
+    unsafe fn read_any<S: Simd, T: Float>(
         &self,
         simd: S,
         pair: usize,
@@ -85,44 +72,43 @@ impl Batch {
         // SAFETY: passed on from the caller.
         unsafe {
             if at + T::LANES <= self.width {
-                self.read::<S, T, STRIDED, true>(simd, pair, at)
+                self.read::<S, T, true>(simd, pair, at)
             } else {
-                self.read::<S, T, STRIDED, false>(simd, pair, at)
+                self.read::<S, T, false>(simd, pair, at)
             }
         }
     }
 
     /// Each pair's squared distance (RBF) or dot product (linear).
     #[inline(always)]
-    pub unsafe fn sums<S: Simd, T: Float<Real: Partial>, const STRIDED: bool>(
+    pub unsafe fn sums<S: Simd, T: Float<Real: Partial>>(
         self,
         simd: S,
-        terms: &mut Terms<T>,
-        sums: &mut Values<T>,
+        terms: &mut [T::Real],
+        sums: &mut [T::Real],
     ) {
         // SAFETY: passed on from the caller.
         unsafe {
             match self.paired {
-                Paired::Linear => self.sums_of::<S, T, STRIDED, false>(simd, terms, sums),
-                Paired::Rbf { .. } => self.sums_of::<S, T, STRIDED, true>(simd, terms, sums),
+                Paired::Linear => self.sums_of::<S, T, false>(simd, terms, sums),
+                Paired::Rbf { .. } => self.sums_of::<S, T, true>(simd, terms, sums),
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn sums_of<S: Simd, T: Float<Real: Partial>, const STRIDED: bool, const RBF: bool>(
+    unsafe fn sums_of<S: Simd, T: Float<Real: Partial>, const RBF: bool>(
         self,
         simd: S,
-        terms: &mut Terms<T>,
-        sums: &mut Values<T>,
+        terms: &mut [T::Real],
+        sums: &mut [T::Real],
     ) {
         let (zero, lanes) = (Vector::<T, S>::splat(simd, Default::default()), T::LANES);
         // SAFETY: reads stop at the width, and `terms` holds a batch of short rows and a vector.
         unsafe {
-            if let Some(line) = self.packed::<T, STRIDED>() {
+            if let Some(line) = self.packed() {
                 for at in (0..line.width).step_by(lanes) {
-                    let term =
-                        add_term::<S, _, RBF>(zero, line.read_any::<S, T, false>(simd, 0, at));
+                    let term = add_term::<S, _, RBF>(zero, line.read_any::<S, T>(simd, 0, at));
                     store(term, terms.as_mut_ptr().add(at));
                 }
                 return fold_short_rows(
@@ -134,19 +120,19 @@ impl Batch {
                 );
             }
             // Two distant pairs at a time: four streams read memory faster than two.
-            let half = if STRIDED { 0 } else { self.pairs / 2 };
+            let half = self.pairs / 2;
             for pair in 0..half {
                 [sums[pair], sums[pair + half]] =
-                    self.sum_along::<S, T, STRIDED, RBF, 2>(simd, [pair, pair + half]);
+                    self.sum_along::<S, T, RBF, 2>(simd, [pair, pair + half]);
             }
             for (pair, sum) in sums[..self.pairs].iter_mut().enumerate().skip(2 * half) {
-                [*sum] = self.sum_along::<S, T, STRIDED, RBF, 1>(simd, [pair]);
+                [*sum] = self.sum_along::<S, T, RBF, 1>(simd, [pair]);
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn sum_along<S: Simd, T: Float, const STRIDED: bool, const RBF: bool, const N: usize>(
+    unsafe fn sum_along<S: Simd, T: Float, const RBF: bool, const N: usize>(
         &self,
         simd: S,
         pairs: [usize; N],
@@ -160,10 +146,7 @@ impl Batch {
                 let end = whole.min(at + BLOCK * T::LANES);
                 while at < end {
                     for (sum, pair) in sums.iter_mut().zip(pairs) {
-                        *sum = add_term::<S, _, RBF>(
-                            *sum,
-                            self.read::<S, T, STRIDED, true>(simd, pair, at),
-                        );
+                        *sum = add_term::<S, _, RBF>(*sum, self.read::<S, T, true>(simd, pair, at));
                     }
                     at += T::LANES;
                 }
@@ -179,7 +162,7 @@ impl Batch {
                 if whole < self.width {
                     sums[i] = add_term::<S, _, RBF>(
                         sums[i],
-                        self.read::<S, T, STRIDED, false>(simd, pairs[i], whole),
+                        self.read::<S, T, false>(simd, pairs[i], whole),
                     );
                 }
                 results[i] = sums[i].reduce_sum();
@@ -188,15 +171,6 @@ impl Batch {
                 }
             }
             results
-        }
-    }
-
-    /// The kernel's value, from a vector of [`Self::sums`].
-    #[inline(always)]
-    pub fn value<S: Simd, V: Lanes<S>>(&self, sums: V) -> V {
-        match self.paired {
-            Paired::Linear => sums,
-            Paired::Rbf { gamma } => exp(sums * sums.constant(-gamma)),
         }
     }
 
@@ -211,30 +185,23 @@ impl Batch {
 
     /// Writes each pair's slopes times its weight, as packed rows from each non-null `to`.
     #[inline(always)]
-    pub unsafe fn write_gradients<S: Simd, T: Float, const STRIDED: bool>(
+    pub unsafe fn write_gradients<S: Simd, T: Float>(
         self,
         simd: S,
-        weights: &Values<T>,
-        terms: &mut Terms<T>,
+        weights: &[T::Real],
+        terms: &mut [T::Real],
         to: [*mut T; 2],
     ) {
         let end = self.pairs * self.width;
         // SAFETY: reads stop at the width, writes at the end of the batch's rows, and `terms`
         // holds a batch of short rows and a vector.
         unsafe {
-            if let Some(line) = self.packed::<T, STRIDED>() {
-                // Each weight fills more than its row, and the next overwrites the excess.
-                for (pair, &weight) in weights[..self.pairs].iter().enumerate() {
-                    terms
-                        .as_mut_ptr()
-                        .add(pair * self.width)
-                        .cast::<[T::Real; SHORT_ROW]>()
-                        .write([weight; SHORT_ROW]);
-                }
+            if let Some(line) = self.packed() {
+                spread(&weights[..self.pairs], self.width, terms);
                 for at in (0..end).step_by(T::LANES) {
                     let weight = load(simd, terms.as_ptr().add(at));
                     self.write::<S, T>(
-                        line.read_any::<S, T, false>(simd, 0, at),
+                        line.read_any::<S, T>(simd, 0, at),
                         weight,
                         to,
                         at,
@@ -257,7 +224,7 @@ impl Batch {
                         );
                     }
                     self.write::<S, T>(
-                        self.read::<S, T, STRIDED, true>(simd, pair, at),
+                        self.read::<S, T, true>(simd, pair, at),
                         weight,
                         to,
                         row + at,
@@ -267,7 +234,7 @@ impl Batch {
                 }
                 if at < self.width {
                     self.write::<S, T>(
-                        self.read::<S, T, STRIDED, false>(simd, pair, at),
+                        self.read::<S, T, false>(simd, pair, at),
                         weight,
                         to,
                         row + at,
@@ -309,30 +276,144 @@ impl Batch {
 
     /// Adds the first side's slopes times their weights, over all pairs, to the row `totals`.
     #[inline(always)]
-    pub unsafe fn add_gradients<S: Simd, T: Float, const STRIDED: bool>(
+    pub unsafe fn sum_gradients<S: Simd, T: Float>(
         self,
         simd: S,
-        weights: &Values<T>,
+        weights: &[T::Real],
         totals: &mut [f64],
     ) {
+        let totals = &mut totals[..self.width.next_multiple_of(T::LANES)];
         for (vector, totals) in totals.chunks_exact_mut(T::LANES).enumerate() {
-            let mut sums = [Vector::<T, S>::splat(simd, Default::default()); 2];
-            for (pair, &weight) in weights[..self.pairs].iter().enumerate() {
-                // SAFETY: `totals` is the width rounded up, so the vector starts inside the row.
-                let [slope, _] = self.slopes(unsafe {
-                    self.read_any::<S, T, STRIDED>(simd, pair, vector * T::LANES)
-                });
-                // Two sums take turns, so that one addition need not wait for the last.
-                sums = [sums[1], slope.mul_add(Vector::<T, S>::splat(simd, weight), sums[0])];
+            // A bounded number of terms, before they move to an `f64`.
+            for (block, weights) in weights[..self.pairs].chunks(8 * BLOCK).enumerate() {
+                let mut sums = [Vector::<T, S>::splat(simd, Default::default()); 2];
+                for (pair, &weight) in (8 * BLOCK * block..).zip(weights) {
+                    // SAFETY: the vector starts inside the row.
+                    let [slope, _] = self
+                        .slopes(unsafe { self.read_any::<S, T>(simd, pair, vector * T::LANES) });
+                    // Two sums take turns, so that one addition need not wait for the last.
+                    sums = [sums[1], slope.mul_add(Vector::<T, S>::splat(simd, weight), sums[0])];
+                }
+                for (total, &sum) in totals.iter_mut().zip((sums[0] + sums[1]).as_slice()) {
+                    *total += sum.into();
+                }
             }
-            for (total, &sum) in totals.iter_mut().zip((sums[0] + sums[1]).as_slice()) {
-                *total += sum.into();
+        }
+    }
+
+    /// Adds the first side's slopes times their weights to `rows`, which has one for each pair,
+    /// padded to whole vectors.
+    #[inline(always)]
+    pub unsafe fn add_gradients<S: Simd, T: Float>(
+        self,
+        simd: S,
+        weights: &[T::Real],
+        rows: &mut [T::Real],
+    ) {
+        let rows = rows.chunks_exact_mut(self.width.next_multiple_of(T::LANES));
+        for (pair, (row, &weight)) in rows.zip(&weights[..self.pairs]).enumerate() {
+            for (vector, sums) in row.chunks_exact_mut(T::LANES).enumerate() {
+                // SAFETY: the vector starts inside the row.
+                let [slope, _] =
+                    self.slopes(unsafe { self.read_any::<S, T>(simd, pair, vector * T::LANES) });
+                let before = Vector::<T, S>::from_slice(simd, sums);
+                slope.mul_add(Vector::<T, S>::splat(simd, weight), before).store_slice(sums);
             }
         }
     }
 }
 
+/// The kernel's value, from a vector of [`Batch::sums`].
+#[inline(always)]
+fn value<S: Simd, V: Lanes<S>>(paired: Paired, sums: V) -> V {
+    match paired {
+        Paired::Linear => sums,
+        Paired::Rbf { gamma } => exp(sums * sums.constant(-gamma)),
+    }
+}
+
+/// Writes the values of `pairs` sums. Memory would be idle meanwhile, so as many rows are fetched
+/// from each of `next`, an address and a pitch in bytes.
+///
+/// # Safety
+/// `sums` and `to` have room for whole vectors.
+#[inline(always)]
+pub(super) unsafe fn values<S: Simd, T: Float>(
+    simd: S,
+    paired: Paired,
+    sums: &[T::Real],
+    pairs: usize,
+    to: *mut T,
+    next: [(*const u8, usize); 2],
+) {
+    for at in (0..pairs).step_by(T::LANES) {
+        for (first, pitch) in next {
+            prefetch(first.wrapping_add(at * pitch), T::LANES * pitch);
+        }
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let sums = load::<_, Vector<T, S>>(simd, sums.as_ptr().add(at));
+            T::store_raw(T::narrow(value(paired, sums)), to.add(at));
+        }
+    }
+}
+
+/// Replaces `pairs` sums with what multiplies their slopes, given their values' gradients.
+/// Returns their share of gamma's gradient.
+///
+/// # Safety
+/// `grads` and `sums` have room for whole vectors.
+#[inline(always)]
+pub(super) unsafe fn weights<S: Simd, T: Float>(
+    simd: S,
+    paired: Paired,
+    grads: &[T],
+    pairs: usize,
+    sums: &mut [T::Real],
+) -> f64 {
+    let mut for_gamma = Vector::<T, S>::splat(simd, Default::default());
+    for at in (0..pairs).step_by(T::LANES) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let mut weight = T::widen(T::load_raw(simd, grads.as_ptr().add(at)));
+            if let Paired::Rbf { gamma } = paired {
+                let distance = load::<_, Vector<T, S>>(simd, sums.as_ptr().add(at));
+                weight *= value(paired, distance);
+                // Lanes past the last pair hold leftovers.
+                let live = SimdMask::from_bitmask(simd, (1 << T::LANES.min(pairs - at)) - 1);
+                for_gamma -= (weight * distance).only(live);
+                // In two steps, since twice gamma may overflow where the weight is 0.
+                weight = weight * weight.constant(gamma) * weight.constant(-2.0);
+            }
+            store(weight, sums.as_mut_ptr().add(at));
+        }
+    }
+    for_gamma.reduce_sum().into()
+}
+
 #[inline(always)]
 fn add_term<S: Simd, V: SimdFloat<S, Element: Real>, const RBF: bool>(sum: V, [a, b]: [V; 2]) -> V {
     if RBF { (a - b).mul_add(a - b, sum) } else { a.mul_add(b, sum) }
+}
+
+/// Fills `terms` with each weight `width` times over, and spoils up to a short row after them.
+#[inline(always)]
+fn spread<R: Real>(weights: &[R], width: usize, terms: &mut [R]) {
+    #[inline(always)]
+    fn repeat<R: Real, const N: usize>(weights: &[R], terms: &mut [R]) {
+        for (row, &weight) in terms.as_chunks_mut::<N>().0.iter_mut().zip(weights) {
+            *row = [weight; N];
+        }
+    }
+    // The compiler shuffles the narrowest rows into place, several to a vector.
+    match width {
+        1 => repeat::<R, 1>(weights, terms),
+        2 => repeat::<R, 2>(weights, terms),
+        3 => repeat::<R, 3>(weights, terms),
+        _ => {
+            for (pair, &weight) in weights.iter().enumerate() {
+                terms[pair * width..][..SHORT_ROW].fill(weight);
+            }
+        }
+    }
 }

@@ -1,9 +1,14 @@
 //! Kernels between paired rows, with no temporary of the broadcast size.
+//!
+//! A [`nest`] cuts the pairs into batches. [`traverse`] and [`backward`] [`stage`] their rows, and
+//! hand them to a [`kernel`].
 
+mod backward;
 mod kernel;
+mod nest;
+mod stage;
 mod traverse;
 
-use std::marker::PhantomData;
 use std::ptr::null_mut;
 
 use traverse::Pairs;
@@ -50,7 +55,7 @@ impl Paired {
         check(x1, x2, "out", &out.0)?;
         if !out.0.is_empty() {
             // SAFETY: the tensors were checked, and `out` is borrowed exclusively.
-            with_float!(x1.dtype(), T => unsafe { self.pairs::<T>(context, [x1, x2], &out.0).forward() });
+            with_float!(x1.dtype(), T => unsafe { Pairs::<T>::new(context, self, [x1, x2], &out.0).forward() });
         }
         Ok(())
     }
@@ -83,35 +88,30 @@ impl Paired {
             }
         }
 
+        if grad.is_empty() {
+            for (to, input) in to.into_iter().zip([x1, x2]).filter(|(to, _)| !to.is_null()) {
+                // SAFETY: `to` is borrowed exclusively, and has its input's shape, row-major.
+                unsafe { to.write_bytes(0, input.len() * input.dtype().size()) };
+            }
+            return Ok(0.0);
+        }
+
         let mut gamma_grad = 0.0;
-        // SAFETY: the tensors were checked, and each non-null `to` is borrowed exclusively and
-        // has its input's shape, row-major.
+        // SAFETY: the tensors were checked, and each non-null `to` is as above.
         with_float!(x1.dtype(), T => unsafe {
-            let (pairs, mut to) = (self.pairs::<T>(context, [x1, x2], grad), to.map(|to| to.cast::<T>()));
-            for (side, inputs) in [[x1, x2], [x2, x1]].into_iter().enumerate() {
-                if !to[side].is_null() && !pairs.is_unshared(side) {
-                    let to = std::mem::replace(&mut to[side], null_mut());
-                    if grad.is_empty() {
-                        to.cast::<u8>().write_bytes(0, inputs[0].len() * size_of::<T>());
-                    } else {
-                        self.pairs::<T>(context, inputs, grad).backward_shared(to);
-                    }
+            let mut to = to.map(|to| to.cast::<T>());
+            for (to, inputs) in to.iter_mut().zip([[x1, x2], [x2, x1]]) {
+                let pairs = Pairs::<T>::new(context, self, inputs, grad);
+                // An input with fewer rows than there are pairs shares them.
+                if !to.is_null() && inputs[0].len() / pairs.width < grad.len() {
+                    pairs.backward_shared(std::mem::replace(to, null_mut()));
                 }
             }
-            if !grad.is_empty() && (for_gamma || to != [null_mut(); 2]) {
-                gamma_grad = pairs.backward_unshared(to);
+            if for_gamma || to != [null_mut(); 2] {
+                gamma_grad = Pairs::<T>::new(context, self, [x1, x2], grad).backward_unshared(to);
             }
         });
         Ok(if for_gamma { gamma_grad } else { 0.0 })
-    }
-
-    fn pairs<'a, T>(
-        self,
-        context: &'a Context,
-        inputs: [&'a View; 2],
-        each: &'a View,
-    ) -> Pairs<'a, T> {
-        Pairs { context, paired: self, inputs, each, element: PhantomData }
     }
 }
 

@@ -1,262 +1,259 @@
-//! Walks the broadcast pairs of rows in batches, forward and backward.
+//! Walks the broadcast pairs of rows in batches, and sums along them.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use super::Paired;
-use super::kernel::{BATCH, Batch, Rows, Terms, Values};
-use crate::flat::copy_run;
-use crate::layout::{Axes, Axis};
+use super::kernel::{self, Batch};
+use super::nest::{EACH, Nest, PAIR, Span};
+use super::stage::{Stage, step};
+use crate::copy::copy_run;
+use crate::flat::Scratch;
+use crate::layout::{self, Axes, Axis, Dims};
 use crate::ops::reduce::{Partial, SHORT_ROW};
 use crate::parallel::Shared;
-use crate::simd::{Float, Lanes, Reader, Real, SimdBase, SimdMask, Vector, dispatch, load, store};
+use crate::simd::{Float, Real, dispatch};
 use crate::{Context, View};
 
-/// Elements a side in a forward batch: long streams, yet batches enough to share among threads.
-const FORWARD: usize = 32768;
-/// In a backward batch, which is read twice, the second time from the first-level cache.
-const BACKWARD: usize = 1024;
+/// Elements a side in a batch that is read once: long streams, yet enough batches for threads.
+const STREAMED: usize = 32768;
+/// In a batch that is read again, or copied, from the first-level cache.
+pub(super) const CACHED: usize = 2048;
+/// The fewest strided rows in a batch. If they are a transpose, they fill a cache line.
+const STRIDED_ROWS: usize = 16;
+/// With fewer tasks than this, each is split so that threads can share the work.
+pub(super) const TASKS: usize = 64;
 
 /// The pairs of two tensors of `T`, and a third tensor with an element for each pair.
 pub(super) struct Pairs<'a, T> {
     pub context: &'a Context<'a>,
     pub paired: Paired,
-    pub inputs: [&'a View<'a>; 2],
+    inputs: [&'a View<'a>; 2],
     /// The output, or its gradient.
     pub each: &'a View<'a>,
-    pub element: PhantomData<T>,
+    pub width: usize,
+    strided: bool,
+    /// Tasks that share each row. More than one only for a few, long rows.
+    parts: usize,
+    /// With several parts, each one's sum for each pair, once [`Self::share_sums`] has run.
+    shares: Vec<f64>,
+    element: PhantomData<T>,
 }
 
-/// A thread's buffers.
-struct Buffers<T: Float> {
-    terms: Terms<T>,
-    sums: Values<T>,
-    weights: Values<T>,
-    raw: [T; BATCH + 16],
+/// A thread's buffers. Each has a vector to spare.
+pub(super) struct Buffers<T: Float> {
+    stages: [Stage; 2],
+    totals: Vec<f64>,
+    /// A number for each element of a batch of short rows.
+    pub terms: Vec<T::Real>,
+    /// A number for each pair of a batch: its sum, or in backward then its weight.
+    pub sums: Vec<T::Real>,
+    pub raw: Vec<T>,
+    pub gradients: [Scratch; 2],
 }
 
-impl<T: Float> Buffers<T> {
-    fn new() -> Self {
-        let zero = T::Real::default();
-        Self {
-            terms: [zero; BATCH * SHORT_ROW + 16],
-            sums: [zero; BATCH + 16],
-            weights: [zero; BATCH + 16],
-            raw: [T::default(); BATCH + 16],
-        }
-    }
-}
-
-/// Loops over pairs, with strides in both inputs and in `each`, cut into batches along the innermost.
-struct Nest {
-    outer: Axes<3>,
-    inner: Axis<3>,
-    chunk: usize,
-}
-
-impl Nest {
-    fn new(axes: impl IntoIterator<Item = Axis<3>>, width: usize, elements: usize) -> Self {
-        let mut outer = Axes::merged(axes);
-        let inner = outer.pop();
-        // At least two pairs, which are summed side by side.
-        let chunk = (elements / width.max(1)).next_power_of_two().clamp(2, BATCH);
-        Self { outer, inner, chunk }
+impl<'a, T: Float<Real: Partial>> Pairs<'a, T> {
+    /// # Safety
+    /// The inputs have rows of one width, and their other dims broadcast to `each`, which is not
+    /// empty. All hold `T`.
+    pub unsafe fn new(
+        context: &'a Context,
+        paired: Paired,
+        inputs: [&'a View; 2],
+        each: &'a View,
+    ) -> Self {
+        let width = *inputs[0].sizes().last().expect("rows were checked");
+        let strided = inputs.iter().any(|input| step(input) != 1);
+        let parts = (TASKS / each.len()).min(width / STREAMED).max(1);
+        let (shares, element) = (Vec::new(), PhantomData);
+        Self { context, paired, inputs, each, width, strided, parts, shares, element }
     }
 
-    fn batches(&self) -> usize {
-        self.outer.len() * self.inner.size.div_ceil(self.chunk)
-    }
-
-    /// A batch's offsets, the number of its first pair, and how many it has.
-    fn batch(&self, index: usize) -> ([usize; 3], usize, usize) {
-        let chunks = self.inner.size.div_ceil(self.chunk);
-        let (line, start) = (index / chunks, index % chunks * self.chunk);
-        let base = self.outer.offsets(line).step();
-        let offsets = std::array::from_fn(|n| base[n] + start * self.inner.strides[n]);
-        (offsets, line * self.inner.size + start, self.chunk.min(self.inner.size - start))
-    }
-}
-
-/// Runs a method of a batch with `STRIDED` set as it must be.
-macro_rules! run_batch {
-    ($batch:ident.$method:ident($($argument:expr),+)) => {
-        if $batch.strided() {
-            $batch.$method::<_, T, true>($($argument),+)
-        } else {
-            $batch.$method::<_, T, false>($($argument),+)
-        }
-    };
-}
-
-impl<T: Float<Real: Partial>> Pairs<'_, T> {
-    fn width(&self) -> usize {
-        *self.inputs[0].sizes().last().expect("rows were checked")
-    }
-
-    /// The size of an input along an axis of `each`, and its stride if that is over 1.
-    fn along(&self, side: usize, axis: usize) -> (usize, usize) {
-        let input = self.inputs[side];
-        match (axis + input.sizes().len() - 1).checked_sub(self.each.sizes().len()) {
-            Some(own) if input.sizes()[own] != 1 => (input.sizes()[own], input.strides()[own]),
-            _ => (1, 0),
-        }
-    }
-
-    /// The axes of `each` that `keep` accepts, in row-major order.
-    fn axes(&self, keep: impl Fn(usize) -> bool) -> impl Iterator<Item = Axis<3>> {
-        (0..self.each.sizes().len()).filter(move |&axis| keep(axis)).map(|axis| {
-            let strides = [self.along(0, axis).1, self.along(1, axis).1, self.each.strides()[axis]];
-            Axis::new(self.each.sizes()[axis], strides)
-        })
-    }
-
-    fn batch(&self, nest: &Nest, offsets: [usize; 3], pairs: usize) -> Batch {
-        let sides = [0, 1].map(|side| {
+    /// The axes of `each` that `keep` accepts, by whether the first input steps along them.
+    pub fn axes(&self, keep: impl Fn(bool) -> bool) -> Axes<5> {
+        let sizes = self.each.sizes();
+        // An input's size along an axis of `each`, and its stride if that is over 1.
+        let along = |side: usize, axis: usize| {
             let input = self.inputs[side];
-            let step =
-                if self.width() > 1 { input.strides()[input.strides().len() - 1] } else { 1 };
-            Rows {
-                reader: Reader::new(input, step),
-                first: input.data.wrapping_add(offsets[side] * size_of::<T>()),
-                pitch: nest.inner.strides[side] * size_of::<T>(),
+            match (axis + input.sizes().len() - 1).checked_sub(sizes.len()) {
+                Some(own) if input.sizes()[own] != 1 => (input.sizes()[own], input.strides()[own]),
+                _ => (1, 0),
             }
-        });
-        Batch { level: self.context.simd, paired: self.paired, sides, pairs, width: self.width() }
+        };
+        let own: Dims = (0..sizes.len()).map(|axis| along(0, axis).0).collect();
+        let (pairs, rows) = (layout::row_major(sizes), layout::row_major(&own));
+        Axes::merged((0..sizes.len()).filter(|&axis| keep(own[axis] != 1)).map(|axis| {
+            let row = if own[axis] == 1 { 0 } else { rows[axis] };
+            let each = self.each.strides()[axis];
+            Axis::new(sizes[axis], [along(0, axis).1, along(1, axis).1, each, pairs[axis], row])
+        }))
     }
 
-    /// Calls `visit` on every batch, with its index, its first pair's number and its offset in `each`.
-    fn for_each(&self, nest: &Nest, visit: impl Fn(Batch, [usize; 3], &mut Buffers<T>) + Sync) {
-        let bytes = 2 * nest.chunk.min(nest.inner.size) * self.width().max(1) * size_of::<T>();
-        self.context.run(nest.batches(), bytes, &|indices| {
-            let mut buffers = Buffers::new();
-            for index in indices {
-                let (offsets, first, pairs) = nest.batch(index);
-                visit(self.batch(nest, offsets, pairs), [index, first, offsets[2]], &mut buffers);
-            }
-        });
+    /// Cuts `axes` into batches of about `elements` a side.
+    pub fn nest(&self, axes: Axes<5>, elements: usize) -> Nest {
+        let copied = self.strided || self.width <= SHORT_ROW;
+        let pairs = if copied { CACHED } else { elements } / self.width.max(1);
+        // At least two pairs, which are summed side by side.
+        Nest::new(axes, pairs.next_power_of_two().max(if self.strided { STRIDED_ROWS } else { 2 }))
     }
 
-    #[inline(never)]
-    unsafe fn sums(&self, batch: Batch, Buffers { terms, sums, .. }: &mut Buffers<T>) {
-        // SAFETY: passed on from the caller.
-        dispatch!(self.context.simd, simd => unsafe { run_batch!(batch.sums(simd, terms, sums)) });
+    /// Bytes that a batch of `nest` reads.
+    pub fn batch_bytes(&self, nest: &Nest) -> usize {
+        2 * nest.chunk * self.width.max(1) * size_of::<T>()
+    }
+
+    pub fn buffers(&self, nest: &Nest) -> Buffers<T> {
+        let terms = if self.width <= SHORT_ROW { nest.chunk * self.width + T::LANES } else { 0 };
+        Buffers {
+            stages: Default::default(),
+            totals: Vec::new(),
+            gradients: Default::default(),
+            terms: vec![Default::default(); terms],
+            sums: vec![Default::default(); nest.chunk + T::LANES],
+            raw: vec![Default::default(); nest.chunk + T::LANES],
+        }
+    }
+
+    /// Cuts one of `parts` parts of a row into stretches that are few enough columns to stage.
+    /// Each starts at a whole vector, and none is a short row unless the row is.
+    pub fn segments(&self, part: usize, parts: usize) -> impl Iterator<Item = Range<usize>> {
+        let len = if self.strided { CACHED / 4 } else { STREAMED };
+        let (count, width) = ((self.width / len).max(1), self.width);
+        (part * count / parts..(part + 1) * count / parts)
+            .map(move |i| i * len..if i + 1 < count { (i + 1) * len } else { width })
     }
 
     /// # Safety
-    /// The inputs broadcast to `each`, which is writable and not empty; all hold `T`.
-    pub unsafe fn forward(&self) {
-        let nest = Nest::new(self.axes(|_| true), self.width(), FORWARD);
-        // SAFETY: batches come from the tensors' own axes, and each writes its own outputs.
-        self.for_each(&nest, |batch, [_, _, offset], buffers| unsafe {
-            self.sums(batch, buffers);
-            let Buffers { sums, raw, .. } = buffers;
-            dispatch!(self.context.simd, simd => for at in (0..batch.pairs).step_by(T::LANES) {
-                let value = batch.value(load::<_, Vector<T, _>>(simd, sums.as_ptr().add(at)));
-                T::store_raw(T::narrow(value), raw.as_mut_ptr().add(at));
-            });
-            let to = self.each.data.cast::<T>().add(offset);
-            copy_run(raw.as_ptr(), 1, to, nest.inner.strides[2], batch.pairs);
+    /// `span` comes from this tensor's axes, as does every other used with these buffers, and
+    /// with the same steps. The batch lasts until the buffers' next one.
+    pub unsafe fn batch(
+        &self,
+        span: Span,
+        columns: &Range<usize>,
+        buffers: &mut Buffers<T>,
+    ) -> Batch {
+        let sides = [0, 1].map(|side| {
+            let rows = [span.first[side], span.steps[side], span.pairs];
+            // SAFETY: passed on from the caller.
+            unsafe { buffers.stages[side].rows(self.inputs[side], rows, columns) }
         });
+        let (level, paired) = (self.context.simd, self.paired);
+        Batch { level, paired, sides, pairs: span.pairs, width: columns.len() }
     }
 
-    /// Fills `buffers.weights` with what multiplies each pair's slopes, and returns the batch's
-    /// share of gamma's gradient. The value is computed again, so nothing rounded is reused.
-    #[inline(never)]
-    unsafe fn weigh(
+    /// Calls `visit` on every part of every batch, with the batch's index.
+    pub fn for_each_part(
         &self,
         nest: &Nest,
-        batch: Batch,
-        offset: usize,
-        buffers: &mut Buffers<T>,
-    ) -> f64 {
-        // SAFETY: the batch's gradients are elements of `each`; the buffers have a vector to spare.
-        unsafe {
-            if batch.paired != Paired::Linear {
-                self.sums(batch, buffers);
+        visit: impl Fn(Span, [usize; 3], &mut Buffers<T>) + Sync,
+    ) {
+        let parts = self.parts;
+        self.context.run(nest.batches() * parts, self.batch_bytes(nest) / parts, &|tasks| {
+            let mut buffers = self.buffers(nest);
+            for task in tasks {
+                // A task's neighbours continue its rows.
+                visit(nest.batch(task / parts), [task / parts, task % parts, parts], &mut buffers);
             }
-            let Buffers { sums, weights, raw, .. } = buffers;
-            let from = self.each.data.cast::<T>().add(offset);
-            copy_run(from, nest.inner.strides[2], raw.as_mut_ptr(), 1, batch.pairs);
-            dispatch!(self.context.simd, simd => {
-                let mut for_gamma = Vector::<T, _>::splat(simd, Default::default());
-                for at in (0..batch.pairs).step_by(T::LANES) {
-                    let mut weight = T::widen(T::load_raw(simd, raw.as_ptr().add(at)));
-                    if let Paired::Rbf { gamma } = batch.paired {
-                        let distance = load::<_, Vector<T, _>>(simd, sums.as_ptr().add(at));
-                        weight *= batch.value(distance);
-                        // Lanes past the last pair hold leftovers.
-                        let live = SimdMask::from_bitmask(simd, (1 << T::LANES.min(batch.pairs - at)) - 1);
-                        for_gamma -= (weight * distance).only(live);
-                        // In two steps, since twice gamma may overflow where the weight is 0.
-                        weight = weight * weight.constant(gamma) * weight.constant(-2.0);
-                    }
-                    store(weight, weights.as_mut_ptr().add(at));
+        });
+    }
+
+    /// If the rows are few and long, sums them on all threads, for [`Self::sums`] to look up.
+    pub fn share_sums(&mut self) {
+        if self.parts == 1 {
+            return;
+        }
+        let mut shares = vec![0.0; self.each.len() * self.parts];
+        let (to, nest) = (Shared(shares.as_mut_ptr()), self.nest(self.axes(|_| true), STREAMED));
+        // SAFETY: the spans come from the tensors' own axes, and each part has its own share.
+        self.for_each_part(&nest, |span, [_, part, parts], buffers| unsafe {
+            self.totals(span, part, parts, buffers);
+            for (i, &total) in buffers.totals.iter().enumerate() {
+                to.at((span.first[PAIR] + i * span.steps[PAIR]) * parts + part).write(total);
+            }
+        });
+        self.shares = shares;
+    }
+
+    /// Fills `buffers.sums` with each pair's squared distance or dot product.
+    ///
+    /// # Safety
+    /// As for [`Self::batch`].
+    pub unsafe fn sums(&self, span: Span, buffers: &mut Buffers<T>) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            if !self.shares.is_empty() {
+                for (i, sum) in buffers.sums[..span.pairs].iter_mut().enumerate() {
+                    let first = (span.first[PAIR] + i * span.steps[PAIR]) * self.parts;
+                    *sum = Real::from_f64(self.shares[first..first + self.parts].iter().sum());
                 }
-                for_gamma.reduce_sum().into()
-            })
+            } else if self.segments(0, 1).nth(1).is_some() {
+                self.totals(span, 0, 1, buffers);
+                for (sum, &total) in buffers.sums.iter_mut().zip(&buffers.totals) {
+                    *sum = Real::from_f64(total);
+                }
+            } else {
+                self.segment_sums(span, &(0..self.width), buffers);
+            }
         }
     }
 
-    /// Whether each of an input's rows is in exactly one pair.
-    pub fn is_unshared(&self, side: usize) -> bool {
-        self.each.sizes().iter().enumerate().all(|(axis, &size)| self.along(side, axis).0 == size)
+    /// Fills `buffers.totals` with each pair's sum over a part of its columns.
+    unsafe fn totals(&self, span: Span, part: usize, parts: usize, buffers: &mut Buffers<T>) {
+        buffers.totals.clear();
+        buffers.totals.resize(span.pairs, 0.0);
+        for columns in self.segments(part, parts) {
+            // SAFETY: passed on from the caller.
+            unsafe { self.segment_sums(span, &columns, buffers) };
+            for (total, &sum) in buffers.totals.iter_mut().zip(&buffers.sums) {
+                *total += sum.into();
+            }
+        }
     }
 
-    /// Writes the gradient of each unshared input whose `to` is not null, and returns gamma's.
-    ///
-    /// # Safety
-    /// The inputs broadcast to `each`, which is not empty; all hold `T`. A non-null `to` has room
-    /// for its input, row-major.
-    pub unsafe fn backward_unshared(&self, to: [*mut T; 2]) -> f64 {
-        let nest = Nest::new(self.axes(|_| true), self.width(), BACKWARD);
-        let mut for_gamma = vec![0.0; nest.batches()];
-        let (shares, to) = (Shared(for_gamma.as_mut_ptr()), to.map(Shared));
-        // SAFETY: each batch writes its own share and its own rows.
-        self.for_each(&nest, |batch, [index, first, offset], buffers| unsafe {
-            shares.at(index).write(self.weigh(&nest, batch, offset, buffers));
-            let to = to.each_ref().map(|to| if to.0.is_null() { to.0 } else { to.at(first * batch.width) });
-            let Buffers { weights, terms, .. } = buffers;
-            dispatch!(self.context.simd, simd => run_batch!(batch.write_gradients(simd, weights, terms, to)));
-        });
-        for_gamma.iter().sum()
+    #[inline(never)]
+    unsafe fn segment_sums(&self, span: Span, columns: &Range<usize>, buffers: &mut Buffers<T>) {
+        // SAFETY: passed on from the caller; the buffers were sized for the span's nest.
+        unsafe {
+            let batch = self.batch(span, columns, buffers);
+            let Buffers { terms, sums, .. } = buffers;
+            dispatch!(self.context.simd, simd => batch.sums::<_, T>(simd, terms, sums));
+        }
     }
 
-    /// Writes the first input's gradient, summing over the pairs that share each of its rows.
-    ///
     /// # Safety
-    /// As for [`Self::backward_unshared`], and the rows are not empty.
-    pub unsafe fn backward_shared(&self, to: *mut T) {
-        let rows = Axes::merged(self.axes(|axis| self.along(0, axis).0 != 1));
-        let nest =
-            Nest::new(self.axes(|axis| self.along(0, axis).0 == 1), self.width(), 4 * BACKWARD);
-        let (to, width) = (Shared(to), self.width());
-        let bytes = self.each.len() / rows.len() * width * size_of::<T>();
-        self.context.run(rows.len(), bytes, &|indices| {
-            let (mut buffers, mut totals) = (Buffers::new(), vec![0.0; width.next_multiple_of(T::LANES)]);
-            for (row, base) in indices.clone().zip(rows.offsets(indices.start)) {
-                totals.fill(0.0);
-                // SAFETY: batches come from the tensors' own axes, and each task writes its own rows.
+    /// `each` is writable.
+    pub unsafe fn forward(mut self) {
+        self.share_sums();
+        let nest = self.nest(self.axes(|_| true), STREAMED);
+        let bytes = if self.parts > 1 { 1 } else { self.batch_bytes(&nest) };
+        self.context.run(nest.batches(), bytes, &|indices| {
+            let mut buffers = self.buffers(&nest);
+            for span in indices.map(|index| nest.batch(index)) {
+                let to = self.each.data.cast::<T>().wrapping_add(span.first[EACH]);
+                let direct = span.steps[EACH] == 1 && span.pairs.is_multiple_of(T::LANES);
+                // SAFETY: the spans come from the tensors' own axes, and each writes its own
+                // outputs: whole vectors of them, or by way of a buffer.
                 unsafe {
-                    for index in 0..nest.batches() {
-                        let (offsets, _, pairs) = nest.batch(index);
-                        let offsets: [usize; 3] = std::array::from_fn(|n| base[n] + offsets[n]);
-                        let batch = self.batch(&nest, offsets, pairs);
-                        self.weigh(&nest, batch, offsets[2], &mut buffers);
-                        let weights = &buffers.weights;
-                        dispatch!(self.context.simd, simd => run_batch!(batch.add_gradients(simd, weights, &mut totals)));
+                    self.sums(span, &mut buffers);
+                    let values = if direct { to } else { buffers.raw.as_mut_ptr() };
+                    let (sums, next) = (&buffers.sums[..], self.next_rows(span));
+                    dispatch!(self.context.simd, simd => {
+                        kernel::values::<_, T>(simd, self.paired, sums, span.pairs, values, next);
+                    });
+                    if !direct {
+                        copy_run(values, 1, to, span.steps[EACH], span.pairs);
                     }
-                    self.write_row(&totals, to.at(row * width));
                 }
             }
         });
     }
 
-    unsafe fn write_row(&self, totals: &[f64], to: *mut T) {
-        dispatch!(self.context.simd, simd => for (i, totals) in totals.chunks_exact(T::LANES).enumerate() {
-            let vector = Vector::<T, _>::from_fn(simd, #[inline(always)] |lane| Real::from_f64(totals[lane]));
-            // SAFETY: the caller provides a row's room, where writing stops.
-            unsafe {
-                crate::simd::store_before(T::narrow(vector), to.add(i * T::LANES).cast(), to.add(self.width()).cast());
-            }
-        });
+    /// For short rows, each input's row after `span`, and the bytes from one to the next.
+    fn next_rows(&self, span: Span) -> [(*const u8, usize); 2] {
+        [0, 1].map(|side| {
+            let pitch = if span.steps[side] <= SHORT_ROW { span.steps[side] } else { 0 };
+            let offset = (span.first[side] + span.pairs * pitch) * size_of::<T>();
+            (self.inputs[side].data.wrapping_add(offset).cast_const(), pitch * size_of::<T>())
+        })
     }
 }

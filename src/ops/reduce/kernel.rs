@@ -79,6 +79,12 @@ impl Batch {
             // next block's sums, or sets them before that block does.
             unsafe {
                 let to = sums.add(block * pitch);
+                // From main memory, unrolling the streams is a fifth faster than looping over them.
+                if !STRIDED && self.streams.count == STREAMS {
+                    at = self.add_unrolled::<S, T, STREAMS>(simd, row, to);
+                } else if !STRIDED && self.streams.count == 2 * STREAMS {
+                    at = self.add_unrolled::<S, T, { 2 * STREAMS }>(simd, row, to);
+                }
                 while !STRIDED && at + 4 * lanes <= self.len {
                     self.add_columns::<S, T, STRIDED, 4, true>(simd, row, at, to);
                     at += 4 * lanes;
@@ -92,6 +98,24 @@ impl Batch {
                 }
             }
         }
+    }
+
+    /// Adds up the whole vectors of `COUNT` streams' rows, and returns the column after them.
+    #[inline(always)]
+    unsafe fn add_unrolled<S: Simd, T: Term, const COUNT: usize>(
+        mut self,
+        simd: S,
+        row: *const u8,
+        to: *mut T::Partial,
+    ) -> usize {
+        let (lanes, mut at) = (Sums::<T, S>::LEN, 0);
+        self.streams.count = COUNT;
+        while at + lanes <= self.len {
+            // SAFETY: the vector lies inside the rows, and so inside the partial sums.
+            unsafe { self.add_columns::<S, T, false, 1, true>(simd, row, at, to) };
+            at += lanes;
+        }
+        at
     }
 
     /// Adds up `N` neighbouring vectors of every stream's row, from column `at`.

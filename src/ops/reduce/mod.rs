@@ -11,14 +11,15 @@ mod term;
 mod traverse;
 
 pub(crate) use fold::{SHORT_ROW, fold_short_rows};
-use output::Output;
+use output::{Output, Scale};
 use plan::Plan;
 pub(crate) use term::Partial;
 use term::{Floats, Term};
 use traverse::Traversal;
 
 use crate::error::ensure;
-use crate::layout::Dims;
+use crate::flat::{self, Scratch};
+use crate::layout::{self, Dims};
 use crate::{Context, DType, Error, Result, View, ViewMut, bf16, f16};
 
 /// Sums `x` over `dims`, or over everything if there are none.
@@ -112,40 +113,54 @@ fn reduce(
     }
     let reduced = |axis: &usize| dims.is_empty() || named.contains(axis);
     let axes = 0..sizes.len();
-    let terms: usize = axes.clone().filter(reduced).map(|axis| sizes[axis]).product();
 
-    // The shape with the reduced dims kept, and the output's stride along each.
+    // The shape with the reduced dims kept, and those of its axes that the output has.
     let kept: Dims =
         axes.clone().map(|axis| if reduced(&axis) { 1 } else { sizes[axis] }).collect();
     let keepdim = out.sizes().len() == sizes.len();
-    let present: Dims = axes.filter(|axis| keepdim || !reduced(axis)).collect();
+    let present: Dims = axes.clone().filter(|axis| keepdim || !reduced(axis)).collect();
     out.expect_shape("out", &present.iter().map(|&axis| kept[axis]).collect::<Dims>())?;
-    let mut to = Dims::from_elem(0, sizes.len());
-    for (&axis, &stride) in present.iter().zip(out.strides()).filter(|(axis, _)| !reduced(axis)) {
-        to[axis] = stride;
-    }
     if out.is_empty() {
         return Ok(());
     }
 
-    // A sum of nothing is the sum of one zero.
+    // Broadcast axes are read once. A sum of nothing is the sum of one zero.
     static ZERO: [u8; 8] = [0; 8];
-    let zero;
-    let x = if x.is_empty() {
+    let input = if x.is_empty() {
         // SAFETY: with all strides 0, the view reads only this constant, as wide as any element.
-        zero = unsafe { View::from_raw(ZERO.as_ptr(), x.dtype(), &kept, &vec![0; kept.len()]) }?;
-        &zero
+        unsafe { View::from_raw(ZERO.as_ptr(), x.dtype(), &kept, &vec![0; kept.len()]) }?.distinct()
     } else {
-        x
+        x.distinct()
     };
-    let plan = Plan::new(x.sizes(), x.strides(), &to);
-    let output = Output {
-        view: out,
-        plan: &plan,
-        level: context.simd,
-        divisor: mean.then_some(terms as f64),
+    let read = input.sizes();
+    let terms = |sizes: &[usize]| axes.clone().filter(reduced).map(|axis| sizes[axis]).product();
+    let (all, distinct): (usize, usize) = (terms(sizes), terms(read));
+    let scale = if mean { Scale::Over(distinct.min(all)) } else { Scale::Times(all / distinct) };
+
+    let sum_into = |view: &View| {
+        let mut to = Dims::from_elem(0, sizes.len());
+        for (&axis, &stride) in present.iter().zip(view.strides()) {
+            to[axis] = if reduced(&axis) { 0 } else { stride };
+        }
+        let plan = &Plan::new(read, input.strides(), &to);
+        // SAFETY: the plan is for these tensors, the output is borrowed exclusively, and `run` was
+        // chosen by dtype.
+        unsafe { run(context, &input, &Output { view, plan, level: context.simd, scale }) };
     };
-    // SAFETY: the plan is for these tensors, `out` is borrowed exclusively, and `run` was chosen by dtype.
-    unsafe { run(context, x, &output) };
+    if input.len() == out.len() * distinct {
+        sum_into(out);
+        return Ok(());
+    }
+
+    // Along a kept axis that is broadcast, all the results are the same.
+    let shape: Dims = present.iter().map(|&axis| kept[axis].min(read[axis])).collect();
+    let mut scratch = Scratch::default();
+    let data = scratch.reserve(input.len() / distinct * out.dtype().size());
+    // SAFETY: the buffer holds that many results, and `out` is borrowed exclusively.
+    unsafe {
+        let results = View::from_raw(data, out.dtype(), &shape, &layout::row_major(&shape))?;
+        sum_into(&results);
+        flat::copy(context, &results.expanded(out), out);
+    }
     Ok(())
 }

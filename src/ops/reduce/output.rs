@@ -1,64 +1,33 @@
 //! Writing finished sums in the output's dtype and strides.
 
 use super::plan::{Plan, Tile};
+use super::term::Partial;
+use crate::copy::copy_run;
 use crate::dtype::{with_float, with_width};
-use crate::flat::{Scratch, copy_run};
+use crate::flat::Scratch;
 use crate::simd::{Float, Real, dispatch, load};
-use crate::{Element, SimdLevel, View};
+use crate::{DType, Element, SimdLevel, View};
 
-/// A type that whole sums are kept in.
-pub(crate) trait Total: Element {
-    fn add_wrapping(self, other: Self) -> Self;
-    fn to_f64(self) -> f64;
-    fn to_i64(self) -> i64;
-}
-
-impl Total for f64 {
-    #[inline(always)]
-    fn add_wrapping(self, other: Self) -> Self {
-        self + other
-    }
-
-    #[inline(always)]
-    fn to_f64(self) -> f64 {
-        self
-    }
-
-    #[inline(always)]
-    fn to_i64(self) -> i64 {
-        self as i64
-    }
-}
-
-impl Total for i64 {
-    #[inline(always)]
-    fn add_wrapping(self, other: Self) -> Self {
-        self.wrapping_add(other)
-    }
-
-    #[inline(always)]
-    fn to_f64(self) -> f64 {
-        self as f64
-    }
-
-    #[inline(always)]
-    fn to_i64(self) -> i64 {
-        self
-    }
+/// What turns a sum into a result.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Scale {
+    /// How often each term is repeated along broadcast axes, which are read only once.
+    Times(usize),
+    /// The number of terms, for a mean.
+    Over(usize),
 }
 
 pub(super) struct Output<'a> {
     pub view: &'a View<'a>,
     pub plan: &'a Plan,
     pub level: SimdLevel,
-    /// The number of terms, for a mean.
-    pub divisor: Option<f64>,
+    pub scale: Scale,
 }
 
 impl Output<'_> {
     /// Whether sums of type `T` are already what the output holds.
-    pub fn takes<T: Element>(&self) -> bool {
-        T::DTYPE == self.view.dtype() && self.divisor.is_none()
+    fn takes<T: Element>(&self) -> bool {
+        T::DTYPE == self.view.dtype() && matches!(self.scale, Scale::Times(1) | Scale::Over(1))
     }
 
     /// Where a tile's results go, if sums of type `T` can be written there as one aligned run.
@@ -77,35 +46,44 @@ impl Output<'_> {
         }
     }
 
-    /// Converts a tile's totals and writes them.
+    /// Scales and converts a tile's sums, and writes them.
     ///
     /// # Safety
-    /// As for [`Self::place`].
-    pub unsafe fn write<T: Total>(&self, tile: &Tile, totals: &[T], scratch: &mut Scratch) {
+    /// There is a sum for each of the tile's outputs, which this thread owns.
+    pub unsafe fn write<T: Partial>(&self, tile: &Tile, totals: &[T], scratch: &mut Scratch) {
+        if self.takes::<T>() {
+            // SAFETY: passed on from the caller; these are the results already.
+            return unsafe { self.place(tile, totals.as_ptr().cast()) };
+        }
         let dtype = self.view.dtype();
-        let buffer = scratch.reserve(totals.len().next_multiple_of(16) * size_of::<T>());
+        let buffer = scratch.reserve(totals.len().next_multiple_of(16) * size_of::<f64>());
         // SAFETY: the buffer has room for the totals, rounded up to whole vectors.
         unsafe {
             if dtype.is_float() {
                 with_float!(dtype, F => self.round::<T, F>(totals, buffer.cast()));
             } else {
+                let Scale::Times(times) = self.scale else { unreachable!("a mean is a float") };
                 with_width!(dtype.size(), I => for (i, total) in totals.iter().enumerate() {
-                    buffer.cast::<I>().add(i).write(total.to_i64() as I);
+                    buffer.cast::<I>().add(i).write(total.to_i64().wrapping_mul(times as i64) as I);
                 });
             }
             self.place(tile, buffer);
         }
     }
 
-    unsafe fn round<T: Total, F: Float>(&self, totals: &[T], to: *mut F) {
+    unsafe fn round<T: Partial, F: Float>(&self, totals: &[T], to: *mut F) {
         // Narrowing in place is safe: each vector is written no later than where it was read.
         let wide = to.cast::<F::Real>();
         // SAFETY: the caller provides room for whole vectors of the wide type.
         dispatch!(self.level, simd => unsafe {
             let slots = std::slice::from_raw_parts_mut(wide, totals.len()).iter_mut().zip(totals);
-            match self.divisor {
-                None => slots.for_each(|(slot, total)| *slot = Real::from_f64(total.to_f64())),
-                Some(divisor) => slots.for_each(|(slot, total)| *slot = Real::from_f64(total.to_f64() / divisor)),
+            match self.scale {
+                Scale::Times(n) => slots.for_each(|(slot, total)| *slot = Real::from_f64(total.to_f64() * n as f64)),
+                // Dividing in float32 is twice as fast, and rounds the same while `n` is exact.
+                Scale::Over(n) if T::DTYPE == DType::F32 && size_of::<F>() <= 4 && n <= 1 << 24 => {
+                    slots.for_each(|(slot, total)| *slot = Real::from_f64((total.to_f64() as f32 / n as f32).into()));
+                }
+                Scale::Over(n) => slots.for_each(|(slot, total)| *slot = Real::from_f64(total.to_f64() / n as f64)),
             }
             if F::IS_HALF {
                 for at in (0..totals.len()).step_by(F::LANES) {
@@ -119,7 +97,7 @@ impl Output<'_> {
     ///
     /// # Safety
     /// `results` has an element of the output's dtype for each of the tile's, which this thread owns.
-    pub unsafe fn place(&self, tile: &Tile, results: *const u8) {
+    unsafe fn place(&self, tile: &Tile, results: *const u8) {
         let ((runs, len, step), down) = (self.runs(tile), self.plan.blocks.axis.strides[1]);
         with_width!(self.view.dtype().size(), T => for run in 0..runs {
             // SAFETY: these are the tile's elements on both sides.

@@ -13,8 +13,12 @@ use crate::layout::{self, Axes, Axis};
 
 /// Partial sums a tile may have: they stay in the first-level cache.
 const CAPACITY: usize = 4096;
-/// Kept columns a tile, where the sums are written once: small tiles share out evenly among threads.
-const COLUMNS: usize = 1024;
+/// Long kept runs are cut into a multiple of this many tiles, which share out evenly among threads.
+const SHARES: usize = 4;
+/// Under this length, a kept run with a gap after it fills too little of a vector.
+const NARROW: usize = 8;
+/// Blocks take turns, which is no way to read those of more elements than this.
+const BLOCK: usize = 1024;
 /// Narrow kept runs are joined into rows at least this wide, which fill the unrolled loop.
 const JOINED: usize = 256;
 /// Reduced elements a row. Longer runs are cut, which bounds the rounding error of each lane.
@@ -127,7 +131,7 @@ impl Plan {
     pub fn new(sizes: &[usize], from: &[usize], to: &[usize]) -> Self {
         let order = layout::memory_order(sizes, from);
         let mut axes = Axes::merged(order.iter().map(|&a| Axis::new(sizes[a], [from[a], to[a]])));
-        let is_reduced = |axis: &Axis<2>| axis.strides[1] == 0;
+        widen_rows(&mut axes);
         let step = axes.0.last().map_or(1, |axis| axis.strides[0]);
         let columns = if axes.0.last().is_none_or(is_reduced) { Axis::UNIT } else { axes.pop() };
         // The reduced run that continues the row in memory.
@@ -166,13 +170,14 @@ impl Plan {
 
         let terms = run * reduced.iter().map(|axis| axis.size).product::<usize>();
         // With many rows, a cut through them would break the streams.
-        let widest = if terms > 2 * STREAMS { CAPACITY } else { COLUMNS };
-        let columns = Chunked { axis: columns, chunk: columns.size.min(widest) };
+        let shares = if terms > 2 * STREAMS || columns.size <= CAPACITY { 1 } else { SHARES };
+        let count = columns.size.div_ceil(CAPACITY).next_multiple_of(shares);
+        let chunk = columns.size.div_ceil(count).next_multiple_of(64).min(columns.size);
+        let columns = Chunked { axis: columns, chunk };
         let sums = if row == Row::Long { 1 } else { group * columns.chunk };
         let wanted = match row {
             Row::Long => TILE.div_ceil(run).next_multiple_of(STREAMS),
-            // Blocks take turns, which is no way to read long ones.
-            _ if run * columns.chunk > COLUMNS => 1,
+            _ if run * columns.chunk > BLOCK => 1,
             _ => CAPACITY,
         };
         let chunk = (CAPACITY / sums).min(wanted).min(blocks.size);
@@ -214,5 +219,22 @@ impl Plan {
         let blocks = self.blocks.select(index % self.blocks.count(), &mut offsets);
         let columns = self.columns.select(column, &mut offsets);
         Tile { offsets, blocks, columns }
+    }
+}
+
+fn is_reduced(axis: &Axis<2>) -> bool {
+    axis.strides[1] == 0
+}
+
+/// If the innermost axis is narrow, kept, and followed by a gap, moves a longer one from nearby
+/// inside it. Strided whole vectors are read faster than contiguous scraps.
+fn widen_rows(axes: &mut Axes<2>) {
+    let [.., next, last] = axes.0[..] else { return };
+    if is_reduced(&last) || last.size >= NARROW || next.strides[0] == last.size * last.strides[0] {
+        return;
+    }
+    let is_wide = |axis: &Axis<2>| axis.size >= 4 * NARROW && axis.strides[0] <= 4 * NARROW;
+    if let Some(index) = axes.0.iter().rposition(is_wide) {
+        axes.0[index..].rotate_left(1);
     }
 }

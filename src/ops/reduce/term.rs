@@ -4,17 +4,18 @@
 use fearless_simd::prelude::SimdElement;
 use fearless_simd::{f32x8, f64x8, i8x16, i16x8, i16x16, i32x8, i32x16, i64x8, u8x16};
 
-use super::output::Total;
 use crate::Element;
 use crate::simd::{Float, Real, Simd, SimdBase};
 
 /// A type of partial sum.
 pub(crate) trait Partial: SimdElement + Element {
     type Vector<S: Simd>: SimdBase<S, Element = Self>;
-    type Total: Total + From<Self>;
+    type Total: Partial + From<Self>;
 
     /// Addition; for integers, wrapping.
     fn plus(self, other: Self) -> Self;
+    fn to_f64(self) -> f64;
+    fn to_i64(self) -> i64;
 }
 
 impl<T: Real> Partial for T
@@ -28,6 +29,16 @@ where
     fn plus(self, other: Self) -> Self {
         self + other
     }
+
+    #[inline(always)]
+    fn to_f64(self) -> f64 {
+        self.into()
+    }
+
+    #[inline(always)]
+    fn to_i64(self) -> i64 {
+        self.to_f64() as i64
+    }
 }
 
 macro_rules! integer_partials {
@@ -39,6 +50,16 @@ macro_rules! integer_partials {
             #[inline(always)]
             fn plus(self, other: Self) -> Self {
                 self.wrapping_add(other)
+            }
+
+            #[inline(always)]
+            fn to_f64(self) -> f64 {
+                self as f64
+            }
+
+            #[inline(always)]
+            fn to_i64(self) -> i64 {
+                self.into()
             }
         }
     )+};

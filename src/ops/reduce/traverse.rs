@@ -2,7 +2,7 @@
 
 use super::fold::{fold_joined, fold_short_rows};
 use super::kernel::{Batch, Kernel, Repeat};
-use super::output::{Output, Total};
+use super::output::Output;
 use super::plan::{Plan, Row, Tile};
 use super::term::Partial;
 use crate::flat::Scratch;
@@ -76,10 +76,10 @@ impl<P: Partial> Traversal<'_, P> {
     }
 
     /// Sums one part of a tile's rows into `buffers.totals`; or, where a single round of partial
-    /// sums is already the result, writes that to the output and returns true.
+    /// sums holds all the terms, writes the result to the output and returns true.
     fn sum(&self, tile: &Tile, part: usize, buffers: &mut Buffers<P>) -> bool {
         let Output { plan, level, .. } = *self.output;
-        let Buffers { partial, folded, totals, .. } = buffers;
+        let Buffers { partial, folded, totals, converted } = buffers;
         let outputs = tile.blocks * tile.columns;
         let group = plan.group;
         let len = if plan.row == Row::Long { outputs } else { outputs * group };
@@ -127,9 +127,9 @@ impl<P: Partial> Traversal<'_, P> {
                 }
                 &folded[..]
             };
-            if last && totals.is_empty() && plan.parts == 1 && self.output.takes::<P>() {
-                // SAFETY: these are the tile's results, in the output's dtype.
-                unsafe { self.output.place(tile, sums.as_ptr().cast()) };
+            if last && totals.is_empty() && plan.parts == 1 {
+                // SAFETY: these are the tile's sums, and no other task has a part of it.
+                unsafe { self.output.write(tile, sums, converted) };
                 return true;
             }
             totals.resize(outputs, Default::default());
@@ -199,8 +199,8 @@ impl<P: Partial> Traversal<'_, P> {
 }
 
 #[inline(always)]
-fn add<T: Total + From<P>, P: Copy>(totals: &mut [T], sums: &[P]) {
+fn add<T: Partial + From<P>, P: Copy>(totals: &mut [T], sums: &[P]) {
     for (total, &sum) in totals.iter_mut().zip(sums) {
-        *total = total.add_wrapping(sum.into());
+        *total = total.plus(sum.into());
     }
 }

@@ -22,9 +22,10 @@ pub fn count(context: &Context, x: &View, predicate: Predicate) -> usize {
     if x.is_empty() {
         return 0;
     }
-    let order = layout::memory_order(x.sizes(), x.strides());
+    let once = x.distinct();
+    let order = layout::memory_order(once.sizes(), once.strides());
     // SAFETY: nothing is recorded.
-    unsafe { scan(context, x, &order, predicate.keys(x.dtype()), None) }
+    x.len() / once.len() * unsafe { scan(context, &once, &order, predicate.keys(x.dtype()), None) }
 }
 
 /// The elements of a tensor that met a predicate, as a bit each.

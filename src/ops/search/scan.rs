@@ -16,7 +16,7 @@ use crate::{Context, View};
 pub(super) const BLOCK: usize = 1 << 14;
 /// Words of bits a block.
 pub(super) const WORDS: usize = BLOCK / 64;
-/// Parts of a block that are read side by side, which keeps more cache misses in flight.
+/// Distant stretches that are read side by side, which keeps more cache misses in flight.
 const STREAMS: usize = 4;
 
 /// Tests the elements of a non-empty `x`, numbered along `order`, and counts the matches.
@@ -32,44 +32,75 @@ pub(super) unsafe fn scan(
 ) -> usize {
     let total = AtomicUsize::new(0);
     let (flat, width) = (Flat::new(x, order), x.dtype().size());
+    // Tests `STREAMS` stretches, `apart` bytes from each other, of `len` words' worth each.
+    let run = |from: *const u8, apart: usize, len: usize, words: Option<[*mut u64; STREAMS]>| {
+        let stretches = Stretches { from, apart, len, range };
+        // SAFETY: the callers below provide the stretches, and room for their words.
+        with_width!(width, K => dispatch!(context.simd, simd => unsafe {
+            match range.form {
+                Form::Bits => stretches.test::<_, K, { Form::Bits as u8 }>(simd, words),
+                Form::Magnitude => stretches.test::<_, K, { Form::Magnitude as u8 }>(simd, words),
+                Form::Key => stretches.test::<_, K, { Form::Key as u8 }>(simd, words),
+            }
+        }))
+    };
     context.run(x.len().div_ceil(BLOCK), BLOCK * width, &|blocks| {
-        let (mut scratch, mut words, mut found) = (Scratch::default(), [0; WORDS], 0);
-        for block in blocks {
-            let elements = block * BLOCK..x.len().min((block + 1) * BLOCK);
-            let (len, padded) = (elements.len(), elements.len().next_multiple_of(64));
-            let words = &mut words[..padded / 64];
-            // SAFETY: the kernel reads `padded` elements, from the tensor or from a buffer that long.
-            let count = unsafe {
-                let from =
-                    flat.direct(elements.clone()).filter(|_| len == padded).unwrap_or_else(|| {
-                        let buffer = scratch.reserve(padded * width);
-                        flat.gather(elements, buffer);
-                        buffer
-                    });
-                // A ragged block needs its bits, to take the padding back out.
-                let words = (record.is_some() || len < BLOCK).then_some(&mut *words);
-                with_width!(width, K => dispatch!(context.simd, simd => match range.form {
-                    Form::Bits => test::<_, K, { Form::Bits as u8 }>(simd, from, range, words),
-                    Form::Magnitude => test::<_, K, { Form::Magnitude as u8 }>(simd, from, range, words),
-                    Form::Key => test::<_, K, { Form::Key as u8 }>(simd, from, range, words),
-                }))
-            };
-            let last = &mut words[padded / 64 - 1];
-            let padding = *last & !(u64::MAX >> (padded - len));
-            *last ^= padding;
-            let count = count - padding.count_ones() as usize;
+        let mut found = 0;
+        let mut keep = |block: usize, count: usize| {
             found += count;
-            if let Some((bits, counts)) = record {
+            if let Some((_, counts)) = record {
+                // SAFETY: the caller provides the room, and this place is this block's.
+                unsafe { counts.at(block).write(count) };
+            }
+        };
+
+        // The streams are quarters of this thread's whole blocks, as far as those go.
+        let whole =
+            if flat.is_dense() { blocks.end.min(x.len() / BLOCK) - blocks.start } else { 0 };
+        let share = whole / STREAMS;
+        for first in blocks.start..blocks.start + share {
+            let each: [usize; STREAMS] = std::array::from_fn(|stream| first + stream * share);
+            let words = record.map(|(bits, _)| each.map(|block| bits.at(block * WORDS)));
+            let from = x.data.wrapping_add(first * BLOCK * width);
+            let counts = run(from, share * BLOCK * width, WORDS, words);
+            each.into_iter().zip(counts).for_each(|(block, count)| keep(block, count));
+        }
+
+        // For the rest, they are quarters of a block.
+        let mut scratch = Scratch::default();
+        for block in blocks.start + share * STREAMS..blocks.end {
+            let elements = block * BLOCK..x.len().min((block + 1) * BLOCK);
+            let (len, quarter) = (elements.len(), elements.len().div_ceil(64 * STREAMS));
+            let padded = 64 * STREAMS * quarter;
+            let from =
+                flat.direct(elements.clone()).filter(|_| len == padded).unwrap_or_else(|| {
+                    let buffer = scratch.reserve(padded * width);
+                    // SAFETY: the block is part of the tensor, and no longer than the buffer.
+                    unsafe { flat.gather(elements, buffer) };
+                    buffer
+                });
+            let mut words = [0; WORDS];
+            let start = words.as_mut_ptr();
+            let quarters = std::array::from_fn(|stream| start.wrapping_add(stream * quarter));
+            run(from, 64 * quarter * width, quarter, Some(quarters));
+            let words = &mut words[..len.div_ceil(64)];
+            words[len.div_ceil(64) - 1] &= u64::MAX >> (len.next_multiple_of(64) - len);
+            keep(block, dispatch!(context.simd, _simd => ones(words)));
+            if let Some((bits, _)) = record {
                 // SAFETY: the caller provides the room, and these places are this block's.
                 unsafe {
-                    bits.at(block * WORDS).copy_from_nonoverlapping(words.as_ptr(), words.len());
-                    counts.at(block).write(count);
-                }
+                    bits.at(block * WORDS).copy_from_nonoverlapping(words.as_ptr(), words.len())
+                };
             }
         }
         total.fetch_add(found, Ordering::Relaxed);
     });
     total.into_inner()
+}
+
+#[inline(always)]
+fn ones(words: &[u64]) -> usize {
+    words.iter().map(|word| word.count_ones() as usize).sum()
 }
 
 /// A width of key.
@@ -126,54 +157,72 @@ keys! {
 
 type Mask<K, S> = <<K as Key>::Vector<S> as SimdBase<S>>::Mask;
 
-/// Counts the matches among 64 elements a word, and fills `words`; or without them, those in a block.
-#[inline(always)]
-unsafe fn test<S: Simd, K: Key, const FORM: u8>(
-    simd: S,
+/// [`STREAMS`] stretches of 64 `len` elements, `apart` bytes from each other.
+#[derive(Clone, Copy)]
+struct Stretches {
     from: *const u8,
+    apart: usize,
+    len: usize,
     range: KeyRange,
-    words: Option<&mut [u64]>,
-) -> usize {
-    let mut count = 0;
-    let Some(words) = words else {
-        // Each lane counts its own matches, and is emptied before a byte could overflow.
-        let share = BLOCK / K::Vector::<S>::LEN / STREAMS;
-        for start in (0..share).step_by(64) {
-            let mut tallies = [K::Vector::<S>::splat(simd, K::default()); STREAMS];
-            for turn in start..start + 64 {
-                for (stream, tally) in tallies.iter_mut().enumerate() {
-                    // SAFETY: the caller provides a whole block.
-                    let hits =
-                        unsafe { in_range::<S, K, FORM>(simd, from, stream * share + turn, range) };
-                    *tally -= K::ones(hits);
+}
+
+impl Stretches {
+    /// Counts each stretch's matches, and fills its `words` with a bit an element.
+    ///
+    /// # Safety
+    /// The stretches are readable, and `len` words each writable. Without words, each is a block.
+    #[inline(always)]
+    unsafe fn test<S: Simd, K: Key, const FORM: u8>(
+        self,
+        simd: S,
+        words: Option<[*mut u64; STREAMS]>,
+    ) -> [usize; STREAMS] {
+        let (Self { range, .. }, mut counts) = (self, [0; STREAMS]);
+        let stretch = |stream: usize| self.from.wrapping_add(stream * self.apart);
+        let Some(words) = words else {
+            // Each lane counts its own matches, and is emptied before a byte could overflow.
+            for start in (0..BLOCK / K::Vector::<S>::LEN).step_by(64) {
+                let mut tallies = [K::Vector::<S>::splat(simd, K::default()); STREAMS];
+                for turn in start..start + 64 {
+                    for (stream, tally) in tallies.iter_mut().enumerate() {
+                        // SAFETY: the caller provides a whole block.
+                        *tally -= K::ones(unsafe {
+                            in_range::<S, K, FORM>(simd, stretch(stream), turn, range)
+                        });
+                    }
+                }
+                for (count, tally) in counts.iter_mut().zip(tallies) {
+                    *count += tally.as_slice().iter().map(|&lane| lane.into() as u16).sum::<u16>()
+                        as usize;
                 }
             }
-            for tally in tallies {
-                count +=
-                    tally.as_slice().iter().map(|&lane| lane.into() as u16).sum::<u16>() as usize;
+            return counts.map(|count| if range.invert { BLOCK - count } else { count });
+        };
+
+        let flip = if range.invert { u64::MAX } else { 0 };
+        for i in 0..self.len {
+            for stream in 0..STREAMS {
+                // SAFETY: the caller provides 64 elements a word, and the word's place.
+                unsafe {
+                    let word = flip
+                        ^ K::word::<S>(
+                            #[inline(always)]
+                            |vector| {
+                                in_range::<S, K, FORM>(
+                                    simd,
+                                    stretch(stream),
+                                    i * size_of::<K>() + vector,
+                                    range,
+                                )
+                            },
+                        );
+                    words[stream].add(i).write(word);
+                    counts[stream] += word.count_ones() as usize;
+                }
             }
         }
-        return if range.invert { BLOCK - count } else { count };
-    };
-
-    let flip = if range.invert { u64::MAX } else { 0 };
-    // A block of bytes is too short to cut: its streams would be a page each.
-    let streams = if size_of::<K>() > 1 && words.len() == WORDS { STREAMS } else { 1 };
-    let share = words.len() / streams;
-    for turn in 0..share {
-        for i in (0..streams).map(|stream| stream * share + turn) {
-            // SAFETY: the caller provides 64 elements a word.
-            words[i] = flip
-                ^ K::word::<S>(
-                    #[inline(always)]
-                    |vector| unsafe {
-                        in_range::<S, K, FORM>(simd, from, i * size_of::<K>() + vector, range)
-                    },
-                );
-            count += words[i].count_ones() as usize;
-        }
+        counts
     }
-    count
 }
 
 #[inline(always)]

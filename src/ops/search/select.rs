@@ -11,6 +11,8 @@ use crate::{Context, DType, Result, View, ViewMut};
 
 /// Elements a tile: staged copies of all four tensors stay in cache.
 const TILE: usize = 4096;
+/// Where none is staged: enough to hide the cost of setting a tile up.
+const DENSE_TILE: usize = 16384;
 
 /// Writes `a` where `condition` is true and `b` where it is not: `torch.where`.
 /// The three broadcast to the shape of `out`, whose dtype `a` and `b` have.
@@ -35,10 +37,12 @@ pub fn select(
     let (inputs, output) =
         (views.each_ref().map(|view| Flat::new(view, &order)), Flat::new(out, &order));
     let width = out.dtype().size();
-    context.run(out.len().div_ceil(TILE), TILE * (1 + 2 * width), &|tiles| {
+    let dense = output.is_dense() && inputs.iter().all(Flat::is_dense);
+    let len = if dense { DENSE_TILE } else { TILE };
+    context.run(out.len().div_ceil(len), len * (1 + 2 * width), &|tiles| {
         let ([mut staged, mut scratch @ ..], mut filled): ([Scratch; 4], _) = (Default::default(), false);
         for tile in tiles {
-            let range = tile * TILE..out.len().min((tile + 1) * TILE);
+            let range = tile * len..out.len().min((tile + 1) * len);
             // SAFETY: each pointer is to `range` of a tensor or to a buffer that long, and each
             // tile writes its own part of the output.
             unsafe {
@@ -53,12 +57,9 @@ pub fn select(
                     })
                 });
                 filled = true;
-                let direct = output.direct(range.clone());
-                let to = direct.unwrap_or_else(|| staged.reserve(range.len() * width));
-                with_width!(width, T => dispatch!(context.simd, simd => choose::<_, T>(simd, from, to.cast(), range.len())));
-                if direct.is_none() {
-                    output.scatter(range, to);
-                }
+                output.write(range.clone(), &mut staged, |to| {
+                    with_width!(width, T => dispatch!(context.simd, simd => choose::<_, T>(simd, from, to.cast(), range.len())));
+                });
             }
         }
     });

@@ -1,0 +1,215 @@
+//! The gradients. Each batch is weighed, and then its rows' slopes are written or added up.
+
+use std::ops::Range;
+
+use super::nest::{EACH, FEW, PAIR, ROW, Span};
+use super::traverse::{Buffers, CACHED, Pairs, TASKS};
+use super::{Paired, kernel};
+use crate::copy::{Grid, copy_grid, copy_run};
+use crate::dtype::with_width;
+use crate::flat::Scratch;
+use crate::ops::reduce::Partial;
+use crate::parallel::Shared;
+use crate::simd::{Float, Real, dispatch, load, store_before};
+
+impl<T: Float<Real: Partial>> Pairs<'_, T> {
+    /// Fills `buffers.sums` with what multiplies each pair's slopes, and returns the batch's share
+    /// of gamma's gradient. The value is computed again, so nothing rounded is reused.
+    #[inline(never)]
+    unsafe fn weigh(&self, span: Span, buffers: &mut Buffers<T>) -> f64 {
+        // SAFETY: the batch's gradients are elements of `each`; the buffers have a vector to spare.
+        unsafe {
+            if self.paired != Paired::Linear {
+                self.sums(span, buffers);
+            }
+            let Buffers { sums, raw, .. } = buffers;
+            let from = self.each.data.cast::<T>().add(span.first[EACH]);
+            copy_run(from, span.steps[EACH], raw.as_mut_ptr(), 1, span.pairs);
+            dispatch!(self.context.simd, simd => {
+                kernel::weights::<_, T>(simd, self.paired, raw, span.pairs, sums)
+            })
+        }
+    }
+
+    /// Writes the gradient of each input whose `to` is not null, and returns gamma's.
+    ///
+    /// # Safety
+    /// A non-null `to` has room, row-major, for an input whose rows are each in one pair.
+    pub unsafe fn backward_unshared(mut self, to: [*mut T; 2]) -> f64 {
+        if self.paired != Paired::Linear {
+            self.share_sums();
+        }
+        let nest = self.nest(self.axes(|_| true), CACHED);
+        let mut for_gamma = vec![0.0; nest.batches()];
+        let (shares, to) = (Shared(for_gamma.as_mut_ptr()), to.map(Shared));
+        // SAFETY: the spans come from the tensors' own axes. Each task writes its own columns of
+        // its own rows, and the first of a batch writes that batch's share.
+        self.for_each_part(&nest, |span, [index, part, parts], buffers| unsafe {
+            let share = self.weigh(span, buffers);
+            if part == 0 {
+                shares.at(index).write(share);
+            }
+            for columns in self.segments(part, parts) {
+                let batch = self.batch(span, &columns, buffers);
+                let Buffers { sums, terms, gradients, .. } = buffers;
+                let rows = [span.first[PAIR], span.steps[PAIR], span.pairs];
+                let targets = [0, 1].map(|side| self.target(to[side].0, rows, &columns, &mut gradients[side]));
+                let packed = targets.each_ref().map(|target| target.packed);
+                dispatch!(self.context.simd, simd => batch.write_gradients::<_, T>(simd, sums, terms, packed));
+                targets.iter().for_each(|target| target.finish());
+            }
+        });
+        for_gamma.iter().sum()
+    }
+
+    /// Writes the first input's gradient, summing over the pairs that share each of its rows.
+    ///
+    /// # Safety
+    /// `to` has room for that input, row-major, and its rows are not empty.
+    pub unsafe fn backward_shared(mut self, to: *mut T) {
+        if self.paired != Paired::Linear {
+            self.share_sums();
+        }
+        let sharing = self.axes(|own| !own).len();
+        // SAFETY: passed on from the caller.
+        unsafe {
+            if sharing < FEW && sharing * self.width < CACHED && self.width < CACHED / 4 {
+                self.many_rows_at_once(Shared(to));
+            } else {
+                self.row_by_row(Shared(to));
+            }
+        }
+    }
+
+    /// For rows that many pairs share: a batch is some of one row's pairs.
+    unsafe fn row_by_row(&self, to: Shared<T>) {
+        let (rows, nest) = (self.axes(|own| own), self.nest(self.axes(|own| !own), 2 * CACHED));
+        let (batches, padded) = (nest.batches(), self.width.next_multiple_of(T::LANES));
+        // A part reads far more than the totals it leaves behind.
+        let parts = (TASKS / rows.len()).min(batches / FEW).max(1);
+        let mut shares = vec![0.0; if parts > 1 { rows.len() * parts * padded } else { 0 }];
+        let shared = Shared(shares.as_mut_ptr());
+        self.context.run(rows.len() * parts, batches / parts * self.batch_bytes(&nest), &|tasks| {
+            let (mut buffers, mut totals) = (self.buffers(&nest), vec![0.0; padded]);
+            for task in tasks {
+                let (row, part) = (rows.offsets(task / parts).step(), task % parts);
+                totals.fill(0.0);
+                // SAFETY: the spans come from the tensors' own axes, and each task writes its own
+                // share, or without shares its own row.
+                unsafe {
+                    for index in part * batches / parts..(part + 1) * batches / parts {
+                        let span = nest.batch(index).moved(row);
+                        self.weigh(span, &mut buffers);
+                        for columns in self.segments(0, 1) {
+                            let batch = self.batch(span, &columns, &mut buffers);
+                            let (weights, totals) = (&buffers.sums, &mut totals[columns.start..]);
+                            dispatch!(self.context.simd, simd => batch.sum_gradients::<_, T>(simd, weights, totals));
+                        }
+                    }
+                    if parts > 1 {
+                        shared.at(task * padded).copy_from_nonoverlapping(totals.as_ptr(), padded);
+                    } else {
+                        self.write_row(&totals, to.at(row[ROW] * self.width));
+                    }
+                }
+            }
+        });
+        for (shares, row) in shares.chunks_exact_mut(parts * padded).zip(rows.offsets(0)) {
+            let (totals, others) = shares.split_at_mut(padded);
+            for share in others.chunks_exact(padded) {
+                totals.iter_mut().zip(share).for_each(|(total, share)| *total += share);
+            }
+            // SAFETY: the other threads have finished.
+            unsafe { self.write_row(totals, to.at(row[ROW] * self.width)) };
+        }
+    }
+
+    /// For narrow rows that few pairs share: a batch is one pair each of many rows.
+    unsafe fn many_rows_at_once(&self, to: Shared<T>) {
+        let (sharers, nest) = (self.axes(|own| !own), self.nest(self.axes(|own| own), CACHED));
+        let (columns, padded) = (0..self.width, self.width.next_multiple_of(T::LANES));
+        self.context.run(nest.batches(), sharers.len() * self.batch_bytes(&nest), &|indices| {
+            let mut buffers = self.buffers(&nest);
+            let mut rows = vec![T::Real::default(); nest.chunk * padded];
+            for span in indices.map(|index| nest.batch(index)) {
+                rows.fill(Default::default());
+                // SAFETY: the spans come from the tensors' own axes, and each writes its own rows.
+                unsafe {
+                    for span in sharers.offsets(0).take(sharers.len()).map(|by| span.moved(by)) {
+                        self.weigh(span, &mut buffers);
+                        let (batch, weights) = (self.batch(span, &columns, &mut buffers), &buffers.sums);
+                        dispatch!(self.context.simd, simd => batch.add_gradients::<_, T>(simd, weights, &mut rows));
+                    }
+                    let place = [span.first[ROW], span.steps[ROW], span.pairs];
+                    let target = self.target(to.at(0), place, &columns, &mut buffers.gradients[0]);
+                    self.round_rows(&rows[..span.pairs * padded], target.packed);
+                    target.finish();
+                }
+            }
+        });
+    }
+
+    unsafe fn write_row(&self, totals: &[f64], to: *mut T) {
+        let row: Vec<T::Real> = totals.iter().map(|&total| Real::from_f64(total)).collect();
+        // SAFETY: passed on from the caller.
+        unsafe { self.round_rows(&row, to) };
+    }
+
+    /// Writes `rows`, which are padded to whole vectors, end to end from `to`.
+    unsafe fn round_rows(&self, rows: &[T::Real], to: *mut T) {
+        let padded = self.width.next_multiple_of(T::LANES);
+        let end = to.wrapping_add(rows.len() / padded * self.width);
+        dispatch!(self.context.simd, simd => for (i, row) in rows.chunks_exact(padded).enumerate() {
+            for at in (0..padded).step_by(T::LANES) {
+                // SAFETY: the caller provides the rows' room, where writing stops.
+                unsafe {
+                    let vector = T::narrow(load(simd, row.as_ptr().add(at)));
+                    store_before(vector, to.add(i * self.width + at).cast(), end.cast());
+                }
+            }
+        });
+    }
+
+    /// Some `columns` of `count` rows of the gradient at `to`, from row `first` in steps of `step`.
+    fn target(
+        &self,
+        to: *mut T,
+        [first, step, count]: [usize; 3],
+        columns: &Range<usize>,
+        scratch: &mut Scratch,
+    ) -> Target<T> {
+        let (pitch, size) = (step * self.width, [count, columns.len()]);
+        let start =
+            if to.is_null() { to } else { to.wrapping_add(first * self.width + columns.start) };
+        let direct = to.is_null() || count == 1 || pitch == columns.len();
+        let packed = if direct {
+            start
+        } else {
+            scratch.reserve(count * columns.len() * size_of::<T>()).cast()
+        };
+        Target { packed, start, pitch, size }
+    }
+}
+
+/// Rows of a gradient, which kernels write end to end: in their places, or else in a buffer.
+struct Target<T> {
+    packed: *mut T,
+    start: *mut T,
+    pitch: usize,
+    size: [usize; 2],
+}
+
+impl<T> Target<T> {
+    /// Copies the rows from the buffer, if they are in one.
+    unsafe fn finish(&self) {
+        let [rows, columns] = self.size;
+        if self.packed != self.start {
+            // SAFETY: the caller owns these rows of the gradient, and has filled the buffer.
+            with_width!(size_of::<T>(), W => unsafe {
+                let from = Grid { start: self.packed.cast::<W>(), pitch: columns, step: 1 };
+                let to = Grid { start: self.start.cast(), pitch: self.pitch, step: 1 };
+                copy_grid(from, to, rows, columns);
+            });
+        }
+    }
+}

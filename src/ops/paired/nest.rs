@@ -1,0 +1,60 @@
+//! How the pairs of rows are cut into batches. The cut depends on shapes and strides alone.
+
+use crate::layout::{Axes, Axis};
+
+/// Where a pair is: its offset in each input, and then the three below.
+pub(super) type Place = [usize; 5];
+/// Its offset in the output, or the output's gradient.
+pub(super) const EACH: usize = 2;
+/// Its number, in row-major order.
+pub(super) const PAIR: usize = 3;
+/// The number of its row in the first input.
+pub(super) const ROW: usize = 4;
+
+/// An innermost axis shorter than this makes batches too small to repay setting them up.
+pub(super) const FEW: usize = 32;
+
+/// `pairs` pairs, each `steps` from the last.
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    pub first: Place,
+    pub steps: Place,
+    pub pairs: usize,
+}
+
+impl Span {
+    pub fn moved(self, by: Place) -> Self {
+        Self { first: std::array::from_fn(|n| self.first[n] + by[n]), ..self }
+    }
+}
+
+/// Loops over pairs, with the innermost cut into chunks.
+pub(super) struct Nest {
+    outer: Axes<5>,
+    inner: Axis<5>,
+    /// The most pairs in a batch.
+    pub chunk: usize,
+}
+
+impl Nest {
+    pub fn new(mut outer: Axes<5>, chunk: usize) -> Self {
+        if outer.0.last().is_some_and(|axis| axis.size < FEW.min(chunk)) {
+            outer.0.sort_by_key(|axis| axis.size);
+        }
+        let inner = outer.pop();
+        Self { outer, inner, chunk: chunk.min(inner.size) }
+    }
+
+    pub fn batches(&self) -> usize {
+        self.outer.len() * self.inner.size.div_ceil(self.chunk)
+    }
+
+    /// All batches of one chunk are neighbours, so that rows which they share stay in cache.
+    pub fn batch(&self, index: usize) -> Span {
+        let (start, line) = (index / self.outer.len() * self.chunk, index % self.outer.len());
+        let Axis { size, strides: steps } = self.inner;
+        let pairs = self.chunk.min(size - start);
+        Span { first: steps.map(|step| start * step), steps, pairs }
+            .moved(self.outer.offsets(line).step())
+    }
+}
