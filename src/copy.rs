@@ -1,20 +1,37 @@
 //! Copying between strided runs and grids of elements, which need not be aligned.
 
+use fearless_simd::prelude::*;
 use fearless_simd::{i8x16, i16x8, i32x4, i64x2};
 
-use crate::simd::{BASELINE, Baseline, SimdBase, load, store};
+use crate::simd::{BASELINE, Baseline, load, prefetch, store};
 
 /// Under this many columns, a loop along each row costs more to start than to run.
 const NARROW: usize = 16;
+
+/// Bytes of each column that a transpose prefetches, at most.
+const AHEAD: usize = 512;
 
 /// A width of element. Copying needs no more of its type.
 pub(crate) trait Word: Copy {
     /// 16 bytes, which every SIMD level has.
     type Vector: SimdBase<Baseline, Element = Self>;
+
+    /// The even lanes of two vectors.
+    #[inline(always)]
+    fn evens(a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        a.unzip_low(b)
+    }
 }
 
 impl Word for i8 {
     type Vector = i8x16<Baseline>;
+
+    /// SSE2 cannot shuffle bytes, but it can cut pairs of them down to their lower halves.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    fn evens(a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        a.bitcast::<i16x8<_>>().narrow(b.bitcast())
+    }
 }
 
 impl Word for i16 {
@@ -70,6 +87,10 @@ pub(crate) unsafe fn copy_grid<T: Word>(from: Grid<T>, to: Grid<T>, rows: usize,
             transpose(from, to, rows, columns);
         } else if square && from.step == 1 && to.pitch == 1 {
             transpose(from.transposed(), to.transposed(), columns, rows);
+        } else if from.pitch == 1 && (to.pitch, to.step, columns) == (2, 1, 2) {
+            weave::<T, 2>(from, to.start, rows);
+        } else if from.pitch == 1 && (to.pitch, to.step, columns) == (3, 1, 3) {
+            weave::<T, 3>(from, to.start, rows);
         } else if columns < NARROW.min(rows) {
             copy_rows(from.transposed(), to.transposed(), columns, rows);
         } else {
@@ -78,10 +99,38 @@ pub(crate) unsafe fn copy_grid<T: Word>(from: Grid<T>, to: Grid<T>, rows: usize,
     }
 }
 
-unsafe fn copy_rows<T: Copy>(from: Grid<T>, to: Grid<T>, rows: usize, columns: usize) {
+unsafe fn copy_rows<T: Word>(from: Grid<T>, to: Grid<T>, rows: usize, columns: usize) {
+    let lanes = T::Vector::LEN;
+    // Every second element is picked from two vectors, which end short of the row's last.
+    let picked = if (from.step, to.step) == (2, 1) { (columns - 1) / lanes * lanes } else { 0 };
+    for row in 0..rows {
+        // SAFETY: all that is read lies between the row's first element and its last.
+        unsafe {
+            for column in (0..picked).step_by(lanes) {
+                let at = from.at(row, 0).add(2 * column);
+                let evens = T::evens(load(BASELINE, at), load(BASELINE, at.add(lanes)));
+                store(evens, to.at(row, 0).add(column));
+            }
+            copy_run(
+                from.at(row, picked),
+                from.step,
+                to.at(row, picked),
+                to.step,
+                columns - picked,
+            );
+        }
+    }
+}
+
+/// Copies `N` contiguous columns to packed rows. With `N` a constant, the compiler vectorises it.
+unsafe fn weave<T: Copy, const N: usize>(from: Grid<T>, to: *mut T, rows: usize) {
     for row in 0..rows {
         // SAFETY: passed on from the caller.
-        unsafe { copy_run(from.at(row, 0), from.step, to.at(row, 0), to.step, columns) };
+        unsafe {
+            let elements =
+                std::array::from_fn(|column| from.at(0, column).add(row).read_unaligned());
+            to.cast::<[T; N]>().add(row).write_unaligned(elements);
+        }
     }
 }
 
@@ -108,6 +157,10 @@ unsafe fn transpose<T: Word>(from: Grid<T>, to: Grid<T>, rows: usize, columns: u
     let starts = |len: usize| (0..len.div_ceil(side)).map(move |i| (i * side).min(len - side));
     let (from, to) = (Grid { pitch: 1, ..from }, Grid { step: 1, ..to });
     for column in starts(columns) {
+        // The hardware follows no more than a few columns, so their next rows are fetched here.
+        for i in 0..side {
+            prefetch(from.at(rows, column + i).cast(), (rows * size_of::<T>()).min(AHEAD));
+        }
         for row in starts(rows) {
             // SAFETY: the grid is at least a square each way, so this one lies inside it.
             unsafe {
@@ -145,20 +198,15 @@ pub(crate) unsafe fn copy_run<T: Copy>(
 ) {
     // SAFETY: every access is to one of the `count` elements, and none assumes alignment.
     unsafe {
-        let stepping = |from_step: usize, to_step: usize| {
-            for i in 0..count {
-                to.add(i * to_step).write_unaligned(from.add(i * from_step).read_unaligned());
-            }
-        };
-        // The compiler vectorises the loops whose steps it knows.
         match (from_step, to_step) {
             (1, 1) => to.cast::<u8>().copy_from_nonoverlapping(from.cast(), count * size_of::<T>()),
             (0, 1) => {
                 let value = from.read_unaligned();
                 (0..count).for_each(|i| to.add(i).write_unaligned(value));
             }
-            (2, 1) => stepping(2, 1),
-            _ => stepping(from_step, to_step),
+            _ => (0..count).for_each(|i| {
+                to.add(i * to_step).write_unaligned(from.add(i * from_step).read_unaligned());
+            }),
         }
     }
 }

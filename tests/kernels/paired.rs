@@ -111,6 +111,22 @@ fn rows_shared_by_few_pairs_and_by_many() {
 }
 
 #[test]
+fn inputs_stored_column_by_column() {
+    let rng = &mut Rng::with_seed(23);
+    // Half of the layouts that are not row-major have the two axes the other way round.
+    for (pairs, width) in [[(33, 2), (2100, 3), (600, 5), (70, 131)]; 10].concat() {
+        check::<f32>(rng, [&[pairs], &[pairs]], &[pairs], width, false);
+        [check::<f64>, check::<symsum::f16>][rng.usize(..2)](
+            rng,
+            [&[], &[pairs]],
+            &[pairs],
+            width,
+            false,
+        );
+    }
+}
+
+#[test]
 fn long_rows_are_cut_into_segments_and_parts() {
     let rng = &mut Rng::with_seed(21);
     for dense in [true, false, false] {

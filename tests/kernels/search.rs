@@ -174,7 +174,11 @@ fn select_broadcasts_all_three() {
     }
     let rng = &mut Rng::with_seed(15);
     for i in 0..200 {
-        let sizes = if i % 10 == 0 { vec![7, 5003] } else { random_shape(rng) };
+        let sizes = match i % 10 {
+            0 => vec![7, 5003],
+            5 if i < 100 => vec![17, 67, 65],
+            _ => random_shape(rng),
+        };
         for_floats!(run(rng, &sizes));
         run::<u8>(rng, &sizes);
     }

@@ -7,7 +7,7 @@ use crate::simd::{Float, Lanes, Reader, Real, Simd, SimdBase, SimdFloat, SimdMas
 use crate::simd::{exp, load, prefetch, store, store_before};
 
 /// Vectors added in a row before their sum moves to an `f64`, which bounds the rounding error.
-const BLOCK: usize = 64;
+pub(super) const BLOCK: usize = 64;
 
 /// Bytes ahead of a gradient's stores at which to prefetch.
 const AHEAD: usize = 2048;
@@ -322,6 +322,50 @@ impl Batch {
         }
     }
 }
+
+/// Adds `columns` columns' terms to `pairs` sums, for inputs that are stored column by column.
+///
+/// # Safety
+/// Each side's `pitch` is from one column to the next, and its reader steps from pair to pair, by 1
+/// or by 0. `sums` has room for whole vectors.
+#[inline(always)]
+pub(super) unsafe fn add_columns<S: Simd, T: Float>(
+    simd: S,
+    paired: Paired,
+    sides: [Rows; 2],
+    [pairs, columns]: [usize; 2],
+    sums: &mut [T::Real],
+) {
+    // Two columns at a time: four streams.
+    for column in (0..columns).step_by(2) {
+        for at in (0..pairs).step_by(T::LANES) {
+            // SAFETY: reads stop at the last pair.
+            unsafe {
+                let mut sum = load::<_, Vector<T, S>>(simd, sums.as_ptr().add(at));
+                for column in column..columns.min(column + 2) {
+                    let mut vectors = [sum; 2];
+                    for (vector, Rows { reader, first, pitch }) in vectors.iter_mut().zip(sides) {
+                        let line = first.add(column * pitch);
+                        *vector = T::widen(if reader.step == 0 {
+                            T::Raw::<S>::splat(simd, line.cast::<Lane<T, S>>().read_unaligned())
+                        } else if at + T::LANES <= pairs {
+                            reader.read::<S, _, false, true>(simd, line, at, pairs)
+                        } else {
+                            reader.read::<S, _, false, false>(simd, line, at, pairs)
+                        });
+                    }
+                    sum = match paired {
+                        Paired::Linear => add_term::<S, _, false>(sum, vectors),
+                        Paired::Rbf { .. } => add_term::<S, _, true>(sum, vectors),
+                    };
+                }
+                store(sum, sums.as_mut_ptr().add(at));
+            }
+        }
+    }
+}
+
+type Lane<T, S> = <<T as Float>::Raw<S> as SimdBase<S>>::Element;
 
 /// The kernel's value, from a vector of [`Batch::sums`].
 #[inline(always)]

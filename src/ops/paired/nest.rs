@@ -45,6 +45,11 @@ impl Nest {
         Self { outer, inner, chunk: chunk.min(inner.size) }
     }
 
+    /// Whether each input's pairs are neighbours in memory, or all the same, along a long axis.
+    pub fn runs_down_columns(&self) -> bool {
+        self.inner.size >= FEW && self.inner.strides[..2].iter().all(|&stride| stride <= 1)
+    }
+
     pub fn batches(&self) -> usize {
         self.outer.len() * self.inner.size.div_ceil(self.chunk)
     }

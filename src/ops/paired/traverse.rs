@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::Paired;
-use super::kernel::{self, Batch};
+use super::kernel::{self, BLOCK, Batch, Rows};
 use super::nest::{EACH, Nest, PAIR, Span};
 use super::stage::{Stage, step};
 use crate::copy::copy_run;
@@ -12,7 +12,7 @@ use crate::flat::Scratch;
 use crate::layout::{self, Axes, Axis, Dims};
 use crate::ops::reduce::{Partial, SHORT_ROW};
 use crate::parallel::Shared;
-use crate::simd::{Float, Real, dispatch};
+use crate::simd::{Float, Reader, Real, dispatch};
 use crate::{Context, View};
 
 /// Elements a side in a batch that is read once: long streams, yet enough batches for threads.
@@ -21,6 +21,8 @@ const STREAMED: usize = 32768;
 pub(super) const CACHED: usize = 2048;
 /// The fewest strided rows in a batch. If they are a transpose, they fill a cache line.
 const STRIDED_ROWS: usize = 16;
+/// The fewest pairs in a batch that is read down its columns, so that each is a stream.
+const TALL: usize = 512;
 /// With fewer tasks than this, each is split so that threads can share the work.
 pub(super) const TASKS: usize = 64;
 
@@ -50,6 +52,22 @@ pub(super) struct Buffers<T: Float> {
     pub sums: Vec<T::Real>,
     pub raw: Vec<T>,
     pub gradients: [Scratch; 2],
+}
+
+impl<T: Float> Buffers<T> {
+    /// Adds the first `pairs` sums to the totals.
+    fn carry(&mut self, pairs: usize) {
+        self.totals.resize(pairs, 0.0);
+        self.totals.iter_mut().zip(&self.sums).for_each(|(total, &sum)| *total += sum.into());
+    }
+
+    /// Makes the totals, if there are any, the sums.
+    fn round_totals(&mut self) {
+        self.sums
+            .iter_mut()
+            .zip(&self.totals)
+            .for_each(|(sum, &total)| *sum = Real::from_f64(total));
+    }
 }
 
 impl<'a, T: Float<Real: Partial>> Pairs<'a, T> {
@@ -117,7 +135,8 @@ impl<'a, T: Float<Real: Partial>> Pairs<'a, T> {
     /// Cuts one of `parts` parts of a row into stretches that are few enough columns to stage.
     /// Each starts at a whole vector, and none is a short row unless the row is.
     pub fn segments(&self, part: usize, parts: usize) -> impl Iterator<Item = Range<usize>> {
-        let len = if self.strided { CACHED / 4 } else { STREAMED };
+        let rows = self.each.len().min(STRIDED_ROWS).next_power_of_two();
+        let len = if self.strided { 4 * CACHED / rows } else { STREAMED };
         let (count, width) = ((self.width / len).max(1), self.width);
         (part * count / parts..(part + 1) * count / parts)
             .map(move |i| i * len..if i + 1 < count { (i + 1) * len } else { width })
@@ -188,9 +207,7 @@ impl<'a, T: Float<Real: Partial>> Pairs<'a, T> {
                 }
             } else if self.segments(0, 1).nth(1).is_some() {
                 self.totals(span, 0, 1, buffers);
-                for (sum, &total) in buffers.sums.iter_mut().zip(&buffers.totals) {
-                    *sum = Real::from_f64(total);
-                }
+                buffers.round_totals();
             } else {
                 self.segment_sums(span, &(0..self.width), buffers);
             }
@@ -200,14 +217,34 @@ impl<'a, T: Float<Real: Partial>> Pairs<'a, T> {
     /// Fills `buffers.totals` with each pair's sum over a part of its columns.
     unsafe fn totals(&self, span: Span, part: usize, parts: usize, buffers: &mut Buffers<T>) {
         buffers.totals.clear();
-        buffers.totals.resize(span.pairs, 0.0);
         for columns in self.segments(part, parts) {
             // SAFETY: passed on from the caller.
             unsafe { self.segment_sums(span, &columns, buffers) };
-            for (total, &sum) in buffers.totals.iter_mut().zip(&buffers.sums) {
-                *total += sum.into();
+            buffers.carry(span.pairs);
+        }
+    }
+
+    /// As [`Self::sums`], for a span that [runs down columns](Nest::runs_down_columns).
+    unsafe fn sums_by_columns(&self, span: Span, buffers: &mut Buffers<T>) {
+        buffers.totals.clear();
+        for column in (0..self.width).step_by(BLOCK) {
+            let sides = [0, 1].map(|side| {
+                let (input, pitch) = (self.inputs[side], step(self.inputs[side]) * size_of::<T>());
+                let first =
+                    input.data.wrapping_add(span.first[side] * size_of::<T>() + column * pitch);
+                Rows { reader: Reader::new(input, span.steps[side]), first, pitch }
+            });
+            let size = [span.pairs, BLOCK.min(self.width - column)];
+            buffers.sums.fill(Default::default());
+            // SAFETY: these are columns of the span's rows, and the sums have a vector to spare.
+            dispatch!(self.context.simd, simd => unsafe {
+                kernel::add_columns::<_, T>(simd, self.paired, sides, size, &mut buffers.sums);
+            });
+            if self.width > BLOCK {
+                buffers.carry(span.pairs);
             }
         }
+        buffers.round_totals();
     }
 
     #[inline(never)]
@@ -224,7 +261,12 @@ impl<'a, T: Float<Real: Partial>> Pairs<'a, T> {
     /// `each` is writable.
     pub unsafe fn forward(mut self) {
         self.share_sums();
-        let nest = self.nest(self.axes(|_| true), STREAMED);
+        let tall = Nest::new(
+            self.axes(|_| true),
+            (8 * STREAMED / self.width.max(1)).next_power_of_two().clamp(TALL, CACHED),
+        );
+        let by_columns = self.strided && self.parts == 1 && tall.runs_down_columns();
+        let nest = if by_columns { tall } else { self.nest(self.axes(|_| true), STREAMED) };
         let bytes = if self.parts > 1 { 1 } else { self.batch_bytes(&nest) };
         self.context.run(nest.batches(), bytes, &|indices| {
             let mut buffers = self.buffers(&nest);
@@ -234,7 +276,11 @@ impl<'a, T: Float<Real: Partial>> Pairs<'a, T> {
                 // SAFETY: the spans come from the tensors' own axes, and each writes its own
                 // outputs: whole vectors of them, or by way of a buffer.
                 unsafe {
-                    self.sums(span, &mut buffers);
+                    if by_columns {
+                        self.sums_by_columns(span, &mut buffers);
+                    } else {
+                        self.sums(span, &mut buffers);
+                    }
                     let values = if direct { to } else { buffers.raw.as_mut_ptr() };
                     let (sums, next) = (&buffers.sums[..], self.next_rows(span));
                     dispatch!(self.context.simd, simd => {

@@ -10,6 +10,8 @@ use crate::simd::{Reader, Simd, SimdBase, dispatch, load, store};
 
 /// Streams read side by side. More gain nothing, and begin to evict each other.
 pub(super) const STREAMS: usize = 4;
+/// Up to this many elements, a row is too little work for a step of its own.
+pub(super) const NARROW_ROW: usize = 63;
 /// Short rows converted and folded at a time.
 const SHORT_ROWS: usize = 64;
 
@@ -43,17 +45,28 @@ pub(super) type Kernel<P> = unsafe fn(SimdLevel, &Batch, *mut P);
 /// The rows are elements of the reader's tensor, whose dtype `T` reads. `sums` holds each block's
 /// partial sums, aligned; and where rows are added as vectors, room to round up to a whole one.
 pub(super) unsafe fn accumulate<T: Term>(level: SimdLevel, batch: &Batch, sums: *mut T::Partial) {
+    // Wide blocks that hold their own steps are finished one by one, in the order of memory.
+    let (turns, blocks) = match batch.pitch {
+        Some(_) if batch.len > NARROW_ROW && batch.blocks.bytes > batch.steps.bytes => {
+            (batch.blocks.count, 1)
+        }
+        _ => (1, batch.blocks.count),
+    };
     // SAFETY: passed on from the caller.
     dispatch!(level, simd => unsafe {
-        let mut batch = *batch;
-        for _ in 0..batch.steps.count {
-            match (batch.pitch, batch.reader.step) {
-                (Some(pitch), 1) => batch.add_rows::<_, T, false>(simd, pitch, sums),
-                (Some(pitch), _) => batch.add_rows::<_, T, true>(simd, pitch, sums),
-                (None, 1) => batch.sum_rows::<_, T, false>(simd, level, sums),
-                (None, _) => batch.sum_rows::<_, T, true>(simd, level, sums),
+        for turn in 0..turns {
+            let start = batch.start.wrapping_add(turn * batch.blocks.bytes);
+            let mut batch = Batch { start, blocks: Repeat { count: blocks, ..batch.blocks }, ..*batch };
+            let sums = sums.add(turn * batch.pitch.unwrap_or(0));
+            for _ in 0..batch.steps.count {
+                match (batch.pitch, batch.reader.step) {
+                    (Some(pitch), 1) => batch.add_rows::<_, T, false>(simd, pitch, sums),
+                    (Some(pitch), _) => batch.add_rows::<_, T, true>(simd, pitch, sums),
+                    (None, 1) => batch.sum_rows::<_, T, false>(simd, level, sums),
+                    (None, _) => batch.sum_rows::<_, T, true>(simd, level, sums),
+                }
+                (batch.start, batch.first) = (batch.start.wrapping_add(batch.steps.bytes), false);
             }
-            (batch.start, batch.first) = (batch.start.wrapping_add(batch.steps.bytes), false);
         }
     });
 }

@@ -17,7 +17,7 @@ const CAPACITY: usize = 4096;
 const SHARES: usize = 4;
 /// Under this length, a kept run with a gap after it fills too little of a vector.
 const NARROW: usize = 8;
-/// Blocks take turns, which is no way to read those of more elements than this.
+/// Blocks of up to this many elements fill a tile's partial sums; larger ones, its share of input.
 const BLOCK: usize = 1024;
 /// Narrow kept runs are joined into rows at least this wide, which fill the unrolled loop.
 const JOINED: usize = 256;
@@ -176,8 +176,13 @@ impl Plan {
         let columns = Chunked { axis: columns, chunk };
         let sums = if row == Row::Long { 1 } else { group * columns.chunk };
         let wanted = match row {
-            Row::Long => TILE.div_ceil(run).next_multiple_of(STREAMS),
-            _ if run * columns.chunk > BLOCK => 1,
+            Row::Long => {
+                // A block's rows are read in turns with the other blocks', so all should fit in cache.
+                let inside = reduced.iter().filter(|axis| axis.strides[0] < blocks.strides[0]);
+                let block = run * inside.map(|axis| axis.size).product::<usize>();
+                TILE.div_ceil(block).next_multiple_of(STREAMS)
+            }
+            _ if run * columns.chunk > BLOCK => (TILE / (terms * columns.chunk)).max(1),
             _ => CAPACITY,
         };
         let chunk = (CAPACITY / sums).min(wanted).min(blocks.size);

@@ -1,7 +1,7 @@
 //! Feeds each tile's rows to a kernel, and carries its partial sums up to totals.
 
 use super::fold::{fold_joined, fold_short_rows};
-use super::kernel::{Batch, Kernel, Repeat};
+use super::kernel::{Batch, Kernel, NARROW_ROW, Repeat};
 use super::output::Output;
 use super::plan::{Plan, Row, Tile};
 use super::term::Partial;
@@ -181,7 +181,7 @@ impl<P: Partial> Traversal<'_, P> {
                     + rows.start
                     + rows.outer.offsets(next / line).step()[0]
                     + next % line * stride;
-                let batch = Batch {
+                let mut batch = Batch {
                     reader: Reader::new(self.input, plan.step),
                     start: self.input.data.wrapping_add(offset * width),
                     len,
@@ -191,6 +191,11 @@ impl<P: Partial> Traversal<'_, P> {
                     pitch,
                     first: false,
                 };
+                // Streams add up in registers, so for a lone narrow block the steps take that role.
+                if pitch.is_some() && blocks == 1 && len <= NARROW_ROW && count > rows.streams.size
+                {
+                    std::mem::swap(&mut batch.streams, &mut batch.steps);
+                }
                 visit(batch, rows.len == group);
                 next += count;
             }

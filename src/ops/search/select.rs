@@ -5,7 +5,7 @@ use fearless_simd::i8x64;
 use super::scan::Key;
 use crate::dtype::with_width;
 use crate::flat::{Flat, Scratch};
-use crate::layout;
+use crate::layout::{self, Dims};
 use crate::simd::{Select, Simd, SimdBase, SimdMask, dispatch, load, store};
 use crate::{Context, DType, Result, View, ViewMut};
 
@@ -32,8 +32,8 @@ pub fn select(
         return Ok(());
     }
 
-    let order = layout::memory_order(out.sizes(), out.strides());
     let views = [condition, a, b].map(|input| input.expanded(out));
+    let order = order(out, &views);
     let (inputs, output) =
         (views.each_ref().map(|view| Flat::new(view, &order)), Flat::new(out, &order));
     let width = out.dtype().size();
@@ -64,6 +64,26 @@ pub fn select(
         }
     });
     Ok(())
+}
+
+/// The output's order of axes. But if an input is contiguous along one that lies far out in it,
+/// that axis comes second from the inside, so that the input is staged as a transpose.
+fn order(out: &View, inputs: &[View]) -> Dims {
+    let mut order = layout::memory_order(out.sizes(), out.strides());
+    let inside =
+        |index: usize| order[index + 1..].iter().map(|&axis| out.sizes()[axis]).product::<usize>();
+    let suits = |axis: usize, input: &View| {
+        let fills_line = out.sizes()[axis] * input.dtype().size() >= 64;
+        fills_line && input.strides()[axis] == 1 && !input.strides().contains(&0)
+    };
+    let far_out = (0..order.len().saturating_sub(2)).find(|&index| {
+        inside(index) > TILE && inputs.iter().any(|input| suits(order[index], input))
+    });
+    if let Some(index) = far_out {
+        let end = order.len() - 1;
+        order[index..end].rotate_left(1);
+    }
+    order
 }
 
 #[inline(always)]
