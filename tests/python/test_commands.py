@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from symsum.__main__ import main
-from symsum.bench import SUITES, command, harness, machine, peers, tables
+from symsum.bench import SUITES, command, harness, layouts, machine, peers, tables
 
 
 @pytest.fixture
@@ -86,11 +86,26 @@ def test_a_peer_that_disagrees_is_an_error():
 def test_losses_and_noise_are_spelt_out(capsys):
     timings = {"symsum": harness.Timing(2, 1, 3, 9), "torch": harness.Timing(1, 1, 1, 1)}
     tables.show(
-        command.Console(width=200), [harness.Result("sum", "series", "case", 1, 1, timings)]
+        command.Console(width=200), [harness.Result("sum", "series", "case", 1, 1, timings, 0)]
     )
     output = capsys.readouterr().out
     assert "2.00× slower" in output
     assert "Noisy run: in 1 of 1" in output
+
+
+def test_steady_times_are_still_noisy_if_the_cores_were_taken():
+    timings = {"symsum": harness.Timing(1, 1, 1, 1)}
+    assert not harness.Result("sum", "series", "case", 1, 2, timings, 30).noisy
+    assert harness.Result("sum", "series", "case", 1, 2, timings, 200).noisy
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_the_awkward_layouts_agree_with_their_peers(suite):
+    for case in layouts.cases(suite):
+        torch.manual_seed(0)
+        contest = case.prepare()
+        (peer,) = contest.peers.values()
+        harness.check(case.label, peer(), contest.ours(), contest.tolerance)
 
 
 def test_info_reports_a_capped_level_and_disabled_huge_pages(python):

@@ -30,8 +30,8 @@ inline Tensor roll(const Spec& spec, const Tensor& x, bool back = false) {
   if (adjacent(spec)) {
     return x.unflatten_symint(axis, {half, 2}).flip(axis + 1).flatten(axis, axis + 1);
   }
-  // Inductor makes faster code of a flip than of a roll.
-  if (TORCH_GUARD_OR_FALSE((x.sym_size(axis) % 2).sym_eq(0))) {
+  // Inductor makes faster code of a flip than of a roll, but run eagerly it is the slower.
+  if (!is_plain(x) && TORCH_GUARD_OR_FALSE((x.sym_size(axis) % 2).sym_eq(0))) {
     return x.unflatten_symint(axis, {2, half}).flip(axis).flatten(axis, axis + 1);
   }
   return x.roll_symint({back ? -half : half}, {axis});

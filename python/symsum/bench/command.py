@@ -8,7 +8,7 @@ import torch
 from rich.console import Console
 from rich.progress import track
 
-from . import SUITES, files, machine, peers, tables
+from . import SUITES, files, layouts, machine, peers, tables
 from .harness import Disagreement, Result, measure, steady_allocator
 
 #: Seconds of timing a case.
@@ -16,7 +16,9 @@ FULL, QUICK = 0.3, 0.1
 
 
 def _run_suite(suite: str, quick: bool, threads: list[int], device: str, only: str) -> list[Result]:
-    cases = import_module(f".{suite}", __package__).cases(quick, device)
+    cases = list(import_module(f".{suite}", __package__).cases(quick, device))
+    if device == "cpu":
+        cases += layouts.cases(suite)
     cases = [c for c in cases if (c.quick or not quick) and only in f"{c.series} {c.label}"]
     work, results = [(count, case) for count in threads for case in cases], []
     # The bar is redrawn only between cases, so that no thread of its own disturbs them.
@@ -26,10 +28,12 @@ def _run_suite(suite: str, quick: bool, threads: list[int], device: str, only: s
         torch.set_num_threads(count)
         torch.manual_seed(0)
         try:
-            timings = measure(case.prepare(), QUICK if quick else FULL, device)
+            timings, preemptions = measure(case.prepare(), QUICK if quick else FULL, device)
         except Disagreement as error:
             sys.exit(f"{case.series} {case.label}: {error}")
-        results.append(Result(suite, case.series, case.label, case.input_bytes, count, timings))
+        results.append(
+            Result(suite, case.series, case.label, case.input_bytes, count, timings, preemptions)
+        )
     return results
 
 

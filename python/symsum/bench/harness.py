@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import resource
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +17,9 @@ OURS = "symsum"
 FLOOR = "floor"
 #: A timing whose interquartile range exceeds this share of its median is reported as noisy.
 NOISY = 0.15
+#: So is a case whose threads lose their cores this often a second. They then wait for each other in
+#: whole time slices, which gives every contender the same, steady, wrong time.
+PREEMPTED = 100
 #: Calls are timed in batches of about this many seconds, far above the clock's resolution.
 BATCH = 1e-3
 
@@ -69,6 +73,7 @@ class Result:
     input_bytes: int
     threads: int
     timings: dict[str, Timing]
+    preemptions_per_second: float
 
     def ratio(self, contender: str) -> float:
         """How many times as long as symsum the contender takes."""
@@ -76,7 +81,8 @@ class Result:
 
     @property
     def noisy(self) -> bool:
-        return any(timing.spread > NOISY for timing in self.timings.values())
+        spread = max(timing.spread for timing in self.timings.values())
+        return spread > NOISY or self.preemptions_per_second > PREEMPTED
 
 
 class Disagreement(Exception):
@@ -99,8 +105,9 @@ def _tensors(result: Any) -> Sequence[Any]:
     return result if isinstance(result, tuple | list) else [result]
 
 
-def _check(name: str, theirs: Any, ours: Sequence[torch.Tensor], tolerance: float) -> None:
-    for found, expected in zip(_tensors(theirs), ours, strict=True):
+def check(name: str, theirs: Any, ours: Any, tolerance: float) -> None:
+    """Raises `Disagreement` unless a peer's result is symsum's."""
+    for found, expected in zip(_tensors(theirs), _tensors(ours), strict=True):
         found = torch.as_tensor(found).to(expected.device)
         scale = expected.detach().abs().max().item() if tolerance and expected.numel() else 0
         try:
@@ -129,14 +136,23 @@ def _cuda_clock(run: Run, calls: int) -> float:
     return float(start.elapsed_time(end)) / 1e3 / calls
 
 
-def measure(contest: Contest, seconds: float, device: str = "cpu") -> dict[str, Timing]:
-    """Checks that the contenders agree, then times them in turns for about `seconds`."""
+def _preemptions() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
+
+
+def measure(
+    contest: Contest, seconds: float, device: str = "cpu"
+) -> tuple[dict[str, Timing], float]:
+    """Checks that the contenders agree, then times them in turns for about `seconds`.
+
+    Also returns how often a second this process lost a core meanwhile.
+    """
     clock = _cuda_clock if device == "cuda" else _cpu_clock
     runs = {OURS: contest.ours, **contest.yardsticks, **contest.peers}
     first = {name: clock(run, 1) for name, run in runs.items()}
     ours = _tensors(contest.ours())
     for name, peer in contest.peers.items():
-        _check(name, peer(), ours, contest.tolerance)
+        check(name, peer(), ours, contest.tolerance)
     ways = contest.floors(sum(each.nbytes for each in ours))
     del ours
     floors = {f"{FLOOR} {i}": run for i, run in enumerate(ways)}
@@ -148,16 +164,17 @@ def measure(contest: Contest, seconds: float, device: str = "cpu") -> dict[str, 
     }
 
     samples: dict[str, list[float]] = {name: [] for name in runs}
-    deadline = time.perf_counter() + seconds
+    start, before = time.perf_counter(), _preemptions()
     gc.disable()
     try:
-        while len(samples[OURS]) < 5 or time.perf_counter() < deadline:
+        while len(samples[OURS]) < 5 or time.perf_counter() < start + seconds:
             for name, run in runs.items():
                 # An untimed call first, so that nobody pays for the last one's cache or threads.
                 clock(run, 1)
                 samples[name].append(clock(run, calls[name]))
     finally:
         gc.enable()
+    preemptions = (_preemptions() - before) / (time.perf_counter() - start)
 
     timings = {}
     for name, times in samples.items():
@@ -165,4 +182,4 @@ def measure(contest: Contest, seconds: float, device: str = "cpu") -> dict[str, 
         timings[name] = Timing(median, q1, q3, first[name])
     if floors:
         timings[FLOOR] = min((timings.pop(name) for name in floors), key=lambda t: t.median)
-    return timings
+    return timings, preemptions

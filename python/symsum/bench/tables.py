@@ -71,6 +71,7 @@ def show(console: Console, results: list[Result]) -> None:
     if noisy := sum(result.noisy for result in results):
         console.print(
             f"Noisy run: in {noisy} of {len(results)} cases (!), a contender's spread, its "
-            f"interquartile range over its median, is above {NOISY:.0%}.",
+            f"interquartile range over its median, is above {NOISY:.0%}, "
+            "or other work took the cores.",
             style="yellow",
         )
