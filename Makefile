@@ -84,9 +84,14 @@ test-aarch64:
 	cargo test --locked --target aarch64-unknown-linux-gnu --lib --test kernels
 
 # Needs cargo-fuzz. RUSTC_BOOTSTRAP lets a stable compiler use AddressSanitizer.
-SECONDS_TO_FUZZ ?= 120
-fuzz:
+SECONDS_TO_FUZZ ?= 300
+fuzz: tests/fuzz/corpus/abi
 	RUSTC_BOOTSTRAP=1 cargo fuzz run --fuzz-dir tests/fuzz -O abi -- -max_total_time=$(SECONDS_TO_FUZZ)
+
+# Random seeds: from an empty corpus, the fuzzer takes long to reach a large tensor.
+tests/fuzz/corpus/abi:
+	mkdir -p $@
+	head -c 400000 /dev/urandom | split --bytes 200 --suffix-length 3 - $@/seed-
 
 lint: $(VENV)/.dev
 	cargo fmt --all --check

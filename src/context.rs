@@ -35,7 +35,12 @@ impl Context<'_> {
         if count <= grain {
             task(0..count);
         } else {
-            self.executor.run(count, grain, task);
+            // A static split among more threads than tasks leaves some an empty range.
+            self.executor.run(count, grain, &|tasks| {
+                if !tasks.is_empty() {
+                    task(tasks)
+                }
+            });
         }
     }
 }

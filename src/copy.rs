@@ -8,11 +8,11 @@ use crate::simd::{BASELINE, Baseline, load, prefetch, store};
 /// Under this many columns, a loop along each row costs more to start than to run.
 const NARROW: usize = 16;
 
-/// Bytes of each column that a transpose prefetches, at most.
+/// Bytes of each column that a transpose prefetches. Along a longer one, the hardware does.
 const AHEAD: usize = 512;
 
 /// A width of element. Copying needs no more of its type.
-pub(crate) trait Word: Copy {
+pub(crate) trait Word: Copy + Default {
     /// 16 bytes, which every SIMD level has.
     type Vector: SimdBase<Baseline, Element = Self>;
 
@@ -67,11 +67,13 @@ impl<T> Grid<T> {
 /// Copies `rows` by `columns` elements, in whatever order suits the strides.
 ///
 /// # Safety
-/// Both grids are valid for that many elements, at least one, and do not overlap.
+/// Both grids are valid for that many elements, at least one, and do not overlap. The bytes
+/// between the elements of a row of `from` are readable.
 pub(crate) unsafe fn copy_grid<T: Word>(from: Grid<T>, to: Grid<T>, rows: usize, columns: usize) {
     let (contiguous, square) =
         (from.step == 1 && to.step == 1, rows.min(columns) >= T::Vector::LEN);
-    // SAFETY: each branch visits the caller's elements, and no others.
+    // SAFETY: each branch writes the caller's elements and no others, and meets its function's
+    // terms.
     unsafe {
         if contiguous {
             match columns * size_of::<T>() {
@@ -99,6 +101,8 @@ pub(crate) unsafe fn copy_grid<T: Word>(from: Grid<T>, to: Grid<T>, rows: usize,
     }
 }
 
+/// # Safety
+/// As for [`copy_grid`].
 unsafe fn copy_rows<T: Word>(from: Grid<T>, to: Grid<T>, rows: usize, columns: usize) {
     let lanes = T::Vector::LEN;
     // Every second element is picked from two vectors, which end short of the row's last.
@@ -123,6 +127,9 @@ unsafe fn copy_rows<T: Word>(from: Grid<T>, to: Grid<T>, rows: usize, columns: u
 }
 
 /// Copies `N` contiguous columns to packed rows. With `N` a constant, the compiler vectorises it.
+///
+/// # Safety
+/// As for [`copy_grid`], and the pitch of `from` is 1.
 unsafe fn weave<T: Copy, const N: usize>(from: Grid<T>, to: *mut T, rows: usize) {
     for row in 0..rows {
         // SAFETY: passed on from the caller.
@@ -135,6 +142,9 @@ unsafe fn weave<T: Copy, const N: usize>(from: Grid<T>, to: *mut T, rows: usize)
 }
 
 /// Copies contiguous rows of `N` to `2 N` bytes, as their first `N` and their last.
+///
+/// # Safety
+/// As for [`copy_grid`], and the rows are such.
 unsafe fn copy_short_rows<T, const N: usize>(
     from: Grid<T>,
     to: Grid<T>,
@@ -152,6 +162,9 @@ unsafe fn copy_short_rows<T, const N: usize>(
 
 /// Copies contiguous columns to contiguous rows, in squares with a vector to a side. The squares
 /// at a ragged edge overlap those before them.
+///
+/// # Safety
+/// As for [`copy_grid`], and the grids are such, and at least a square each way.
 unsafe fn transpose<T: Word>(from: Grid<T>, to: Grid<T>, rows: usize, columns: usize) {
     let side = T::Vector::LEN;
     let starts = |len: usize| (0..len.div_ceil(side)).map(move |i| (i * side).min(len - side));
@@ -164,7 +177,8 @@ unsafe fn transpose<T: Word>(from: Grid<T>, to: Grid<T>, rows: usize, columns: u
         for row in starts(rows) {
             // SAFETY: the grid is at least a square each way, so this one lies inside it.
             unsafe {
-                let mut square = [load::<_, T::Vector>(BASELINE, from.at(row, column)); 16];
+                let mut square =
+                    [T::Vector::splat(BASELINE, T::default()); size_of::<i8x16<Baseline>>()];
                 for (i, vector) in square[..side].iter_mut().enumerate() {
                     *vector = load(BASELINE, from.at(row, column + i));
                 }

@@ -8,6 +8,7 @@ use std::ops::Range;
 use crate::copy::{Grid, Word, copy_grid};
 use crate::dtype::with_width;
 use crate::layout::{self, Axes, Axis};
+use crate::scratch::Scratch;
 use crate::{Context, View};
 
 /// The elements of a non-empty tensor, numbered along the given axes.
@@ -40,7 +41,7 @@ impl<'a> Flat<'a> {
 
     /// The address of `range`, if it is one contiguous stretch of the tensor.
     #[inline(always)]
-    pub fn direct(&self, range: Range<usize>) -> Option<*mut u8> {
+    fn direct(&self, range: Range<usize>) -> Option<*mut u8> {
         if self.inner.strides != [1] || range.end > self.view.len() {
             return None;
         }
@@ -75,25 +76,70 @@ impl<'a> Flat<'a> {
         with_width!(self.width(), T => unsafe { self.copy::<T, false>(range, buffer.cast()) })
     }
 
-    /// Has `fill` write the elements in `range`: where they lie if it can, or else to `scratch`.
+    /// The elements in `range`, followed by anything readable up to `room` of them: where they lie
+    /// if that can be, and otherwise in `scratch`.
     ///
     /// # Safety
-    /// As for [`Self::scatter`].
-    pub unsafe fn write(
+    /// `range` lies inside the tensor.
+    #[inline]
+    pub unsafe fn read(
         &self,
         range: Range<usize>,
+        room: usize,
         scratch: &mut Scratch,
-        fill: impl FnOnce(*mut u8),
-    ) {
-        let direct = self.direct(range.clone());
-        let buffer = direct.unwrap_or_else(|| scratch.reserve(range.len() * self.width()));
-        fill(buffer);
-        if direct.is_none() {
+    ) -> *const u8 {
+        // SAFETY: passed on from the caller.
+        unsafe { self.read_with_margin(0, range, room, scratch) }
+    }
+
+    /// As [`Self::read`], but the `room` starts `before` elements ahead of `range`.
+    ///
+    /// # Safety
+    /// As for [`Self::read`].
+    pub unsafe fn read_with_margin(
+        &self,
+        before: usize,
+        range: Range<usize>,
+        room: usize,
+        scratch: &mut Scratch,
+    ) -> *const u8 {
+        match range.start.checked_sub(before).and_then(|start| self.direct(start..start + room)) {
+            Some(direct) => direct,
             // SAFETY: passed on from the caller.
-            unsafe { self.scatter(range, buffer) };
+            None => unsafe { self.stage(before, range, room, scratch) },
         }
     }
 
+    /// As [`Self::read_with_margin`], but always a copy.
+    ///
+    /// # Safety
+    /// As for [`Self::read`].
+    pub unsafe fn stage(
+        &self,
+        before: usize,
+        range: Range<usize>,
+        room: usize,
+        scratch: &mut Scratch,
+    ) -> *const u8 {
+        assert!(before + range.len() <= room);
+        let buffer = scratch.reserve(room * self.width());
+        // SAFETY: the caller vouches for the range, which was just seen to fit.
+        unsafe { self.gather(range, buffer.add(before * self.width())) };
+        buffer
+    }
+
+    /// Where to write the elements in `range`, with `room` for that many.
+    pub fn target(&self, range: Range<usize>, room: usize, scratch: &mut Scratch) -> Target<'_> {
+        match self.direct(range.clone()).filter(|_| range.len() == room) {
+            Some(start) => Target { start, staged: None },
+            None => {
+                Target { start: scratch.reserve(room * self.width()), staged: Some((self, range)) }
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::gather`], or without `GATHER` [`Self::scatter`].
     unsafe fn copy<T: Word, const GATHER: bool>(&self, range: Range<usize>, mut buffer: *mut T) {
         let Axis { size: height, strides: [pitch] } = self.middle;
         let Axis { size: width, strides: [step] } = self.inner;
@@ -125,40 +171,48 @@ impl<'a> Flat<'a> {
     }
 }
 
+/// Memory to write: a tensor's own, or a buffer that stands for a range of it.
+pub(crate) struct Target<'a> {
+    pub start: *mut u8,
+    staged: Option<(&'a Flat<'a>, Range<usize>)>,
+}
+
+impl Target<'_> {
+    /// Memory whose contents are not wanted.
+    pub fn discarded(start: *mut u8) -> Self {
+        Self { start, staged: None }
+    }
+
+    /// Copies what was written to the tensor, unless it is there already.
+    ///
+    /// # Safety
+    /// As for [`Flat::scatter`], and the buffer has not been used for anything else meanwhile.
+    pub unsafe fn finish(self) {
+        if let Some((tensor, range)) = self.staged {
+            // SAFETY: passed on from the caller.
+            unsafe { tensor.scatter(range, self.start) };
+        }
+    }
+}
+
 /// Copies one tensor to another of the same shape and dtype.
 ///
 /// # Safety
 /// `to` is writable, not empty, and apart from `from`.
-pub(crate) unsafe fn copy(context: &Context, from: &View, to: &View) {
-    /// Elements a task.
+pub(crate) unsafe fn copy_tensor(context: &Context, from: &View, to: &View) {
+    /// Elements a task: enough to hide the cost of finding them, while a buffer stays in cache.
     const TILE: usize = 16384;
     let order = layout::memory_order(to.sizes(), to.strides());
     let (len, from, to) = (to.len(), Flat::new(from, &order), Flat::new(to, &order));
     context.run(len.div_ceil(TILE), TILE * to.width(), &|tiles| {
         let mut scratch = Scratch::default();
         for range in tiles.map(|tile| tile * TILE..len.min((tile + 1) * TILE)) {
+            let target = to.target(range.clone(), range.len(), &mut scratch);
             // SAFETY: the range lies in both tensors, and is this task's.
-            unsafe { to.write(range.clone(), &mut scratch, |buffer| from.gather(range, buffer)) };
+            unsafe {
+                from.gather(range, target.start);
+                target.finish();
+            }
         }
     });
-}
-
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-struct CacheLine(#[expect(dead_code, reason = "read through pointers")] [u8; 64]);
-
-/// An aligned, initialised buffer that costs nothing until it is used.
-#[derive(Default)]
-pub(crate) struct Scratch(Vec<CacheLine>);
-
-impl Scratch {
-    /// At least `bytes` bytes, which keep their contents from the last use.
-    #[inline]
-    pub fn reserve(&mut self, bytes: usize) -> *mut u8 {
-        let lines = bytes.div_ceil(size_of::<CacheLine>());
-        if lines > self.0.len() {
-            self.0.resize(lines, CacheLine([0; 64]));
-        }
-        self.0.as_mut_ptr().cast()
-    }
 }

@@ -27,6 +27,7 @@ mod layout;
 mod ops;
 mod pages;
 mod parallel;
+mod scratch;
 mod simd;
 #[cfg(feature = "torch")]
 pub mod torch;

@@ -194,14 +194,15 @@ impl<'a> ViewMut<'a> {
     /// Views foreign memory, which need not be aligned. An output need not be initialised.
     ///
     /// # Safety
-    /// For `'a`, the elements must be writable, and nothing else may access them.
+    /// For `'a`, the elements must be writable, and nothing else may access them. The bytes
+    /// between them must be readable.
     pub unsafe fn from_raw(
         data: *mut u8,
         dtype: DType,
         sizes: &[usize],
         strides: &[usize],
     ) -> Result<Self> {
-        // SAFETY: the caller's promise is stronger than the one `View` asks for.
+        // SAFETY: the caller's promise includes the one that `View` asks for.
         Self::checked(unsafe { View::from_raw(data, dtype, sizes, strides) }?)
     }
 

@@ -90,8 +90,8 @@ Tensor cpu(const Tensor& condition, const Tensor& a, const Tensor& b) {
   return out;
 }
 
-Tensor scalar(const Scalar& value, const Tensor& condition, at::ScalarType dtype) {
-  return at::scalar_tensor(value, condition.options().dtype(dtype));
+Tensor scalar(const Scalar& value, const Tensor& like, at::ScalarType dtype) {
+  return at::scalar_tensor(value, like.options().dtype(dtype));
 }
 
 Tensor scalar_a(const Tensor& condition, const Scalar& a, const Tensor& b) {

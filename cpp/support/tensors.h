@@ -54,7 +54,8 @@ inline at::Tensor widen(const at::Tensor& x) {
   return at::isReducedFloatingType(x.scalar_type()) ? x.to(at::kFloat) : x;
 }
 
-/// Widens `joint` to the shape that it and `sizes` broadcast to. False if they do not.
+/// Widens `joint` to the shape that it and `sizes` broadcast to. False if they do not, so that
+/// the caller can name its operator and shapes, as `at::infer_size` would not.
 inline bool broadcast(SymSizes& joint, c10::SymIntArrayRef sizes) {
   if (sizes.size() > joint.size()) joint.insert(joint.begin(), sizes.size() - joint.size(), 1);
   auto so_far = joint.end() - sizes.size();

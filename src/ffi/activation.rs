@@ -65,7 +65,8 @@ unsafe fn mask_to_write<'a>(
         return Ok(None);
     }
     apart("mask", addresses(mask, len), others)?;
-    // SAFETY: `array` checks the pointer and the length, and nothing else in the call uses the bytes.
+    // SAFETY: `array` checks the pointer and the length, and nothing else in the call uses the
+    // bytes.
     unsafe {
         array("mask", mask, len)?;
         Ok(Some(std::slice::from_raw_parts_mut(mask, len)))

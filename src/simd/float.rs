@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, f64x8};
 
-use super::{Lanes, load, store};
+use super::{Lanes, VECTOR_BYTES, load, store};
 use crate::Element;
 
 /// A type that arithmetic is done in.
@@ -70,7 +70,7 @@ pub(crate) trait Float: Element {
     /// `LANES` elements as they lie in memory.
     type Raw<S: Simd>: SimdBase<S>;
     /// Elements a vector.
-    const LANES: usize = 64 / size_of::<Self::Real>();
+    const LANES: usize = VECTOR_BYTES / size_of::<Self::Real>();
     const IS_HALF: bool = size_of::<Self>() == 2;
 
     fn widen<S: Simd>(raw: Self::Raw<S>) -> Vector<Self, S>;
@@ -78,7 +78,8 @@ pub(crate) trait Float: Element {
     /// Rounds to nearest, ties to even.
     fn narrow<S: Simd>(vector: Vector<Self, S>) -> Self::Raw<S>;
 
-    /// `max(a, 0) + min(b, 0)`, or NaN if either is.
+    /// SymSum: `max(a, 0) + min(b, 0)`, or NaN if either is. This and [`Self::signs`] are here, not
+    /// with their rule, because each type has its own fastest way.
     fn add_opposite<S: Simd>(a: Self::Raw<S>, b: Self::Raw<S>) -> Self::Raw<S>;
 
     /// The bits of `raw <= 0` and of `raw >= 0`.

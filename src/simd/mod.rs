@@ -5,6 +5,7 @@
 //! features are enabled once, by [`dispatch`]; everything below it must be `#[inline(always)]`.
 
 mod float;
+mod fold;
 mod halves;
 mod level;
 mod math;
@@ -12,10 +13,19 @@ mod rows;
 
 pub(crate) use fearless_simd::prelude::{Select, Simd, SimdBase, SimdFloat, SimdMask};
 pub(crate) use float::{Float, Real, Vector};
+pub(crate) use fold::{Partial, SHORT_ROW, fold_short_rows};
 pub use level::SimdLevel;
 pub(crate) use level::{BASELINE, Baseline, Token, dispatch};
 pub(crate) use math::{exp, log1p_unit};
 pub(crate) use rows::{Reader, store_before};
+
+/// Bytes in a vector, and in a cache line.
+pub(crate) const VECTOR_BYTES: usize = 64;
+/// The most lanes in a vector that is summed or converted: those of 32-bit numbers.
+pub(crate) const MOST_LANES: usize = VECTOR_BYTES / 4;
+/// Distant stretches to read side by side. One core then has more cache misses in flight, and reads
+/// main memory about a third faster than along one. More gain nothing, and evict each other.
+pub(crate) const STREAMS: usize = 4;
 
 /// Reads a whole vector.
 ///

@@ -1,6 +1,6 @@
-//! Reading and writing rows of any length and step, so that kernels have no tail code.
+//! Reading and writing rows of any length and step, so that kernels have no scalar tail.
 
-use super::{Simd, SimdBase, SimdMask, load, store, zero_unless};
+use super::{MOST_LANES, Simd, SimdBase, SimdMask, load, store, zero_unless};
 use crate::View;
 
 /// Reads vectors from the rows of one tensor. Lanes must be as wide as its elements.
@@ -67,10 +67,12 @@ fn first_lanes<S: Simd, V: SimdBase<S>>(vector: V, count: usize) -> V {
     zero_unless(V::Mask::from_bitmask(vector.token(), (1 << count) - 1), vector)
 }
 
+/// # Safety
+/// `count` elements are readable.
 #[cold]
 #[inline(never)]
-unsafe fn padded<T: Copy + Default>(from: *const T, count: usize) -> [T; 16] {
-    let mut lanes = [T::default(); 16];
+unsafe fn padded<T: Copy + Default>(from: *const T, count: usize) -> [T; MOST_LANES] {
+    let mut lanes = [T::default(); MOST_LANES];
     for (i, lane) in lanes[..count].iter_mut().enumerate() {
         // SAFETY: the caller vouches for `count` elements.
         *lane = unsafe { from.add(i).read_unaligned() };

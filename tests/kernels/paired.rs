@@ -155,6 +155,24 @@ fn random_broadcasts_and_layouts() {
 }
 
 #[test]
+fn gradients_summed_over_equal_pairs_stay_accurate() {
+    let (context, ones) = (&Context::new().unwrap(), [1f32; 4096]);
+    let (zero, grad) = (View::new(&[0f32], &[1]).unwrap(), View::new(&ones, &[4096]).unwrap());
+    for value in [0.1f32, 0.122_347_24, 1.007_066_6] {
+        let (rows, mut found) = ([value; 4096], [0f32]);
+        let inputs = [&zero, &View::new(&rows, &[4096, 1]).unwrap()];
+        let to = &mut ViewMut::new(&mut found, &[1]).unwrap();
+        Paired::Linear.backward(context, inputs, &grad, [Some(to), None], false).unwrap();
+        assert!((found[0] / (4096.0 * value) - 1.0).abs() < 1e-6, "{value}: {found:?}");
+
+        let found = Paired::Rbf { gamma: 0.5 }.backward(context, inputs, &grad, [None, None], true);
+        let distance = f64::from(value).powi(2);
+        let exact = -4096.0 * distance * (-0.5 * distance).exp();
+        assert!((found.unwrap() / exact - 1.0).abs() < 1e-6, "{value}");
+    }
+}
+
+#[test]
 fn rbf_uses_the_differences_and_underflows_to_zero() {
     let (a, b) = ([1e6f32, 0.0, 0.0, 0.0], [1e6 + 1.0, 10.0, 11.0, f32::INFINITY]);
     for context in &contexts() {

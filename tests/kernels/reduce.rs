@@ -159,6 +159,21 @@ fn float32_stays_accurate_and_the_same_on_any_threads() {
 }
 
 #[test]
+fn strided_sums_of_a_constant_stay_accurate() {
+    // Equal terms all round the same way, which makes them the worst case.
+    let (value, data) = (1.007_066_6_f32, vec![1.007_066_6_f32; 1 << 19]);
+    for (sizes, strides) in
+        [([1 << 18, 1], [2, 1]), ([1 << 17, 3], [4, 1]), ([1 << 15, 10], [13, 1])]
+    {
+        let (x, mut out) = (View::strided(&data, &sizes, &strides).unwrap(), vec![0f32; sizes[1]]);
+        sum(&Context::new().unwrap(), &x, &[0], &mut ViewMut::new(&mut out, &sizes[1..]).unwrap())
+            .unwrap();
+        let exact = f64::from(value) * sizes[0] as f64;
+        assert!(out.iter().all(|&sum| (f64::from(sum) / exact - 1.0).abs() < 1e-6), "{out:?}");
+    }
+}
+
+#[test]
 fn integers_wrap_only_in_the_output_type() {
     for context in &contexts() {
         let mut out = [0i64];

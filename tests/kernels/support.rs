@@ -28,12 +28,14 @@ numbers!(f32, f64, u8, i8, i16, i32, i64: |value| value as Self, value as f64);
 numbers!(f16, bf16: |value| Self::from_f32(value as f32), value.to_f64());
 numbers!(bool: |value| value != 0.0, f64::from(value));
 
-/// Runs tasks one at a time, last first, so that any reliance on their order shows.
+/// Runs tasks one at a time, last first, so that any reliance on their order shows. Like a
+/// static split among many threads, it also passes an empty range.
 struct Backwards;
 
 // SAFETY: each task runs once, before `run` returns.
 unsafe impl Executor for Backwards {
     fn run(&self, count: usize, _grain: usize, task: Task) {
+        task(count..count);
         (0..count).rev().for_each(|i| task(i..i + 1));
     }
 }

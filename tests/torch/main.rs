@@ -72,7 +72,8 @@ fn symsum_equals_its_definition() {
 
 #[test]
 fn soft_symsum_and_softshrink_hardtanh_match_their_definitions() {
-    // `tch` fixes the width of softshrink at 0.5, so halving the input gives a width of 1 and a scale of 0.5.
+    // `tch` fixes the width of softshrink at 0.5, so halving the input gives a width of 1 and a
+    // scale of 0.5.
     let shrink = |x: &[Tensor]| x[0].hardtanh() + roll((&x[0] * 0.5).softshrink());
     for_inputs(&[&[4, 64], &[3, 7, 5]], |x| {
         let soft = |x: &[Tensor]| x[0].softplus() - roll((-&x[0]).softplus());

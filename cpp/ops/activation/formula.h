@@ -71,11 +71,12 @@ inline Parts parts(const Spec& spec, const Tensor& x) {
       const Tensor clamped = x.clamp(-1, 1);
       return {clamped, (x - clamped) * spec.a};
     }
-    default: {
+    case SYMSUM_RULE_MAXMIN: {
       const Tensor swap = swaps(spec, x);
       return {unless(swap, x), only(swap, x)};
     }
   }
+  TORCH_CHECK(false, spec.traits().op, " has no formula");
 }
 
 /// `by` times the first derivatives of the two parts.
@@ -90,11 +91,12 @@ inline Parts slopes(const Spec& spec, const Tensor& x, const Parts& by) {
     }
     case SYMSUM_RULE_SOFTSHRINK_HARDTANH:
       return {only(x.abs() < 1, by.stay), only(x.abs() > 1, by.cross * spec.a)};
-    default: {
+    case SYMSUM_RULE_MAXMIN: {
       const Tensor swap = swaps(spec, x);
       return {unless(swap, by.stay), only(swap, by.cross)};
     }
   }
+  TORCH_CHECK(false, spec.traits().op, " has no formula for its slopes");
 }
 
 /// `by` times the second derivatives of the two parts of the one smooth rule.
@@ -119,14 +121,13 @@ inline Tensor forward(const Spec& spec, const Tensor& x) {
   return like(x, stay + roll(spec, cross));
 }
 
-inline Tensor vjp(const Spec& spec, const Tensor& grad, const Tensor& x, Derivative of = slopes) {
+inline Tensor vjp(const Spec& spec, const Tensor& grad, const Tensor& x, Derivative of) {
   const Tensor wide = widen(grad);
   const auto [stay, cross] = of(spec, widen(x), {wide, roll(spec, wide, /*back=*/true)});
   return stay + cross;
 }
 
-inline Tensor jvp(const Spec& spec, const Tensor& tangent, const Tensor& x,
-                  Derivative of = slopes) {
+inline Tensor jvp(const Spec& spec, const Tensor& tangent, const Tensor& x, Derivative of) {
   const Tensor wide = widen(tangent);
   const auto [stay, cross] = of(spec, widen(x), {wide, wide});
   return stay + roll(spec, cross);

@@ -119,8 +119,8 @@ inline void attach(const Spec& spec, const Tensor& x, const Tensor& y, const Ten
   saved.ints.resize(2 + y.dim());
   const auto order = saved.ints.begin() + 2;
   std::iota(order, saved.ints.end(), 0);
-  std::sort(order, saved.ints.end(), [strides = y.strides()](int64_t a, int64_t b) {
-    return std::pair(strides[a], b) > std::pair(strides[b], a);
+  std::stable_sort(order, saved.ints.end(), [strides = y.strides()](int64_t a, int64_t b) {
+    return strides[a] > strides[b];
   });
   autograd::attach(y, spec.traits().node, node_backward, {x}, std::move(saved));
 }

@@ -5,16 +5,16 @@ import struct
 from typing import NamedTuple
 
 import torch
+import triton
 import triton.language as tl
 from torch import Tensor
 
-from . import kernel
+from . import kernel, rules
 
 #: Bytes in the widest load.
 VECTOR = 16
 #: Bytes of each run that a program reads: two such loads for each of 128 threads.
 PROGRAM = 2 * 128 * VECTOR
-MAXMIN = 3
 
 
 class Spec(NamedTuple):
@@ -49,11 +49,12 @@ def launch(
     channels = spec.channels(out)
     inner = out.stride(spec.dim) if channels > 1 else 1
     lanes = VECTOR // out.itemsize
-    if spec.rule == MAXMIN and spec.a and inner == 1:
+    adjacent = spec.rule == rules.MAXMIN.value and spec.a
+    if adjacent and inner == 1:
         form, row, shift = kernel.INTERLEAVED, 2, 1
         width = math.gcd(channels // 2, lanes // 2)
     else:
-        channels = 2 if spec.rule == MAXMIN and spec.a else channels
+        channels = 2 if adjacent else channels
         form = kernel.CYCLE if channels % 2 else kernel.HALVES
         row, shift = channels * inner, channels // 2 * inner
         width = math.gcd(row, shift, lanes)
@@ -63,10 +64,11 @@ def launch(
     groups = out.numel() // (1 if form is kernel.CYCLE else 2) // width
     per_program = PROGRAM // out.itemsize // width
     source, saved, *_ = *(_matching(x, out) for x in inputs), out, out
-    # 64-bit division is slow on a GPU, so only a tensor that needs it gets it.
+    # 64-bit division is slow on a GPU, so only a tensor that needs it gets it. The last program
+    # computes indices past the end, hence the margin.
     index = tl.int64 if out.numel() >= 2**31 - 4 * PROGRAM else tl.int32
     with torch.cuda.device_of(out):
-        kernel.activation[(-(-groups // per_program),)](
+        kernel.activation[(triton.cdiv(groups, per_program),)](
             *(source, saved, out, out if mask is None else mask),
             *(groups, row // width, shift // width, _bits(spec.a), _bits(spec.b)),
             *(spec.rule, step.value, form.value, width, per_program, index),

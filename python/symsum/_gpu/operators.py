@@ -60,6 +60,7 @@ def _forward_in_place(op: Any, x: Tensor, *args: Any) -> Any:
 
 
 def _record(*args: Any) -> tuple[Tensor, Tensor]:
+    # The mask has the CPU's length, which its header and padding make enough.
     y, mask = _prepare(ops._activation_record, *args)
     return launch(Spec(*args[:4]), kernel.RECORD, y, args[4], mask=mask), mask
 

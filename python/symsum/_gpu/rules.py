@@ -7,9 +7,11 @@ parameters. A piece is two bits.
 import triton
 import triton.language as tl
 
+# The values of `SymsumRule` in the C header.
 SYMSUM = tl.constexpr(0)
 SOFT_SYMSUM = tl.constexpr(1)
 SOFTSHRINK_HARDTANH = tl.constexpr(2)
+MAXMIN = tl.constexpr(3)
 
 
 @triton.jit
@@ -41,6 +43,7 @@ def piece(
     elif RULE == SOFTSHRINK_HARDTANH:
         bits = (tl.abs(own) < 1).to(tl.int32) + 2 * (tl.abs(own) > 1).to(tl.int32)
     else:
+        tl.static_assert(RULE == MAXMIN)
         larger = first == (b != 0)
         high, low = tl.where(larger, own, partner), tl.where(larger, partner, own)
         bits = ((low > high) | ((low != low) & (high == high))).to(tl.int32)
@@ -78,6 +81,7 @@ def piece_slopes(
     elif RULE == SOFTSHRINK_HARDTANH:
         stay, cross = tl.where(bits == 1, own, 0), tl.where(bits == 2, a * partner, 0)
     else:
+        tl.static_assert(RULE == MAXMIN)
         stay, cross = tl.where(bits == 1, 0, own), tl.where(bits == 1, partner, 0)
     return stay, cross
 
@@ -109,5 +113,6 @@ def example(RULE: tl.constexpr, bits: tl.tensor, first: tl.tensor, b: tl.tensor)
     elif RULE == SOFTSHRINK_HARDTANH:
         result = tl.where(bits == 1, 0.0, tl.where(bits == 2, 2.0, 1.0))
     else:
+        tl.static_assert(RULE == MAXMIN)
         result = ((bits == 1) & (first != (b != 0))).to(tl.float32)
     return result

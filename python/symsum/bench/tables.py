@@ -13,8 +13,9 @@ TIE = 1.03
 
 
 def _others(results: list[Result]) -> list[str]:
+    """Every contender but symsum, with the floor last."""
     names = dict.fromkeys(name for result in results for name in result.timings)
-    return [name for name in names if name not in (OURS, FLOOR)]
+    return sorted((name for name in names if name != OURS), key=lambda name: name == FLOOR)
 
 
 def _speed_up(ratio: float) -> str:
@@ -27,7 +28,7 @@ def _speed_up(ratio: float) -> str:
 def _comparisons(results: list[Result], others: list[str]) -> list[str]:
     """The geometric mean of each ratio, over the results that have it."""
     cells = []
-    for name in [*others, FLOOR]:
+    for name in others:
         ratios = [result.ratio(name) for result in results if name in result.timings]
         if not ratios:
             cells.append("")
@@ -45,8 +46,7 @@ def _table(title: str, results: list[Result]) -> Table:
     for heading in [
         "median\nµs",
         "spread",
-        *(f"speed-up over\n{name}" for name in others),
-        "time over\nfloor",
+        *(f"{'time' if name == FLOOR else 'speed-up'} over\n{name}" for name in others),
         "first call\nµs",
     ]:
         table.add_column(heading, justify="right", overflow="fold")

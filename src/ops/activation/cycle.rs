@@ -6,7 +6,8 @@
 
 use super::kernel::{Job, Kernel, Shape};
 use super::plan::{Plan, TILE};
-use crate::flat::{Flat, Scratch};
+use crate::flat::Flat;
+use crate::scratch::Scratch;
 use crate::{Context, View};
 
 /// # Safety
@@ -25,17 +26,8 @@ pub(super) unsafe fn sweep(context: &Context, plan: &Plan, kernel: &dyn Kernel, 
         // own columns of its own row.
         unsafe {
             let apply = |own: *mut u8, partner: *mut u8, start: usize, len: usize| {
-                let job = Job {
-                    shape: Shape::STRAIGHT,
-                    len,
-                    rows: 1,
-                    pitch: 0,
-                    inputs: [[own.cast_const(), partner, partner, partner]; 2],
-                    outputs: [result; 2],
-                    mask: std::ptr::null_mut(),
-                    mask_pitch: 0,
-                    prefetch: false,
-                };
+                let runs = [own.cast_const(), partner, partner, partner];
+                let job = Job::new(Shape::Straight, len, [runs; 2], [result; 2]);
                 kernel.run(context.simd, dtype, &job);
                 x.scatter(start..start + len, result);
             };

@@ -1,8 +1,7 @@
 //! The SIMD loops that every pass of every activation runs in.
 
 use super::pass::{MaskUse, Pass, Step};
-use super::plan::TILE;
-use super::rules::{First, Pair, lanes};
+use super::rules::{First, Pair, mask_of};
 use crate::DType;
 use crate::SimdLevel;
 use crate::dtype::with_float;
@@ -34,14 +33,34 @@ pub(super) enum Shape {
     Pairs,
     /// The same, but runs 0 and 1 take their partners from runs 2 and 3.
     Ends,
-    /// Run 0 takes its partners from run 1 where its bit in `first` is set, else from run 2.
+    /// Run 0 takes its partners from run 1. Both have room for whole vectors.
+    Straight,
+    /// Run 0 takes its partners from run 2 where its bit in `first` is set, else from run 1.
     /// All have room for whole vectors.
     Blend { first: *const u8 },
 }
 
-impl Shape {
-    /// Run 0 takes all its partners from run 2. For up to two tiles, as a last piece may be.
-    pub const STRAIGHT: Self = Self::Blend { first: [0; 2 * TILE / 8].as_ptr() };
+impl Job {
+    /// A job with one row and no mask.
+    pub fn new(
+        shape: Shape,
+        len: usize,
+        inputs: [[*const u8; 4]; 2],
+        outputs: [*mut u8; 2],
+    ) -> Self {
+        let mask = std::ptr::null_mut();
+        Self {
+            shape,
+            len,
+            rows: 1,
+            pitch: 0,
+            inputs,
+            outputs,
+            mask,
+            mask_pitch: 0,
+            prefetch: false,
+        }
+    }
 }
 
 /// A pass with its types erased, so that the traversal is compiled once.
@@ -64,15 +83,18 @@ impl<P: Pass> Kernel for P {
             match job.shape {
                 Shape::Pairs => pairs::<_, T, P, true>(simd, *self, *job),
                 Shape::Ends => pairs::<_, T, P, false>(simd, *self, *job),
-                Shape::Blend { first } => blend::<_, T, P>(simd, *self, *job, first),
+                Shape::Straight | Shape::Blend { .. } => blend::<_, T, P>(simd, *self, *job),
             }
         }))
     }
 }
 
-/// Bytes ahead of its loads and stores at which a loop prefetches.
+/// Bytes ahead of its loads and stores at which a loop prefetches: about the latency of main
+/// memory.
 const AHEAD: usize = 3072;
 
+/// # Safety
+/// As for [`Kernel::run`], with [`Shape::Pairs`] if `MUTUAL` and else [`Shape::Ends`].
 #[inline(always)]
 unsafe fn pairs<S: Simd, T: Float, P: Pass, const MUTUAL: bool>(simd: S, pass: P, job: Job) {
     for row in 0..job.rows {
@@ -106,8 +128,15 @@ unsafe fn pairs<S: Simd, T: Float, P: Pass, const MUTUAL: bool>(simd: S, pass: P
     }
 }
 
+/// # Safety
+/// As for [`Kernel::run`], with [`Shape::Straight`] or [`Shape::Blend`].
 #[inline(always)]
-unsafe fn blend<S: Simd, T: Float, P: Pass>(simd: S, pass: P, job: Job, first: *const u8) {
+unsafe fn blend<S: Simd, T: Float, P: Pass>(simd: S, pass: P, job: Job) {
+    // With no bits of its own, every vector reads the same zeros.
+    let (first, advance) = match job.shape {
+        Shape::Blend { first } => (first, T::LANES / 8),
+        _ => ([0u8; 8].as_ptr(), 0),
+    };
     for row in 0..job.rows {
         let mut mask = job.mask.wrapping_add(row * job.mask_pitch);
         for vector in 0..job.len.div_ceil(T::LANES) {
@@ -117,17 +146,17 @@ unsafe fn blend<S: Simd, T: Float, P: Pass>(simd: S, pass: P, job: Job, first: *
             }
             // SAFETY: the runs, the mask and `first` all have room for whole vectors.
             unsafe {
-                let first = read_bits::<T>(first.add(vector * (T::LANES / 8)));
+                let first = read_bits::<T>(first.add(vector * advance));
                 let own = fetch::<S, T, P>(simd, &job, 0, at);
                 // Most vectors lie on one side of the seam.
                 let partner = if first == 0 {
-                    fetch::<S, T, P>(simd, &job, 2, at)
-                } else if first == (1 << T::LANES) - 1 {
                     fetch::<S, T, P>(simd, &job, 1, at)
+                } else if first == (1 << T::LANES) - 1 {
+                    fetch::<S, T, P>(simd, &job, 2, at)
                 } else {
                     let ([a, x], [b, y]) =
-                        (fetch::<S, T, P>(simd, &job, 1, at), fetch::<S, T, P>(simd, &job, 2, at));
-                    [lanes(a, first).select(a, b), lanes(a, first).select(x, y)]
+                        (fetch::<S, T, P>(simd, &job, 2, at), fetch::<S, T, P>(simd, &job, 1, at));
+                    [mask_of(a, first).select(a, b), mask_of(a, first).select(x, y)]
                 };
                 let result = step::<S, T, P>(pass, own, partner, first, &mut mask);
                 T::store_raw(result, job.outputs[0].cast::<T>().add(at));
@@ -162,7 +191,8 @@ unsafe fn fetch<S: Simd, T: Float, P: Pass>(
     vectors
 }
 
-/// Applies the pass to one vector of each input, and moves `mask` past its slot: a bit a lane, twice.
+/// Applies the pass to one vector of each input, and moves `mask` past its slot: a bit a lane,
+/// twice.
 #[inline(always)]
 unsafe fn step<S: Simd, T: Float, P: Pass>(
     pass: P,

@@ -1,13 +1,15 @@
 //! Activations that mix each channel with a partner.
 //!
 //! A [rule](rules) says what happens to a pair of lanes, a [`pass`] applies it forward or
-//! backward, a [`kernel`] loops over a tile, and [`traverse`] visits the tiles of a [`plan`].
+//! backward, a [`kernel`] loops over a tile, and [`traverse`] visits the tiles of a [`plan`],
+//! whose rows are made of [`runs`].
 
 mod cycle;
 mod kernel;
 mod pass;
 mod plan;
 mod rules;
+mod runs;
 mod traverse;
 
 use std::ptr::null_mut;
@@ -50,7 +52,8 @@ pub enum Pairs {
 ///
 /// let mut grad_x = [0.0f32; 4];
 /// let grad = View::new(&[10.0f32, 20.0, 30.0, 40.0], &shape)?;
-/// Activation::SymSum.backward(&context, &grad, &mask, 1, &mut ViewMut::new(&mut grad_x, &shape)?)?;
+/// let mut view = ViewMut::new(&mut grad_x, &shape)?;
+/// Activation::SymSum.backward(&context, &grad, &mask, 1, &mut view)?;
 /// assert_eq!(grad_x, [10.0, 40.0, 10.0, 40.0]);
 /// # Ok::<(), symsum::Error>(())
 /// ```
@@ -92,7 +95,10 @@ macro_rules! with_rule {
                 let $rule = rules::SoftShrinkHardTanh { scale };
                 $body
             }
-            Activation::MaxMin { descending, .. } => { let $rule = rules::MaxMin { descending }; $body }
+            Activation::MaxMin { descending, .. } => {
+                let $rule = rules::MaxMin { descending };
+                $body
+            }
             Activation::SoftSymSum { beta, threshold } => {
                 let $smooth_rule = rules::SoftSymSum { beta, threshold };
                 $smooth
@@ -135,7 +141,8 @@ impl Activation {
     ) -> Result<()> {
         let (x, plan) = (&x.0, self.plan(&x.0, dim)?);
         let closed = plan.tiles_are_closed() || x.is_empty();
-        // SAFETY: `x` is borrowed exclusively, and the traversal writes it only if tiles are closed.
+        // SAFETY: `x` is borrowed exclusively, and the traversal writes it only if tiles are
+        // closed.
         unsafe {
             if let Some(mask) = mask {
                 self.record(context, &plan, x, closed.then_some(x), mask)?;
@@ -287,7 +294,8 @@ impl Activation {
             "the mask was recorded for another activation, dim, shape or order of strides"
         );
         let bits = bits.as_ptr().cast_mut();
-        // SAFETY: `result` is borrowed exclusively, and the mask, which is only read, has the plan's size.
+        // SAFETY: `result` is borrowed exclusively, and the mask, which is only read, has the
+        // plan's size.
         unsafe { Traversal::run(context, &plan, kernel, inputs, Some(result), bits) };
         Ok(())
     }

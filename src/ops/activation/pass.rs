@@ -1,6 +1,6 @@
 //! The passes over a tensor that a rule gives rise to, each as one step on a vector.
 
-use super::rules::{First, Pair, Piece, Piecewise, Rule, lanes, widen};
+use super::rules::{First, Pair, Piece, Piecewise, Rule, mask_of, widen};
 use crate::simd::{Float, Lanes, Select, Simd};
 
 /// What a pass does with the packed mask.
@@ -65,7 +65,7 @@ impl<R: Piecewise> Pass for Backward<R> {
     fn step<S: Simd, T: Float>(self, step: &mut Step<S, T>) -> T::Raw<S> {
         let (grad, all) = (step.inputs[0], (1 << T::LANES) - 1);
         if self.0.routed(step.piece) & all == all {
-            return lanes(grad.own, step.piece[0]).select(grad.partner, grad.own);
+            return mask_of(grad.own, step.piece[0]).select(grad.partner, grad.own);
         }
         let parts = self.0.slopes(step.piece, widen::<S, T>(grad));
         T::narrow(parts.own + parts.partner)

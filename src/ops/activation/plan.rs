@@ -13,17 +13,20 @@ use crate::layout::{self, Dims};
 use crate::simd::Float;
 use crate::{DType, Result, View};
 
-/// Elements a tile, or a piece of one run of a long row: a staged copy stays in the first-level cache.
+/// Elements a tile, or a piece of one run of a long row: a staged copy stays in the first-level
+/// cache.
 pub(super) const TILE: usize = 4096;
 /// From this length, the overlapping vector at the ragged end of a half row costs little.
 const LONG_HALF: usize = 512;
-/// Under this distance between partners, and up to this size of tensor, prefetching costs more
-/// than it saves.
+/// Under this distance between partners, the hardware sees one stream, and prefetches it itself.
 const ZIGZAG_BYTES: usize = 512;
+/// Past this size a tensor is likely to miss the cache, and any prefetching pays.
 const CACHED_BYTES: usize = 4 << 20;
+/// Elements that a byte of the mask holds.
+pub(super) const PER_BYTE: usize = 4;
 
 /// Which loop runs the tiles.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Cut {
     /// The two ends of each row side by side, and then the middle channel of an odd count.
     Pairs,
@@ -71,7 +74,7 @@ impl Plan {
         let middle = row - 2 * shift;
 
         let lanes = with_float!(result.dtype(), T => T::LANES);
-        // For halves, converting each pair only once is worth any overlap.
+        // For 16-bit floats, converting each pair only once is worth any overlap.
         let long = if result.dtype().size() == 2 { lanes } else { LONG_HALF };
         let (cut, rows) =
             if row > 2 * LONG_HALF || middle == 0 && (shift % lanes == 0 || shift >= long) {
@@ -115,9 +118,9 @@ impl Plan {
         piece * TILE..if piece + 1 < self.pieces { len.min((piece + 1) * TILE) } else { len }
     }
 
-    /// Bytes of packed bits for a run: four elements a byte, padded to whole vectors.
+    /// Bytes of packed bits for a run, padded to whole vectors.
     pub fn run_bytes(&self, len: usize) -> usize {
-        len.next_multiple_of(self.lanes) / 4
+        len.next_multiple_of(self.lanes) / PER_BYTE
     }
 
     /// Bytes for a row that is cut into pairs: those of its ends, and then of its middle.
@@ -135,7 +138,7 @@ impl Plan {
     /// Stands at the head of a mask, so that one made for another call is refused, not misread.
     pub fn fingerprint(&self, sizes: &[usize], rule: impl Hash) -> [u8; 8] {
         let mut hasher = DefaultHasher::new();
-        (sizes, &self.order, self.row, self.shift, self.lanes, rule).hash(&mut hasher);
+        (sizes, &self.order, self.row, self.shift, self.lanes, self.cut, rule).hash(&mut hasher);
         hasher.finish().to_le_bytes()
     }
 }

@@ -2,19 +2,28 @@
 
 use std::ops::Range;
 
-use super::nest::{EACH, FEW, PAIR, ROW, Span};
-use super::traverse::{Buffers, CACHED, Pairs, TASKS};
+use super::plan::{CACHED, EACH, PAIR, Part, ROW, Span, Strip};
+use super::traverse::{Buffers, Traversal};
 use super::{Paired, kernel};
 use crate::copy::{Grid, copy_grid, copy_run};
 use crate::dtype::with_width;
-use crate::flat::Scratch;
-use crate::ops::reduce::Partial;
-use crate::parallel::Shared;
-use crate::simd::{Float, Real, dispatch, load, store_before};
+use crate::parallel::{Shared, Shares, TASKS};
+use crate::scratch::Scratch;
+use crate::simd::{Float, Partial, Real, dispatch, load, store_before};
 
-impl<T: Float<Real: Partial>> Pairs<'_, T> {
+/// A row in fewer pairs than this may be too little work for a batch, and needs no 64-bit totals.
+const FEW_SHARERS: usize = 32;
+/// The fewest batches in a part of one row's pairs, so that adding up the parts costs little.
+const PART_BATCHES: usize = 32;
+/// The most totals that such parts may hold in all: 8 MiB.
+const PART_TOTALS: usize = 1 << 20;
+
+impl<T: Float<Real: Partial>> Traversal<'_, T> {
     /// Fills `buffers.sums` with what multiplies each pair's slopes, and returns the batch's share
     /// of gamma's gradient. The value is computed again, so nothing rounded is reused.
+    ///
+    /// # Safety
+    /// As for [`Self::batch`].
     #[inline(never)]
     unsafe fn weigh(&self, span: Span, buffers: &mut Buffers<T>) -> f64 {
         // SAFETY: the batch's gradients are elements of `each`; the buffers have a vector to spare.
@@ -23,8 +32,8 @@ impl<T: Float<Real: Partial>> Pairs<'_, T> {
                 self.sums(span, buffers);
             }
             let Buffers { sums, raw, .. } = buffers;
-            let from = self.each.data.cast::<T>().add(span.first[EACH]);
-            copy_run(from, span.steps[EACH], raw.as_mut_ptr(), 1, span.pairs);
+            let Strip { first, step, count } = span.along(EACH);
+            copy_run(self.each.data.cast::<T>().add(first), step, raw.as_mut_ptr(), 1, count);
             dispatch!(self.context.simd, simd => {
                 kernel::weights::<_, T>(simd, self.paired, raw, span.pairs, sums)
             })
@@ -44,18 +53,21 @@ impl<T: Float<Real: Partial>> Pairs<'_, T> {
         let (shares, to) = (Shared(for_gamma.as_mut_ptr()), to.map(Shared));
         // SAFETY: the spans come from the tensors' own axes. Each task writes its own columns of
         // its own rows, and the first of a batch writes that batch's share.
-        self.for_each_part(&nest, |span, [index, part, parts], buffers| unsafe {
+        self.for_each_part(&nest, |index, span, part, buffers| unsafe {
             let share = self.weigh(span, buffers);
-            if part == 0 {
+            if part.index == 0 {
                 shares.at(index).write(share);
             }
-            for columns in self.segments(part, parts) {
+            for columns in self.segments(part) {
                 let batch = self.batch(span, &columns, buffers);
                 let Buffers { sums, terms, gradients, .. } = buffers;
-                let rows = [span.first[PAIR], span.steps[PAIR], span.pairs];
-                let targets = [0, 1].map(|side| self.target(to[side].0, rows, &columns, &mut gradients[side]));
+                let targets = [0, 1].map(|side| {
+                    self.target(to[side].0, span.along(PAIR), &columns, &mut gradients[side])
+                });
                 let packed = targets.each_ref().map(|target| target.packed);
-                dispatch!(self.context.simd, simd => batch.write_gradients::<_, T>(simd, sums, terms, packed));
+                dispatch!(self.context.simd, simd => {
+                    batch.write_gradients::<_, T>(simd, sums, terms, packed);
+                });
                 targets.iter().for_each(|target| target.finish());
             }
         });
@@ -73,7 +85,10 @@ impl<T: Float<Real: Partial>> Pairs<'_, T> {
         let sharing = self.axes(|own| !own).len();
         // SAFETY: passed on from the caller.
         unsafe {
-            if sharing < FEW && sharing * self.width < CACHED && self.width < CACHED / 4 {
+            if sharing < FEW_SHARERS
+                && sharing * self.width < CACHED
+                && self.segments(Part::WHOLE).nth(1).is_none()
+            {
                 self.many_rows_at_once(Shared(to));
             } else {
                 self.row_by_row(Shared(to));
@@ -82,49 +97,60 @@ impl<T: Float<Real: Partial>> Pairs<'_, T> {
     }
 
     /// For rows that many pairs share: a batch is some of one row's pairs.
+    ///
+    /// # Safety
+    /// As for [`Self::backward_shared`].
     unsafe fn row_by_row(&self, to: Shared<T>) {
+        // With one side a single row, the other can have both sides' share of the cache.
         let (rows, nest) = (self.axes(|own| own), self.nest(self.axes(|own| !own), 2 * CACHED));
         let (batches, padded) = (nest.batches(), self.width.next_multiple_of(T::LANES));
-        // A part reads far more than the totals it leaves behind.
-        let parts = (TASKS / rows.len()).min(batches / FEW).max(1);
-        let mut shares = vec![0.0; if parts > 1 { rows.len() * parts * padded } else { 0 }];
-        let shared = Shared(shares.as_mut_ptr());
+        let parts =
+            (TASKS.min(PART_TOTALS / padded) / rows.len()).min(batches / PART_BATCHES).max(1);
+        let mut shares = Shares::new(rows.len(), parts, padded);
         self.context.run(rows.len() * parts, batches / parts * self.batch_bytes(&nest), &|tasks| {
             let (mut buffers, mut totals) = (self.buffers(&nest), vec![0.0; padded]);
             for task in tasks {
-                let (row, part) = (rows.offsets(task / parts).step(), task % parts);
+                let row = rows.offsets(task / parts).step();
                 totals.fill(0.0);
                 // SAFETY: the spans come from the tensors' own axes, and each task writes its own
                 // share, or without shares its own row.
                 unsafe {
-                    for index in part * batches / parts..(part + 1) * batches / parts {
-                        let span = nest.batch(index).moved(row);
-                        self.weigh(span, &mut buffers);
-                        for columns in self.segments(0, 1) {
-                            let batch = self.batch(span, &columns, &mut buffers);
-                            let (weights, totals) = (&buffers.sums, &mut totals[columns.start..]);
-                            dispatch!(self.context.simd, simd => batch.sum_gradients::<_, T>(simd, weights, totals));
-                        }
+                    for index in (Part { index: task % parts, of: parts }).share(batches) {
+                        self.sum_gradients(nest.batch(index).moved(row), &mut buffers, &mut totals);
                     }
                     if parts > 1 {
-                        shared.at(task * padded).copy_from_nonoverlapping(totals.as_ptr(), padded);
+                        shares.put(task, &totals);
                     } else {
                         self.write_row(&totals, to.at(row[ROW] * self.width));
                     }
                 }
             }
         });
-        for (shares, row) in shares.chunks_exact_mut(parts * padded).zip(rows.offsets(0)) {
-            let (totals, others) = shares.split_at_mut(padded);
-            for share in others.chunks_exact(padded) {
-                totals.iter_mut().zip(share).for_each(|(total, share)| *total += share);
-            }
+        for (totals, row) in shares.totals().zip(rows.offsets(0)) {
             // SAFETY: the other threads have finished.
             unsafe { self.write_row(totals, to.at(row[ROW] * self.width)) };
         }
     }
 
+    /// # Safety
+    /// As for [`Self::batch`].
+    unsafe fn sum_gradients(&self, span: Span, buffers: &mut Buffers<T>, totals: &mut [f64]) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            self.weigh(span, buffers);
+            for columns in self.segments(Part::WHOLE) {
+                let batch = self.batch(span, &columns, buffers);
+                dispatch!(self.context.simd, simd => {
+                    batch.sum_gradients::<_, T>(simd, &buffers.sums, &mut totals[columns.start..]);
+                });
+            }
+        }
+    }
+
     /// For narrow rows that few pairs share: a batch is one pair each of many rows.
+    ///
+    /// # Safety
+    /// As for [`Self::backward_shared`].
     unsafe fn many_rows_at_once(&self, to: Shared<T>) {
         let (sharers, nest) = (self.axes(|own| !own), self.nest(self.axes(|own| own), CACHED));
         let (columns, padded) = (0..self.width, self.width.next_multiple_of(T::LANES));
@@ -137,11 +163,13 @@ impl<T: Float<Real: Partial>> Pairs<'_, T> {
                 unsafe {
                     for span in sharers.offsets(0).take(sharers.len()).map(|by| span.moved(by)) {
                         self.weigh(span, &mut buffers);
-                        let (batch, weights) = (self.batch(span, &columns, &mut buffers), &buffers.sums);
-                        dispatch!(self.context.simd, simd => batch.add_gradients::<_, T>(simd, weights, &mut rows));
+                        let batch = self.batch(span, &columns, &mut buffers);
+                        dispatch!(self.context.simd, simd => {
+                            batch.add_gradients::<_, T>(simd, &buffers.sums, &mut rows);
+                        });
                     }
-                    let place = [span.first[ROW], span.steps[ROW], span.pairs];
-                    let target = self.target(to.at(0), place, &columns, &mut buffers.gradients[0]);
+                    let scratch = &mut buffers.gradients[0];
+                    let target = self.target(to.at(0), span.along(ROW), &columns, scratch);
                     self.round_rows(&rows[..span.pairs * padded], target.packed);
                     target.finish();
                 }
@@ -149,6 +177,8 @@ impl<T: Float<Real: Partial>> Pairs<'_, T> {
         });
     }
 
+    /// # Safety
+    /// `to` has room for a row.
     unsafe fn write_row(&self, totals: &[f64], to: *mut T) {
         let row: Vec<T::Real> = totals.iter().map(|&total| Real::from_f64(total)).collect();
         // SAFETY: passed on from the caller.
@@ -156,6 +186,9 @@ impl<T: Float<Real: Partial>> Pairs<'_, T> {
     }
 
     /// Writes `rows`, which are padded to whole vectors, end to end from `to`.
+    ///
+    /// # Safety
+    /// `to` has room for them.
     unsafe fn round_rows(&self, rows: &[T::Real], to: *mut T) {
         let padded = self.width.next_multiple_of(T::LANES);
         let end = to.wrapping_add(rows.len() / padded * self.width);
@@ -170,11 +203,11 @@ impl<T: Float<Real: Partial>> Pairs<'_, T> {
         });
     }
 
-    /// Some `columns` of `count` rows of the gradient at `to`, from row `first` in steps of `step`.
+    /// Some `columns` of a strip of rows of the gradient at `to`, which may be null.
     fn target(
         &self,
         to: *mut T,
-        [first, step, count]: [usize; 3],
+        Strip { first, step, count }: Strip,
         columns: &Range<usize>,
         scratch: &mut Scratch,
     ) -> Target<T> {
@@ -201,10 +234,13 @@ struct Target<T> {
 
 impl<T> Target<T> {
     /// Copies the rows from the buffer, if they are in one.
+    ///
+    /// # Safety
+    /// These rows of the gradient are this thread's, and it has filled the buffer.
     unsafe fn finish(&self) {
         let [rows, columns] = self.size;
         if self.packed != self.start {
-            // SAFETY: the caller owns these rows of the gradient, and has filled the buffer.
+            // SAFETY: passed on from the caller.
             with_width!(size_of::<T>(), W => unsafe {
                 let from = Grid { start: self.packed.cast::<W>(), pitch: columns, step: 1 };
                 let to = Grid { start: self.start.cast(), pitch: self.pitch, step: 1 };

@@ -1,17 +1,18 @@
 //! Kernels between paired rows, with no temporary of the broadcast size.
 //!
-//! A [`nest`] cuts the pairs into batches. [`traverse`] and [`backward`] [`stage`] their rows, and
-//! hand them to a [`kernel`].
+//! A [`plan`] cuts the pairs into batches, and [`traverse`] [`stage`]s their rows. [`forward`] and
+//! [`backward`] hand them to a [`kernel`].
 
 mod backward;
+mod forward;
 mod kernel;
-mod nest;
+mod plan;
 mod stage;
 mod traverse;
 
 use std::ptr::null_mut;
 
-use traverse::Pairs;
+use traverse::Traversal;
 
 use crate::dtype::with_float;
 use crate::error::ensure;
@@ -55,7 +56,9 @@ impl Paired {
         check(x1, x2, "out", &out.0)?;
         if !out.0.is_empty() {
             // SAFETY: the tensors were checked, and `out` is borrowed exclusively.
-            with_float!(x1.dtype(), T => unsafe { Pairs::<T>::new(context, self, [x1, x2], &out.0).forward() });
+            with_float!(x1.dtype(), T => unsafe {
+                Traversal::<T>::new(context, self, [x1, x2], &out.0).forward();
+            });
         }
         Ok(())
     }
@@ -77,8 +80,7 @@ impl Paired {
             place.expect_like("an input's gradient", input)?;
             if !place.is_empty() {
                 let order: Dims = (0..place.sizes().len()).collect();
-                let packed =
-                    place.len() == 1 || Flat::new(place, &order).direct(0..place.len()).is_some();
+                let packed = place.len() == 1 || Flat::new(place, &order).is_dense();
                 ensure!(
                     packed,
                     "an input's gradient must be row-major, got strides {:?}",
@@ -101,14 +103,15 @@ impl Paired {
         with_float!(x1.dtype(), T => unsafe {
             let mut to = to.map(|to| to.cast::<T>());
             for (to, inputs) in to.iter_mut().zip([[x1, x2], [x2, x1]]) {
-                let pairs = Pairs::<T>::new(context, self, inputs, grad);
+                let pairs = Traversal::<T>::new(context, self, inputs, grad);
                 // An input with fewer rows than there are pairs shares them.
                 if !to.is_null() && inputs[0].len() / pairs.width < grad.len() {
                     pairs.backward_shared(std::mem::replace(to, null_mut()));
                 }
             }
             if for_gamma || to != [null_mut(); 2] {
-                gamma_grad = Pairs::<T>::new(context, self, [x1, x2], grad).backward_unshared(to);
+                let pairs = Traversal::<T>::new(context, self, [x1, x2], grad);
+                gamma_grad = pairs.backward_unshared(to);
             }
         });
         Ok(if for_gamma { gamma_grad } else { 0.0 })

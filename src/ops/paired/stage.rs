@@ -3,34 +3,31 @@
 use std::ops::Range;
 
 use super::kernel::Rows;
+use super::plan::Strip;
 use crate::View;
 use crate::copy::{Grid, copy_grid};
 use crate::dtype::with_width;
-use crate::flat::Scratch;
-use crate::ops::reduce::SHORT_ROW;
-use crate::simd::Reader;
-
-/// Bytes in the widest vector.
-const VECTOR: usize = 64;
+use crate::scratch::Scratch;
+use crate::simd::{Reader, SHORT_ROW, VECTOR_BYTES};
 
 /// A buffer for one input's rows.
 #[derive(Default)]
 pub(super) struct Stage {
     scratch: Scratch,
     /// The address, rows and columns of what it holds, which the next batch often needs again.
-    holds: [usize; 3],
+    holds: (usize, usize, usize),
 }
 
 impl Stage {
-    /// Some `columns` of `count` rows of `input`, which start at `offset` and are `pitch` apart.
+    /// Some `columns` of the rows of `input` that start at a strip of offsets.
     /// They are copied if they are strided, or short and not packed end to end.
     ///
     /// # Safety
-    /// Those are elements of `input`, and every call on one stage has the same `input` and `pitch`.
+    /// Those are elements of `input`, and every call on one stage has the same `input` and step.
     pub unsafe fn rows(
         &mut self,
         input: &View,
-        [offset, pitch, count]: [usize; 3],
+        Strip { first: offset, step: pitch, count }: Strip,
         columns: &Range<usize>,
     ) -> Rows {
         let (step, size, width) = (step(input), input.dtype().size(), columns.len());
@@ -41,7 +38,7 @@ impl Stage {
             1..=SHORT_ROW => pitch == width || count == 1,
             // A last vector that would overrun the tensor is slow to read, so not for every pair.
             _ => {
-                let end = first.addr() + (width * size).next_multiple_of(VECTOR);
+                let end = first.addr() + (width * size).next_multiple_of(VECTOR_BYTES);
                 !repeated || end <= input.addresses().end
             }
         };
@@ -50,9 +47,9 @@ impl Stage {
         }
 
         let rows = if repeated { 1 } else { count };
-        let buffer = self.scratch.reserve(rows * width * size + VECTOR);
-        if self.holds != [first.addr(), rows, width] {
-            self.holds = [first.addr(), rows, width];
+        let buffer = self.scratch.reserve(rows * width * size + VECTOR_BYTES);
+        if self.holds != (first.addr(), rows, width) {
+            self.holds = (first.addr(), rows, width);
             // SAFETY: the caller vouches for the rows, and the buffer has room for them.
             with_width!(size, T => unsafe {
                 let from = Grid { start: first.cast::<T>(), pitch, step };

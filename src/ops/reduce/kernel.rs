@@ -1,17 +1,13 @@
 //! The SIMD loops that read the input: adding rows as vectors, and summing along them.
-//!
-//! Each reads several distant streams side by side. One core then has more cache misses in flight,
-//! and reads main memory about a third faster than along one stream, prefetched or not.
+//! Each reads several distant [`STREAMS`].
 
-use super::fold::{SHORT_ROW, fold_short_rows};
-use super::term::{Partial, Sums, Term};
+use super::term::{Sums, Term};
 use crate::SimdLevel;
-use crate::simd::{Reader, Simd, SimdBase, dispatch, load, store};
+use crate::simd::{Partial, Reader, SHORT_ROW, STREAMS, Simd, SimdBase};
+use crate::simd::{dispatch, fold_short_rows, load, store};
 
-/// Streams read side by side. More gain nothing, and begin to evict each other.
-pub(super) const STREAMS: usize = 4;
-/// Up to this many elements, a row is too little work for a step of its own.
-pub(super) const NARROW_ROW: usize = 63;
+/// Under this many elements, the unrolled loop's four vectors, a row is too little work for a step.
+pub(super) const NARROW_ROW: usize = 64;
 /// Short rows converted and folded at a time.
 const SHORT_ROWS: usize = 64;
 
@@ -46,18 +42,18 @@ pub(super) type Kernel<P> = unsafe fn(SimdLevel, &Batch, *mut P);
 /// partial sums, aligned; and where rows are added as vectors, room to round up to a whole one.
 pub(super) unsafe fn accumulate<T: Term>(level: SimdLevel, batch: &Batch, sums: *mut T::Partial) {
     // Wide blocks that hold their own steps are finished one by one, in the order of memory.
-    let (turns, blocks) = match batch.pitch {
-        Some(_) if batch.len > NARROW_ROW && batch.blocks.bytes > batch.steps.bytes => {
-            (batch.blocks.count, 1)
-        }
-        _ => (1, batch.blocks.count),
-    };
+    // Rows that are summed along need streams of their own for that.
+    let wide = batch.len >= NARROW_ROW && (batch.pitch.is_some() || batch.streams.count == STREAMS);
+    let one_by_one = wide && batch.steps.count > 1 && batch.blocks.bytes > batch.steps.bytes;
+    let (turns, blocks) =
+        if one_by_one { (batch.blocks.count, 1) } else { (1, batch.blocks.count) };
     // SAFETY: passed on from the caller.
     dispatch!(level, simd => unsafe {
         for turn in 0..turns {
             let start = batch.start.wrapping_add(turn * batch.blocks.bytes);
-            let mut batch = Batch { start, blocks: Repeat { count: blocks, ..batch.blocks }, ..*batch };
-            let sums = sums.add(turn * batch.pitch.unwrap_or(0));
+            let blocks = Repeat { count: blocks, ..batch.blocks };
+            let mut batch = Batch { start, blocks, ..*batch };
+            let sums = sums.add(turn * batch.pitch.unwrap_or(1));
             for _ in 0..batch.steps.count {
                 match (batch.pitch, batch.reader.step) {
                     (Some(pitch), 1) => batch.add_rows::<_, T, false>(simd, pitch, sums),
@@ -219,13 +215,11 @@ impl Batch {
                 done = share * STREAMS;
             }
             for block in done..blocks.count {
+                let mut sum = zero::<S, T>(simd);
                 for stream in 0..streams.count {
-                    keep(
-                        block,
-                        self.sum_along::<S, T, STRIDED, 1>(simd, row(block, stream), 0)[0]
-                            .reduce_sum(),
-                    );
+                    sum += self.sum_along::<S, T, STRIDED, 1>(simd, row(block, stream), 0)[0];
                 }
+                keep(block, sum.reduce_sum());
             }
         }
     }
@@ -268,7 +262,8 @@ impl Batch {
         if !self.first || self.streams.count > 1 || self.blocks.bytes != self.len * width {
             return 0;
         }
-        // SAFETY: the blocks' rows are one stretch, and `terms` holds a whole number of vectors of it.
+        // SAFETY: the blocks' rows are one stretch, and `terms` holds a whole number of vectors of
+        // it.
         unsafe {
             let blocks = self.blocks.count;
             if T::AS_STORED {
@@ -288,6 +283,31 @@ impl Batch {
                 fold_short_rows(level, terms.as_ptr(), self.len, sums.add(block), SHORT_ROWS);
             }
             whole
+        }
+    }
+}
+
+/// Sums the `joined` copies of each block's `columns`, pairwise, from `terms` into `sums`.
+#[inline(always)]
+pub(super) fn fold_joined<P: Partial>(
+    terms: &mut [P],
+    joined: usize,
+    columns: usize,
+    sums: &mut [P],
+) {
+    for (mut block, sums) in
+        terms.chunks_exact_mut(joined * columns).zip(sums.chunks_exact_mut(columns))
+    {
+        while block.len() > 2 * columns {
+            let (low, high) = block.split_at_mut(block.len() / 2);
+            for (low, &high) in low.iter_mut().zip(&*high) {
+                *low = low.plus(high);
+            }
+            block = low;
+        }
+        let (low, high) = block.split_at(columns);
+        for ((sum, &low), &high) in sums.iter_mut().zip(low).zip(high) {
+            *sum = low.plus(high);
         }
     }
 }

@@ -3,23 +3,21 @@
 //! A [`plan`] cuts the work into tiles, [`traverse`] feeds their rows to a [`kernel`] that adds up
 //! [`term`]s, and [`output`] writes the results.
 
-mod fold;
 mod kernel;
 mod output;
 mod plan;
 mod term;
 mod traverse;
 
-pub(crate) use fold::{SHORT_ROW, fold_short_rows};
 use output::{Output, Scale};
 use plan::Plan;
-pub(crate) use term::Partial;
 use term::{Floats, Term};
 use traverse::Traversal;
 
 use crate::error::ensure;
-use crate::flat::{self, Scratch};
+use crate::flat::copy_tensor;
 use crate::layout::{self, Dims};
+use crate::scratch::Scratch;
 use crate::{Context, DType, Error, Result, View, ViewMut, bf16, f16};
 
 /// Sums `x` over `dims`, or over everything if there are none.
@@ -33,7 +31,8 @@ use crate::{Context, DType, Error, Result, View, ViewMut, bf16, f16};
 /// use symsum::{Context, View, ViewMut};
 ///
 /// let (x, mut rows) = ([1u8, 2, 3, 200, 200, 200], [0i64; 2]);
-/// symsum::sum(&Context::new()?, &View::new(&x, &[2, 3])?, &[-1], &mut ViewMut::new(&mut rows, &[2])?)?;
+/// let mut out = ViewMut::new(&mut rows, &[2])?;
+/// symsum::sum(&Context::new()?, &View::new(&x, &[2, 3])?, &[-1], &mut out)?;
 /// assert_eq!(rows, [6, 600]);
 /// # Ok::<(), symsum::Error>(())
 /// ```
@@ -96,6 +95,16 @@ fn summing(from: DType, to: DType) -> Result<Run> {
     })
 }
 
+fn named_axes(x: &View, dims: &[isize]) -> Result<Dims> {
+    let mut named = Dims::new();
+    for &dim in dims {
+        let axis = x.axis(dim)?;
+        ensure!(!named.contains(&axis), "dim {axis} appears multiple times in the list of dims");
+        named.push(axis);
+    }
+    Ok(named)
+}
+
 fn reduce(
     context: &Context,
     x: &View,
@@ -105,12 +114,7 @@ fn reduce(
     mean: bool,
 ) -> Result<()> {
     let (out, sizes) = (&out.0, x.sizes());
-    let mut named = Dims::new();
-    for &dim in dims {
-        let axis = x.axis(dim)?;
-        ensure!(!named.contains(&axis), "dim {axis} appears multiple times in the list of dims");
-        named.push(axis);
-    }
+    let named = named_axes(x, dims)?;
     let reduced = |axis: &usize| dims.is_empty() || named.contains(axis);
     let axes = 0..sizes.len();
 
@@ -158,9 +162,9 @@ fn reduce(
     let data = scratch.reserve(input.len() / distinct * out.dtype().size());
     // SAFETY: the buffer holds that many results, and `out` is borrowed exclusively.
     unsafe {
-        let results = View::from_raw(data, out.dtype(), &shape, &layout::row_major(&shape))?;
+        let results = ViewMut::from_raw(data, out.dtype(), &shape, &layout::row_major(&shape))?.0;
         sum_into(&results);
-        flat::copy(context, &results.expanded(out), out);
+        copy_tensor(context, &results.expanded(out), out);
     }
     Ok(())
 }

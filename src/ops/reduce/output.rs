@@ -1,11 +1,10 @@
 //! Writing finished sums in the output's dtype and strides.
 
 use super::plan::{Plan, Tile};
-use super::term::Partial;
 use crate::copy::copy_run;
 use crate::dtype::{with_float, with_width};
-use crate::flat::Scratch;
-use crate::simd::{Float, Real, dispatch, load};
+use crate::scratch::Scratch;
+use crate::simd::{Float, MOST_LANES, Partial, Real, dispatch, load};
 use crate::{DType, Element, SimdLevel, View};
 
 /// What turns a sum into a result.
@@ -15,6 +14,28 @@ pub(super) enum Scale {
     Times(usize),
     /// The number of terms, for a mean.
     Over(usize),
+}
+
+impl Scale {
+    #[inline(always)]
+    fn apply<T: Partial, R: Real>(self, sums: &[T], results: &mut [R]) {
+        let single = T::DTYPE == DType::F32 && R::DTYPE == DType::F32;
+        match self {
+            Self::Times(n) => map(sums, results, |sum| sum * n as f64),
+            // Dividing in float32 is twice as fast, and rounds the same while `n` is exact.
+            Self::Over(n) if single && n <= 1 << f32::MANTISSA_DIGITS => {
+                map(sums, results, |sum| (sum as f32 / n as f32).into());
+            }
+            Self::Over(n) => map(sums, results, |sum| sum / n as f64),
+        }
+    }
+}
+
+#[inline(always)]
+fn map<T: Partial, R: Real>(sums: &[T], results: &mut [R], scale: impl Fn(f64) -> f64) {
+    for (result, sum) in results.iter_mut().zip(sums) {
+        *result = R::from_f64(scale(sum.to_f64()));
+    }
 }
 
 pub(super) struct Output<'a> {
@@ -56,7 +77,7 @@ impl Output<'_> {
             return unsafe { self.place(tile, totals.as_ptr().cast()) };
         }
         let dtype = self.view.dtype();
-        let buffer = scratch.reserve(totals.len().next_multiple_of(16) * size_of::<f64>());
+        let buffer = scratch.reserve(totals.len().next_multiple_of(MOST_LANES) * size_of::<f64>());
         // SAFETY: the buffer has room for the totals, rounded up to whole vectors.
         unsafe {
             if dtype.is_float() {
@@ -71,20 +92,14 @@ impl Output<'_> {
         }
     }
 
+    /// # Safety
+    /// `to` is aligned, with room for the totals in `F::Real`, rounded up to whole vectors.
     unsafe fn round<T: Partial, F: Float>(&self, totals: &[T], to: *mut F) {
         // Narrowing in place is safe: each vector is written no later than where it was read.
         let wide = to.cast::<F::Real>();
-        // SAFETY: the caller provides room for whole vectors of the wide type.
+        // SAFETY: passed on from the caller.
         dispatch!(self.level, simd => unsafe {
-            let slots = std::slice::from_raw_parts_mut(wide, totals.len()).iter_mut().zip(totals);
-            match self.scale {
-                Scale::Times(n) => slots.for_each(|(slot, total)| *slot = Real::from_f64(total.to_f64() * n as f64)),
-                // Dividing in float32 is twice as fast, and rounds the same while `n` is exact.
-                Scale::Over(n) if T::DTYPE == DType::F32 && size_of::<F>() <= 4 && n <= 1 << 24 => {
-                    slots.for_each(|(slot, total)| *slot = Real::from_f64((total.to_f64() as f32 / n as f32).into()));
-                }
-                Scale::Over(n) => slots.for_each(|(slot, total)| *slot = Real::from_f64(total.to_f64() / n as f64)),
-            }
+            self.scale.apply(totals, std::slice::from_raw_parts_mut(wide, totals.len()));
             if F::IS_HALF {
                 for at in (0..totals.len()).step_by(F::LANES) {
                     F::store_raw(F::narrow(load(simd, wide.add(at))), to.add(at));
@@ -96,7 +111,8 @@ impl Output<'_> {
     /// Copies a tile's results, block after block, to their places.
     ///
     /// # Safety
-    /// `results` has an element of the output's dtype for each of the tile's, which this thread owns.
+    /// `results` has an element of the output's dtype for each of the tile's, which this thread
+    /// owns.
     unsafe fn place(&self, tile: &Tile, results: *const u8) {
         let ((runs, len, step), down) = (self.runs(tile), self.plan.blocks.axis.strides[1]);
         with_width!(self.view.dtype().size(), T => for run in 0..runs {

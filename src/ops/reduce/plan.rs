@@ -7,9 +7,9 @@
 
 use smallvec::SmallVec;
 
-use super::fold::SHORT_ROW;
-use super::kernel::STREAMS;
 use crate::layout::{self, Axes, Axis};
+use crate::parallel::TASKS;
+use crate::simd::{MOST_LANES, SHORT_ROW, STREAMS};
 
 /// Partial sums a tile may have: they stay in the first-level cache.
 const CAPACITY: usize = 4096;
@@ -17,6 +17,8 @@ const CAPACITY: usize = 4096;
 const SHARES: usize = 4;
 /// Under this length, a kept run with a gap after it fills too little of a vector.
 const NARROW: usize = 8;
+/// An axis takes its place if it is at least this long, two vectors, and its stride at most this.
+const WIDE: usize = 2 * MOST_LANES;
 /// Blocks of up to this many elements fill a tile's partial sums; larger ones, its share of input.
 const BLOCK: usize = 1024;
 /// Narrow kept runs are joined into rows at least this wide, which fill the unrolled loop.
@@ -25,15 +27,18 @@ const JOINED: usize = 256;
 const RUN: usize = 1024;
 /// Elements that a tile should read, so that setting it up costs little and its streams are long.
 const TILE: usize = 32768;
-/// With fewer tiles than this, each is split so that threads can share the work.
-const TASKS: usize = 64;
+/// The fewest terms that a part adds to each total, so that adding up the parts costs little.
+const PART_TERMS: usize = 64;
+/// Up to this many rows go in one batch, so that their sum is stored only once.
+const FEW_ROWS: usize = 2 * STREAMS;
 
 /// What a row is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Row {
-    /// `joined` copies of the kept columns, a power of two. Rows are added as vectors.
-    Kept { joined: usize },
-    /// A few reduced elements, in rows that have gaps or add up. Rows are added as vectors, and each is summed last.
+    /// Copies of the kept columns, a power of two of them. Rows are added as vectors.
+    Kept,
+    /// A few reduced elements, in rows that have gaps or add up. Rows are added as vectors, and
+    /// each is summed last.
     Short,
     /// Reduced elements, summed as they are read.
     Long,
@@ -49,6 +54,20 @@ pub(super) struct Rows {
 }
 
 impl Rows {
+    /// Cuts a reduced `run`, whose elements are `step` apart, into rows of `group` and a shorter
+    /// one, at each position of the other `reduced` axes.
+    fn all(reduced: &[Axis<2>], run: usize, group: usize, step: usize) -> SmallVec<[Self; 2]> {
+        let (mut all, whole, pitch) = (SmallVec::new(), run / group, group * step);
+        for (count, start, len) in [(whole, 0, group), (1, whole * pitch, run % group)] {
+            if len > 0 {
+                let others = reduced.iter().map(|axis| Axis::new(axis.size, [axis.strides[0]]));
+                let axes = Axes::merged(others.chain([Axis::new(count, [pitch])]));
+                Self::push(&mut all, axes, start, len);
+            }
+        }
+        all
+    }
+
     /// Adds the rows along `axes` to `all`. The outermost long axis is cut into streams, and what
     /// is left over from that becomes rows of its own.
     fn push(all: &mut SmallVec<[Self; 2]>, mut axes: Axes<1>, start: usize, len: usize) {
@@ -57,8 +76,7 @@ impl Rows {
         let mut left_over = None;
         if let Some(index) = long.or(axes.0.len().checked_sub(1)) {
             let Axis { size, strides: [stride] } = axes.0[index];
-            // A few rows go in one batch, so that their sum is stored only once.
-            let count = if size <= 2 * STREAMS && axes.0.len() == 1 && len <= SHORT_ROW {
+            let count = if size <= FEW_ROWS && axes.0.len() == 1 && len <= SHORT_ROW {
                 size
             } else {
                 size.min(STREAMS)
@@ -90,6 +108,14 @@ pub(super) struct Chunked {
 }
 
 impl Chunked {
+    /// Cuts the kept run of a row, whose sums have `terms` each, into even chunks of whole vectors.
+    fn columns(axis: Axis<2>, terms: usize) -> Self {
+        // With many rows, a needless cut through them would break the streams.
+        let shares = if terms > FEW_ROWS || axis.size <= CAPACITY { 1 } else { SHARES };
+        let count = axis.size.div_ceil(CAPACITY).next_multiple_of(shares);
+        Self { axis, chunk: axis.size.div_ceil(count).next_multiple_of(MOST_LANES).min(axis.size) }
+    }
+
     fn count(self) -> usize {
         self.axis.size.div_ceil(self.chunk)
     }
@@ -138,7 +164,7 @@ impl Plan {
         let follows = |axis: &Axis<2>| is_reduced(axis) && axis.strides[0] == columns.size * step;
         let run = if axes.0.last().is_some_and(follows) { axes.pop().size } else { 1 };
 
-        let (reduced, kept): (SmallVec<_>, _) = axes.0.into_iter().partition(is_reduced);
+        let (reduced, kept): (SmallVec<[_; 4]>, _) = axes.0.into_iter().partition(is_reduced);
         let mut outer = Axes(kept);
         let blocks = outer.pop();
         let packed = step == 1 && reduced.is_empty() && blocks.strides[0] == run;
@@ -147,59 +173,36 @@ impl Plan {
             // Joining leaves at least four rows, since each join is undone by an addition.
             let most = 1 << (run / 4).max(1).ilog2();
             let joined = JOINED.div_ceil(columns.size).next_power_of_two().min(most);
-            (Row::Kept { joined }, joined)
+            (Row::Kept, joined)
         } else if run <= SHORT_ROW && !packed {
             (Row::Short, run)
         } else {
             (Row::Long, run.min(RUN))
         };
 
-        let (mut rows, pitch) = (SmallVec::new(), group * columns.size * step);
-        for (count, start, len) in [(run / group, 0, group), (1, run / group * pitch, run % group)]
-        {
-            if len > 0 {
-                let others = reduced.iter().map(|axis| Axis::new(axis.size, [axis.strides[0]]));
-                Rows::push(
-                    &mut rows,
-                    Axes::merged(others.chain([Axis::new(count, [pitch])])),
-                    start,
-                    len,
-                );
-            }
-        }
+        let rows = Rows::all(&reduced, run, group, columns.size * step);
 
         let terms = run * reduced.iter().map(|axis| axis.size).product::<usize>();
-        // With many rows, a cut through them would break the streams.
-        let shares = if terms > 2 * STREAMS || columns.size <= CAPACITY { 1 } else { SHARES };
-        let count = columns.size.div_ceil(CAPACITY).next_multiple_of(shares);
-        let chunk = columns.size.div_ceil(count).next_multiple_of(64).min(columns.size);
-        let columns = Chunked { axis: columns, chunk };
-        let sums = if row == Row::Long { 1 } else { group * columns.chunk };
-        let wanted = match row {
+        let columns = Chunked::columns(columns, terms);
+        let (sums, wanted) = match row {
             Row::Long => {
-                // A block's rows are read in turns with the other blocks', so all should fit in cache.
+                // A block's rows take turns with the other blocks', so all should fit in cache.
                 let inside = reduced.iter().filter(|axis| axis.strides[0] < blocks.strides[0]);
                 let block = run * inside.map(|axis| axis.size).product::<usize>();
-                TILE.div_ceil(block).next_multiple_of(STREAMS)
+                (1, TILE.div_ceil(block).next_multiple_of(STREAMS))
             }
-            _ if run * columns.chunk > BLOCK => (TILE / (terms * columns.chunk)).max(1),
-            _ => CAPACITY,
+            _ if columns.count() > 1 => (1, 1),
+            _ if run * columns.chunk > BLOCK => {
+                (group * columns.chunk, TILE / (terms * columns.chunk))
+            }
+            _ => (group * columns.chunk, CAPACITY),
         };
-        let chunk = (CAPACITY / sums).min(wanted).min(blocks.size);
-        let chunk = if columns.count() > 1 { 1 } else { chunk };
-        let mut plan = Self {
-            row,
-            step,
-            group,
-            rows,
-            columns,
-            blocks: Chunked { axis: blocks, chunk },
-            outer,
-            parts: 1,
-        };
+        let blocks =
+            Chunked { axis: blocks, chunk: wanted.min(CAPACITY / sums).clamp(1, blocks.size) };
+        let mut plan = Self { row, step, group, rows, columns, blocks, outer, parts: 1 };
 
-        // A part reads several tiles' worth, and far more than the totals it leaves behind.
-        let worthwhile = (terms * plan.tile_outputs() / (2 * TILE)).min(terms / 64);
+        // A part reads at least two tiles' worth.
+        let worthwhile = (terms * plan.tile_outputs() / (2 * TILE)).min(terms / PART_TERMS);
         plan.parts = TASKS.div_ceil(plan.tiles()).min(worthwhile).max(1);
         plan
     }
@@ -238,7 +241,7 @@ fn widen_rows(axes: &mut Axes<2>) {
     if is_reduced(&last) || last.size >= NARROW || next.strides[0] == last.size * last.strides[0] {
         return;
     }
-    let is_wide = |axis: &Axis<2>| axis.size >= 4 * NARROW && axis.strides[0] <= 4 * NARROW;
+    let is_wide = |axis: &Axis<2>| axis.size >= WIDE && axis.strides[0] <= WIDE;
     if let Some(index) = axes.0.iter().rposition(is_wide) {
         axes.0[index..].rotate_left(1);
     }

@@ -1,70 +1,9 @@
 //! What each dtype is summed in: a partial sum that vectors accumulate for a bounded number of
 //! terms, and a 64-bit total that partial sums are added to.
 
-use fearless_simd::prelude::SimdElement;
 use fearless_simd::{f32x8, f64x8, i8x16, i16x8, i16x16, i32x8, i32x16, i64x8, u8x16};
 
-use crate::Element;
-use crate::simd::{Float, Real, Simd, SimdBase};
-
-/// A type of partial sum.
-pub(crate) trait Partial: SimdElement + Element {
-    type Vector<S: Simd>: SimdBase<S, Element = Self>;
-    type Total: Partial + From<Self>;
-
-    /// Addition; for integers, wrapping.
-    fn plus(self, other: Self) -> Self;
-    fn to_f64(self) -> f64;
-    fn to_i64(self) -> i64;
-}
-
-impl<T: Real> Partial for T
-where
-    f64: From<T>,
-{
-    type Vector<S: Simd> = <T as Real>::Vector<S>;
-    type Total = f64;
-
-    #[inline(always)]
-    fn plus(self, other: Self) -> Self {
-        self + other
-    }
-
-    #[inline(always)]
-    fn to_f64(self) -> f64 {
-        self.into()
-    }
-
-    #[inline(always)]
-    fn to_i64(self) -> i64 {
-        self.to_f64() as i64
-    }
-}
-
-macro_rules! integer_partials {
-    ($($type:ty => $vector:ident),+) => {$(
-        impl Partial for $type {
-            type Vector<S: Simd> = $vector<S>;
-            type Total = i64;
-
-            #[inline(always)]
-            fn plus(self, other: Self) -> Self {
-                self.wrapping_add(other)
-            }
-
-            #[inline(always)]
-            fn to_f64(self) -> f64 {
-                self as f64
-            }
-
-            #[inline(always)]
-            fn to_i64(self) -> i64 {
-                self.into()
-            }
-        }
-    )+};
-}
-integer_partials!(i32 => i32x16, i64 => i64x8);
+use crate::simd::{Float, Partial, Simd, SimdBase};
 
 pub(super) type Sums<T, S> = <<T as Term>::Partial as Partial>::Vector<S>;
 

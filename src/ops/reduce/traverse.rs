@@ -1,14 +1,12 @@
 //! Feeds each tile's rows to a kernel, and carries its partial sums up to totals.
 
-use super::fold::{fold_joined, fold_short_rows};
-use super::kernel::{Batch, Kernel, NARROW_ROW, Repeat};
+use super::kernel::{Batch, Kernel, NARROW_ROW, Repeat, fold_joined};
 use super::output::Output;
 use super::plan::{Plan, Row, Tile};
-use super::term::Partial;
-use crate::flat::Scratch;
 use crate::layout::Axis;
-use crate::parallel::Shared;
-use crate::simd::{Reader, dispatch};
+use crate::parallel::Shares;
+use crate::scratch::Scratch;
+use crate::simd::{MOST_LANES, Partial, Reader, dispatch, fold_short_rows};
 use crate::{Context, View};
 
 /// Steps added to a partial sum before it moves to the total. This bounds the rounding error of
@@ -36,111 +34,78 @@ impl<P: Partial> Traversal<'_, P> {
     /// input's dtype.
     pub unsafe fn run(&self, context: &Context) {
         let plan = self.output.plan;
-        let (tasks, outputs) = (plan.tiles() * plan.parts, plan.tile_outputs());
-        let mut shares =
-            vec![P::Total::default(); if plan.parts > 1 { tasks * outputs } else { 0 }];
-        let shared = Shared(shares.as_mut_ptr());
-
+        let tasks = plan.tiles() * plan.parts;
+        let mut shares = Shares::new(plan.tiles(), plan.parts, plan.tile_outputs());
         context.run(tasks, self.input.len() / tasks * self.input.dtype().size(), &|tasks| {
             let mut buffers = Buffers::<P>::default();
             for task in tasks {
                 let tile = plan.tile(task / plan.parts);
-                if self.sum(&tile, task % plan.parts, &mut buffers) {
-                    continue;
-                }
-                let Buffers { totals, converted, .. } = &mut buffers;
                 // SAFETY: each task has its own share, and without shares its own tile.
                 unsafe {
-                    if plan.parts > 1 {
-                        shared
-                            .at(task * outputs)
-                            .copy_from_nonoverlapping(totals.as_ptr(), totals.len());
-                    } else {
-                        self.output.write(&tile, totals, converted);
+                    if !self.sum_directly(&tile) {
+                        self.sum(&tile, task, &shares, &mut buffers);
                     }
                 }
             }
         });
 
         let mut converted = Scratch::default();
-        for (index, shares) in shares.chunks_exact_mut(plan.parts * outputs).enumerate() {
-            let (tile, (totals, others)) = (plan.tile(index), shares.split_at_mut(outputs));
-            for share in others.chunks_exact(outputs) {
-                add::<_, P::Total>(totals, share);
-            }
+        for (index, totals) in shares.totals().enumerate() {
+            let tile = plan.tile(index);
+            let totals = &totals[..tile.blocks * tile.columns];
             // SAFETY: the other threads have finished.
-            unsafe {
-                self.output.write(&tile, &totals[..tile.blocks * tile.columns], &mut converted)
-            };
+            unsafe { self.output.write(&tile, totals, &mut converted) };
         }
     }
 
-    /// Sums one part of a tile's rows into `buffers.totals`; or, where a single round of partial
-    /// sums holds all the terms, writes the result to the output and returns true.
-    fn sum(&self, tile: &Tile, part: usize, buffers: &mut Buffers<P>) -> bool {
+    /// Sums a tile straight into the output, if one step does it and nothing is left to convert.
+    ///
+    /// # Safety
+    /// The tile is one of the plan's, and this thread's alone unless it has several parts.
+    unsafe fn sum_directly(&self, tile: &Tile) -> bool {
+        let Output { plan, level, .. } = *self.output;
+        // A block that ends inside a vector writes past its end, for which the output has no room.
+        let fits =
+            plan.row == Row::Long || plan.group == 1 && tile.columns.is_multiple_of(MOST_LANES);
+        let Some(to) = self.output.direct::<P>(tile).filter(|_| fits && plan.is_one_step()) else {
+            return false;
+        };
+        // SAFETY: the one batch sets exactly the tile's sums, which are its part of the output.
+        self.batches(plan, tile, 0, |batch, _| unsafe {
+            (self.kernel)(level, &Batch { first: true, ..batch }, to)
+        });
+        true
+    }
+
+    /// Sums a task's part of a tile's rows, into its share or else the output.
+    ///
+    /// # Safety
+    /// No other thread runs this task, which is a part of this tile.
+    unsafe fn sum(
+        &self,
+        tile: &Tile,
+        task: usize,
+        shares: &Shares<P::Total>,
+        buffers: &mut Buffers<P>,
+    ) {
         let Output { plan, level, .. } = *self.output;
         let Buffers { partial, folded, totals, converted } = buffers;
         let outputs = tile.blocks * tile.columns;
-        let group = plan.group;
-        let len = if plan.row == Row::Long { outputs } else { outputs * group };
-        // A block that ends inside a vector writes past its end, for which the output has no room.
-        let spills = plan.row != Row::Long && !tile.columns.is_multiple_of(16);
-        if let Some(to) = self
-            .output
-            .direct::<P>(tile)
-            .filter(|_| len == outputs && !spills && plan.is_one_step())
-        {
-            // SAFETY: the one batch sets exactly the tile's sums, which are its part of the output.
-            self.batches(plan, tile, part, |batch, _| unsafe {
-                (self.kernel)(level, &Batch { first: true, ..batch }, to)
-            });
-            return true;
-        }
-        // SAFETY: the buffer is aligned, initialised and this long, with a vector to spare.
+        let len = MOST_LANES + if plan.row == Row::Long { outputs } else { outputs * plan.group };
+        // SAFETY: the buffer is aligned, initialised and this long, which leaves a vector to spare.
         let partial = unsafe {
-            std::slice::from_raw_parts_mut(
-                partial.reserve(len * size_of::<P>() + 64).cast::<P>(),
-                len + 64 / size_of::<P>(),
-            )
+            std::slice::from_raw_parts_mut(partial.reserve(len * size_of::<P>()).cast::<P>(), len)
         };
-        totals.clear();
-
-        let mut close = |partial: &mut [P], last: bool| {
-            let sums = if len == outputs {
-                &partial[..len]
-            } else {
-                folded.resize(outputs, P::default());
-                match plan.row {
-                    Row::Kept { joined } => {
-                        dispatch!(level, _simd => fold_joined(partial, joined, tile.columns, folded))
-                    }
-                    // SAFETY: `partial` has `group` terms for each output.
-                    _ => unsafe {
-                        fold_short_rows(
-                            level,
-                            partial.as_ptr(),
-                            group,
-                            folded.as_mut_ptr(),
-                            outputs,
-                        )
-                    },
-                }
-                &folded[..]
-            };
-            if last && totals.is_empty() && plan.parts == 1 {
-                // SAFETY: these are the tile's sums, and no other task has a part of it.
-                unsafe { self.output.write(tile, sums, converted) };
-                return true;
-            }
+        let carry = |totals: &mut Vec<P::Total>, sums: &[P]| {
             totals.resize(outputs, Default::default());
             dispatch!(level, _simd => add(totals, sums));
-            false
         };
 
+        totals.clear();
         let mut steps = 0;
-        self.batches(plan, tile, part, |mut batch, whole| {
+        self.batches(plan, tile, task % plan.parts, |mut batch, whole| {
             if steps + batch.steps.count > STEPS {
-                close(partial, false);
+                carry(totals, self.fold(tile, partial, folded));
                 steps = 0;
             }
             // A shorter row would not set all the sums.
@@ -155,7 +120,40 @@ impl<P: Partial> Traversal<'_, P> {
         if steps == 0 {
             partial.fill(P::default());
         }
-        close(partial, true)
+
+        let sums = self.fold(tile, partial, folded);
+        // SAFETY: the share, or with one part the tile, is this task's.
+        unsafe {
+            if plan.parts == 1 && totals.is_empty() {
+                return self.output.write(tile, sums, converted);
+            }
+            carry(totals, sums);
+            if plan.parts == 1 {
+                self.output.write(tile, totals, converted)
+            } else {
+                shares.put(task, totals)
+            }
+        }
+    }
+
+    /// One sum for each of a tile's outputs, from its partial sums, which this spoils.
+    fn fold<'b>(&self, tile: &Tile, partial: &'b mut [P], folded: &'b mut Vec<P>) -> &'b [P] {
+        let Output { plan, level, .. } = *self.output;
+        let outputs = tile.blocks * tile.columns;
+        if plan.row == Row::Long || plan.group == 1 {
+            return &partial[..outputs];
+        }
+        let terms = &mut partial[..outputs * plan.group];
+        folded.resize(outputs, P::default());
+        if plan.row == Row::Kept {
+            dispatch!(level, _simd => fold_joined(terms, plan.group, tile.columns, folded));
+        } else {
+            // SAFETY: the slices have `group` terms and a sum for each output.
+            unsafe {
+                fold_short_rows(level, terms.as_ptr(), plan.group, folded.as_mut_ptr(), outputs)
+            };
+        }
+        folded
     }
 
     /// Calls `visit` with each batch of a part, and whether its rows have the full length.
@@ -192,8 +190,7 @@ impl<P: Partial> Traversal<'_, P> {
                     first: false,
                 };
                 // Streams add up in registers, so for a lone narrow block the steps take that role.
-                if pitch.is_some() && blocks == 1 && len <= NARROW_ROW && count > rows.streams.size
-                {
+                if pitch.is_some() && blocks == 1 && len < NARROW_ROW && count > rows.streams.size {
                     std::mem::swap(&mut batch.streams, &mut batch.steps);
                 }
                 visit(batch, rows.len == group);

@@ -63,7 +63,8 @@ impl Matches {
             let order: Dims = (0..x.sizes().len()).collect();
             let record = (Shared(bits.as_mut_ptr()), Shared(starts[1..].as_mut_ptr()));
             crate::advise_huge_pages(bits.as_ptr().cast(), 8 * words);
-            // SAFETY: there is room for every word and every block's count, and the scan sets them all.
+            // SAFETY: there is room for every word and every block's count, and the scan sets them
+            // all.
             unsafe {
                 scan(context, x, &order, predicate.keys(x.dtype()), Some(&record));
                 bits.set_len(words);
@@ -109,7 +110,8 @@ impl Matches {
         context.run(blocks, BLOCK / 8 + 8 * out.len() / blocks, &|blocks| {
             let (mut offsets, mut rests) = (decode::NO_OFFSETS, decode::NO_OFFSETS);
             for block in blocks {
-                let (mut done, count) = (self.starts[block], self.starts[block + 1] - self.starts[block]);
+                let mut done = self.starts[block];
+                let count = self.starts[block + 1] - done;
                 if count == 0 {
                     continue;
                 }
@@ -117,10 +119,14 @@ impl Matches {
                 let sparse = count <= decode::SPARSE_MATCHES;
                 let lot = if sparse { WORDS } else { decode::DENSE_WORDS };
                 dispatch!(context.simd, simd => for (i, words) in words.chunks(lot).enumerate() {
-                    let found = if sparse { decode::sparse(words, &mut offsets) } else { decode::dense(simd, words, &mut offsets) };
-                    let start = block * BLOCK + i * lot * 64;
+                    let found = if sparse {
+                        decode::sparse(words, &mut offsets)
+                    } else {
+                        decode::dense(simd, words, &mut offsets)
+                    };
+                    let (start, to) = (block * BLOCK + i * lot * 64, to.at(done * step));
                     // SAFETY: these rows of the output, which the caller lent, are this block's.
-                    unsafe { decode::write_coordinates(found, &mut rests, start, axes, to.at(done * step), step) };
+                    unsafe { decode::write_coordinates(found, &mut rests, start, axes, to, step) };
                     done += found.len();
                 });
             }

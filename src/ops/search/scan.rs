@@ -7,17 +7,16 @@ use fearless_simd::{i8x64, i16x32, i32x16, i64x8};
 
 use super::predicate::{Form, KeyRange};
 use crate::dtype::with_width;
-use crate::flat::{Flat, Scratch};
+use crate::flat::Flat;
 use crate::parallel::Shared;
-use crate::simd::{dispatch, load};
+use crate::scratch::Scratch;
+use crate::simd::{STREAMS, VECTOR_BYTES, dispatch, load};
 use crate::{Context, View};
 
 /// Elements a block. An offset within one fits 16 bits, with room to add a coordinate.
 pub(super) const BLOCK: usize = 1 << 14;
 /// Words of bits a block.
 pub(super) const WORDS: usize = BLOCK / 64;
-/// Distant stretches that are read side by side, which keeps more cache misses in flight.
-const STREAMS: usize = 4;
 
 /// Tests the elements of a non-empty `x`, numbered along `order`, and counts the matches.
 ///
@@ -72,13 +71,8 @@ pub(super) unsafe fn scan(
             let elements = block * BLOCK..x.len().min((block + 1) * BLOCK);
             let (len, quarter) = (elements.len(), elements.len().div_ceil(64 * STREAMS));
             let padded = 64 * STREAMS * quarter;
-            let from =
-                flat.direct(elements.clone()).filter(|_| len == padded).unwrap_or_else(|| {
-                    let buffer = scratch.reserve(padded * width);
-                    // SAFETY: the block is part of the tensor, and no longer than the buffer.
-                    unsafe { flat.gather(elements, buffer) };
-                    buffer
-                });
+            // SAFETY: the block is part of the tensor.
+            let from = unsafe { flat.read(elements, padded, &mut scratch) };
             let mut words = [0; WORDS];
             let start = words.as_mut_ptr();
             let quarters = std::array::from_fn(|stream| start.wrapping_add(stream * quarter));
@@ -233,7 +227,7 @@ unsafe fn in_range<S: Simd, K: Key, const FORM: u8>(
     range: KeyRange,
 ) -> Mask<K, S> {
     // SAFETY: the caller provides this vector.
-    let mut key: K::Vector<S> = unsafe { load(simd, from.add(64 * vector).cast()) };
+    let mut key: K::Vector<S> = unsafe { load(simd, from.add(VECTOR_BYTES * vector).cast()) };
     if FORM == Form::Magnitude as u8 {
         key &= K::MAX;
     } else if FORM == Form::Key as u8 {

@@ -4,9 +4,10 @@ use fearless_simd::i8x64;
 
 use super::scan::Key;
 use crate::dtype::with_width;
-use crate::flat::{Flat, Scratch};
+use crate::flat::Flat;
 use crate::layout::{self, Dims};
-use crate::simd::{Select, Simd, SimdBase, SimdMask, dispatch, load, store};
+use crate::scratch::Scratch;
+use crate::simd::{Select, Simd, SimdBase, SimdMask, VECTOR_BYTES, dispatch, load, store};
 use crate::{Context, DType, Result, View, ViewMut};
 
 /// Elements a tile: staged copies of all four tensors stay in cache.
@@ -40,26 +41,22 @@ pub fn select(
     let dense = output.is_dense() && inputs.iter().all(Flat::is_dense);
     let len = if dense { DENSE_TILE } else { TILE };
     context.run(out.len().div_ceil(len), len * (1 + 2 * width), &|tiles| {
-        let ([mut staged, mut scratch @ ..], mut filled): ([Scratch; 4], _) = (Default::default(), false);
-        for tile in tiles {
-            let range = tile * len..out.len().min((tile + 1) * len);
-            // SAFETY: each pointer is to `range` of a tensor or to a buffer that long, and each
-            // tile writes its own part of the output.
+        let mut scratch: [Scratch; 4] = Default::default();
+        let mut from = [std::ptr::null::<u8>(); 3];
+        for range in tiles.map(|tile| tile * len..out.len().min((tile + 1) * len)) {
+            // SAFETY: the range lies in all four tensors, and is this task's part of the output.
             unsafe {
-                let from = std::array::from_fn(|i| {
-                    inputs[i].direct(range.clone()).unwrap_or_else(|| {
-                        let buffer = scratch[i].reserve(range.len() * inputs[i].width());
-                        // A scalar's buffer is the same for every tile.
-                        if !(filled && views[i].addresses().len() == inputs[i].width()) {
-                            inputs[i].gather(range.clone(), buffer);
-                        }
-                        buffer
-                    })
-                });
-                filled = true;
-                output.write(range.clone(), &mut staged, |to| {
-                    with_width!(width, T => dispatch!(context.simd, simd => choose::<_, T>(simd, from, to.cast(), range.len())));
-                });
+                for (i, from) in from.iter_mut().enumerate() {
+                    // A scalar's buffer is the same for every tile.
+                    if from.is_null() || views[i].addresses().len() > inputs[i].width() {
+                        *from = inputs[i].read(range.clone(), range.len(), &mut scratch[i]);
+                    }
+                }
+                let target = output.target(range.clone(), range.len(), &mut scratch[3]);
+                with_width!(width, T => dispatch!(context.simd, simd => {
+                    choose::<_, T>(simd, from, target.start.cast(), range.len());
+                }));
+                target.finish();
             }
         }
     });
@@ -73,7 +70,7 @@ fn order(out: &View, inputs: &[View]) -> Dims {
     let inside =
         |index: usize| order[index + 1..].iter().map(|&axis| out.sizes()[axis]).product::<usize>();
     let suits = |axis: usize, input: &View| {
-        let fills_line = out.sizes()[axis] * input.dtype().size() >= 64;
+        let fills_line = out.sizes()[axis] * input.dtype().size() >= VECTOR_BYTES;
         fills_line && input.strides()[axis] == 1 && !input.strides().contains(&0)
     };
     let far_out = (0..order.len().saturating_sub(2)).find(|&index| {
@@ -86,10 +83,12 @@ fn order(out: &View, inputs: &[View]) -> Dims {
     order
 }
 
+/// # Safety
+/// Each pointer is to `len` elements, and those of `to` are writable.
 #[inline(always)]
 unsafe fn choose<S: Simd, K: Key>(
     simd: S,
-    [condition, a, b]: [*mut u8; 3],
+    [condition, a, b]: [*const u8; 3],
     to: *mut K,
     len: usize,
 ) {

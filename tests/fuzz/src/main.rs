@@ -1,287 +1,267 @@
-//! Random shapes, strides and dims through the C ABI, against naive references.
-//!
-//! Each buffer is exactly as long as its tensor, so AddressSanitizer sees any access outside it.
+//! Random shapes, strides, dims and dtypes through the C ABI, against naive references.
 
 #![no_main]
 
+mod c;
+mod tensor;
+
 use std::ptr::{null, null_mut};
 
+use c::*;
 use libfuzzer_sys::arbitrary::{self, Arbitrary};
 use libfuzzer_sys::fuzz_target;
-use symsum as _;
-
-#[repr(C)]
-struct Tensor(*mut u8, u32, usize, *const i64, *const i64);
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Activation(u32, i64, [f64; 2]);
-#[repr(C)]
-struct Predicate(u32, u32, i64, f64);
-type Threads = *const u8;
-
-unsafe extern "C" {
-    fn symsum_activation_mask_len(a: Activation, y: &Tensor, len: &mut usize) -> u32;
-    fn symsum_activation_forward(
-        a: Activation,
-        x: &Tensor,
-        y: &Tensor,
-        mask: *mut u8,
-        len: usize,
-        t: Threads,
-    ) -> u32;
-    fn symsum_activation_forward_in_place(
-        a: Activation,
-        x: &Tensor,
-        mask: *mut u8,
-        len: usize,
-        t: Threads,
-    ) -> u32;
-    fn symsum_activation_backward(
-        a: Activation,
-        g: &Tensor,
-        mask: *const u8,
-        len: usize,
-        x: &Tensor,
-        t: Threads,
-    ) -> u32;
-    fn symsum_sum(x: &Tensor, dims: *const i64, count: usize, out: &Tensor, t: Threads) -> u32;
-    fn symsum_find(
-        x: &Tensor,
-        p: Predicate,
-        count: &mut usize,
-        matches: &mut *mut u8,
-        t: Threads,
-    ) -> u32;
-    fn symsum_matches_write(matches: *mut u8, out: &Tensor, t: Threads) -> u32;
-    fn symsum_matches_free(matches: *mut u8);
-    fn symsum_paired_forward(
-        kind: u32,
-        gamma: f64,
-        a: &Tensor,
-        b: &Tensor,
-        out: &Tensor,
-        t: Threads,
-    ) -> u32;
-    fn symsum_where(condition: &Tensor, a: &Tensor, b: &Tensor, out: &Tensor, t: Threads) -> u32;
-}
-
-const F32: u32 = 0;
-const BOOL: u32 = 4;
-const I64: u32 = 9;
-const MOST_ELEMENTS: i64 = 40_000;
-
-#[derive(Arbitrary, Debug)]
-enum Stride {
-    /// That of a row-major tensor.
-    Packed,
-    Small(u8),
-    Large(u16),
-    /// Negative, or too large to address.
-    Invalid(bool),
-}
+use tensor::{Dtype, Layout, MOST_AXES, MOST_ELEMENTS, Owned, sources};
 
 #[derive(Arbitrary, Debug)]
 enum Op {
-    Activation(i8),
-    Sum(Vec<i8>),
-    Find,
-    Paired,
-    Where,
+    Activation {
+        dim: i8,
+    },
+    Reduce {
+        mean: bool,
+        count: bool,
+        dims: Vec<i8>,
+    },
+    Find {
+        comparison: u8,
+        value: i8,
+    },
+    /// A bit for each axis that an operand is broadcast along.
+    Paired([u8; 2]),
+    Where([u8; 3]),
+    /// Sizes and strides that no memory backs.
+    Describe(Vec<(i64, i64)>),
 }
 
-struct Owned<T> {
-    data: Vec<T>,
-    dtype: u32,
+#[derive(Arbitrary, Debug)]
+struct Input {
+    op: Op,
+    dtype: Dtype,
+    rank: u8,
+    /// A number and a shift for each size, so that all magnitudes are as likely.
+    sizes: [(u16, u8); MOST_AXES],
+    layouts: [Layout; 4],
+}
+
+/// Each method checks one family of entries, or returns `None` if the case is too large for it.
+/// In all of them, every tensor describes its own buffer, which is what makes the calls sound.
+struct Case {
+    dtype: Dtype,
     sizes: Vec<i64>,
-    strides: Vec<i64>,
+    layouts: [Layout; 4],
 }
 
-/// Every index of a shape, in row-major order.
-fn indices(sizes: &[i64]) -> Vec<Vec<i64>> {
-    sizes.iter().fold(vec![vec![]], |outer, &size| {
-        outer.iter().flat_map(|index| (0..size).map(move |i| [index, &[i][..]].concat())).collect()
-    })
-}
-
-impl<T: Copy + Default> Owned<T> {
-    fn packed(dtype: u32, sizes: &[i64]) -> Self {
-        let strides = (0..sizes.len()).map(|axis| sizes[axis + 1..].iter().product()).collect();
-        let data = vec![T::default(); sizes.iter().product::<i64>() as usize];
-        Self { data, dtype, sizes: sizes.to_vec(), strides }
+impl Case {
+    /// Operand `i`, with a size of 1 along each axis that has a bit in `broadcast`.
+    fn operand(&self, i: usize, dtype: Dtype, broadcast: u8) -> Option<Owned> {
+        Owned::input(dtype, &self.cut(broadcast), self.layouts[i], 77 * i as u32)
     }
 
-    fn c(&mut self) -> Tensor {
-        Tensor(
-            self.data.as_mut_ptr().cast(),
-            self.dtype,
-            self.sizes.len(),
-            self.sizes.as_ptr(),
-            self.strides.as_ptr(),
-        )
+    fn cut(&self, axes: u8) -> Vec<i64> {
+        let size = |(axis, &size)| if axes >> axis & 1 == 1 { 1 } else { size };
+        self.sizes.iter().enumerate().map(size).collect()
     }
 
-    fn offset(&self, index: &[i64]) -> usize {
-        index.iter().zip(&self.strides).map(|(i, stride)| i * stride).sum::<i64>() as usize
+    fn output(&self, dtype: Dtype, sizes: &[i64]) -> Option<Owned> {
+        Owned::output(dtype, sizes, self.layouts[3])
     }
 
-    fn at(&self, index: &[i64]) -> T {
-        self.data[self.offset(index)]
+    fn axis(&self, dim: i8) -> Option<usize> {
+        let axes = self.sizes.len().max(1) as i8;
+        (-axes..axes).contains(&dim).then(|| dim.rem_euclid(axes) as usize)
     }
-}
 
-fn axis_of(dim: i8, rank: usize) -> Option<usize> {
-    let axes = rank.max(1) as i8;
-    (-axes..axes).contains(&dim).then(|| dim.rem_euclid(axes) as usize)
-}
+    fn activation(&self, dim: i8) -> Option<()> {
+        let (spec, mut len) = (Activation(0, dim.into(), [0.0; 2]), 0);
+        let (mut x, mut grad) = (self.operand(0, self.dtype, 0)?, self.operand(1, self.dtype, 0)?);
+        let mut y = self.output(self.dtype, &self.sizes)?;
+        // SAFETY: see `Case`.
+        let status = unsafe { symsum_activation_mask_len(spec, &y.c(), &mut len) };
+        assert_eq!(status == OK, self.dtype.is_float() && self.axis(dim).is_some());
+        let axis = self.axis(dim).filter(|_| status == OK)?;
 
-fn activation(x: &mut Owned<f32>, all: &[Vec<i64>], dim: i8) {
-    let spec = Activation(0, dim.into(), [0.0; 2]);
-    let (mut y, mut len) = (Owned::<f32>::packed(F32, &x.sizes), 0);
-    // SAFETY: the tensor describes its own buffer.
-    let status = unsafe { symsum_activation_mask_len(spec, &y.c(), &mut len) };
-    let Some(axis) = axis_of(dim, x.sizes.len()) else { return assert_eq!(status, 1) };
-    let rolled = |index: &[i64], sign: i64| {
-        let mut index = index.to_vec();
-        if let Some(channel) = index.get_mut(axis) {
-            *channel = (*channel + sign * (x.sizes[axis] / 2)).rem_euclid(x.sizes[axis]);
-        }
-        x.at(&index)
-    };
-    let values: Vec<f32> = all.iter().map(|i| x.at(i).max(0.0) + rolled(i, -1).min(0.0)).collect();
-    let gradient = |i: &Vec<i64>| match x.at(i) {
-        0.0 => rolled(i, 1) / 2.0,
-        own if own > 0.0 => own,
-        _ => rolled(i, 1),
-    };
-    let gradients: Vec<f32> = all.iter().map(gradient).collect();
-    let mut offsets: Vec<usize> = all.iter().map(|i| x.offset(i)).collect();
-    offsets.sort_unstable();
-    let overlaps = offsets.windows(2).any(|pair| pair[0] == pair[1]);
-
-    let mut mask = vec![0; len];
-    // SAFETY: each tensor describes its own buffer, and the mask has its length.
-    unsafe {
-        assert_eq!(
-            symsum_activation_forward(spec, &x.c(), &y.c(), mask.as_mut_ptr(), len, null()),
-            0
-        );
-        assert_eq!(y.data, values);
-        assert_eq!(symsum_activation_backward(spec, &x.c(), mask.as_ptr(), len, &y.c(), null()), 0);
-        assert_eq!(y.data, gradients);
-        assert_eq!(
-            symsum_activation_forward_in_place(spec, &x.c(), null_mut(), 0, null()) != 0,
-            overlaps
-        );
-    }
-    assert!(overlaps || all.iter().map(|i| x.at(i)).eq(values));
-}
-
-fn sum(x: &mut Owned<f32>, all: &[Vec<i64>], dims: &[i8]) {
-    let mut axes: Vec<_> = dims.iter().map(|&dim| axis_of(dim, x.sizes.len())).collect();
-    axes.sort_unstable();
-    let valid = !axes.contains(&None) && axes.windows(2).all(|pair| pair[0] != pair[1]);
-    let reduce = |values: &[i64], to: i64| -> Vec<i64> {
-        let reduced = |axis| dims.is_empty() || axes.contains(&Some(axis));
-        values.iter().enumerate().map(|(axis, &own)| if reduced(axis) { to } else { own }).collect()
-    };
-    let mut out = Owned::<f32>::packed(F32, &reduce(&x.sizes, 1));
-    let mut exact = out.data.clone();
-    let dims: Vec<i64> = dims.iter().map(|&dim| dim.into()).collect();
-    // SAFETY: each tensor describes its own buffer.
-    assert_eq!(
-        unsafe { symsum_sum(&x.c(), dims.as_ptr(), dims.len(), &out.c(), null()) } == 0,
-        valid
-    );
-    if valid {
-        all.iter().for_each(|i| exact[out.offset(&reduce(i, 0))] += x.at(i));
-    }
-    assert_eq!(out.data, exact);
-}
-
-fn find(x: &mut Owned<f32>, all: &[Vec<i64>]) {
-    let (mut count, mut matches) = (0, null_mut());
-    // SAFETY: each tensor describes its own buffer, and the matches are freed once.
-    unsafe {
-        assert_eq!(
-            symsum_find(&x.c(), Predicate(4, I64, 1, 0.0), &mut count, &mut matches, null()),
-            0
-        );
-        let mut out = Owned::<i64>::packed(I64, &[count as i64, x.sizes.len() as i64]);
-        assert_eq!(symsum_matches_write(matches, &out.c(), null()), 0);
-        symsum_matches_free(matches);
-        assert!(all.iter().filter(|i| x.at(i) > 1.0).flatten().eq(&out.data));
-    }
-}
-
-fn paired(x: &mut Owned<f32>, all: &[Vec<i64>]) {
-    let rank = x.sizes.len().saturating_sub(1);
-    let mut out = Owned::<f32>::packed(F32, &x.sizes[..rank]);
-    // SAFETY: each tensor describes its own buffer.
-    let status = unsafe { symsum_paired_forward(0, 0.0, &x.c(), &x.c(), &out.c(), null()) };
-    assert_eq!(status != 0, x.sizes.is_empty());
-    let mut exact = vec![0.0; out.data.len()];
-    all.iter().filter(|_| status == 0).for_each(|i| exact[out.offset(i)] += x.at(i).powi(2));
-    assert_eq!(out.data, exact);
-}
-
-fn select(x: &mut Owned<f32>, all: &[Vec<i64>]) {
-    let (mut out, mut zero) = (Owned::<f32>::packed(F32, &x.sizes), Owned::<f32>::packed(F32, &[]));
-    let data = x.data.iter().map(|&x| u8::from(x > 0.0) * 3).collect();
-    let mut positive =
-        Owned { data, dtype: BOOL, sizes: x.sizes.clone(), strides: x.strides.clone() };
-    // SAFETY: each tensor describes its own buffer.
-    assert_eq!(unsafe { symsum_where(&positive.c(), &x.c(), &zero.c(), &out.c(), null()) }, 0);
-    assert!(all.iter().map(|i| x.at(i).max(0.0)).eq(out.data));
-}
-
-fuzz_target!(|case: (Op, Vec<(u16, u8, Stride)>)| {
-    let (op, axes) = case;
-    let sizes: Vec<i64> =
-        axes.iter().take(6).map(|&(size, shift, _)| i64::from(size >> (shift % 16))).collect();
-    if sizes
-        .iter()
-        .try_fold(1, |len, &size| Some(len * size.max(1)).filter(|&len| len <= MOST_ELEMENTS))
-        .is_none()
-    {
-        return;
-    }
-    let mut x = Owned::<f32>::packed(F32, &sizes);
-    for (stride, (_, _, choice)) in x.strides.iter_mut().zip(&axes) {
-        *stride = match *choice {
-            Stride::Packed => *stride,
-            Stride::Small(stride) => stride.into(),
-            Stride::Large(stride) => stride.into(),
-            Stride::Invalid(negative) => {
-                if negative {
-                    -1
-                } else {
-                    i64::MAX
-                }
+        let channels = self.sizes.get(axis).map_or(1, |&size| size as usize);
+        let inner = self.sizes.iter().skip(axis + 1).product::<i64>() as usize;
+        let (input, incoming) = (x.values(), grad.values());
+        let (mut exact, mut exact_grad) = (vec![0.0; input.len()], incoming.clone());
+        for (i, &x) in input.iter().enumerate() {
+            let channel = i / inner % channels;
+            let j = i + (channel + channels / 2) % channels * inner - channel * inner;
+            exact[if x > 0.0 { i } else { j }] += x;
+            if x <= 0.0 {
+                exact_grad[i] = (incoming[if x == 0.0 { i } else { j }] + incoming[j]) / 2.0;
             }
+        }
+
+        let mut mask = vec![0; len];
+        let bits = mask.as_mut_ptr();
+        // SAFETY: see `Case`; and the mask has its length.
+        unsafe {
+            assert_eq!(symsum_activation_forward(spec, &x.c(), &y.c(), bits, len, None), OK);
+            y.expect(&exact);
+            assert_eq!(symsum_activation_backward(spec, &grad.c(), bits, len, &y.c(), None), OK);
+            y.expect(&exact_grad);
+            assert_eq!(symsum_activation_vjp(spec, &grad.c(), &x.c(), &y.c(), None), OK);
+            y.expect(&exact_grad);
+            let status = symsum_activation_forward_in_place(spec, &x.c(), null_mut(), 0, None);
+            assert_eq!(status != OK, x.overlaps());
+            x.expect(if status == OK { &exact } else { &input });
+        }
+        Some(())
+    }
+
+    fn reduce(&self, mean: bool, count: bool, dims: &[i8]) -> Option<()> {
+        let axes: Option<Vec<usize>> = dims.iter().map(|&dim| self.axis(dim)).collect();
+        let reduced = axes.iter().flatten().fold(0u8, |bits, axis| bits | 1 << axis);
+        let valid = axes.is_some() && reduced.count_ones() as usize == dims.len();
+        let (reduction, dtype): (Reduction, _) = match (count, mean, self.dtype.is_float()) {
+            (true, ..) => (symsum_count_nonzero, Dtype::I64),
+            (_, true, float) => (symsum_mean, if float { self.dtype } else { Dtype::F64 }),
+            (_, _, float) => (symsum_sum, if float { self.dtype } else { Dtype::I64 }),
         };
+        let kept = self.cut(if dims.is_empty() { u8::MAX } else { reduced });
+        let (mut x, mut out) = (self.operand(0, self.dtype, 0)?, self.output(dtype, &kept)?);
+        let (before, dims): (_, Vec<i64>) =
+            (out.values(), dims.iter().map(|&dim| dim.into()).collect());
+        // SAFETY: see `Case`.
+        let status = unsafe { reduction(&x.c(), dims.as_ptr(), dims.len(), &out.c(), None) };
+        assert_eq!(status == OK, valid);
+        if !valid {
+            assert!(axes.is_some() || [BAD_DIM, BAD_ARGUMENT].contains(&status));
+            assert_eq!(out.values(), before);
+            return Some(());
+        }
+        let (values, mut exact) = (x.values(), vec![0.0; before.len()]);
+        for (&value, to) in values.iter().zip(sources(&kept, &self.sizes)) {
+            exact[to] += if count { f64::from(value != 0.0) } else { value };
+        }
+        if mean && !count {
+            exact.iter_mut().for_each(|sum| *sum /= (values.len() / before.len()) as f64);
+        }
+        out.expect(&exact);
+        Some(())
     }
-    let empty = sizes.contains(&0);
-    let reach = sizes
-        .iter()
-        .zip(&x.strides)
-        .map(|(&size, &stride)| i128::from(size - 1) * i128::from(stride));
-    let span = if empty { 0 } else { reach.sum::<i128>() + 1 };
-    if x.strides.contains(&-1) || span > i64::MAX.into() {
-        let mut out = Owned::<f32>::packed(F32, &[]);
-        // SAFETY: the strides are refused before anything is read.
-        return assert_eq!(unsafe { symsum_sum(&x.c(), null(), 0, &out.c(), null()) }, 3);
+
+    fn find(&self, comparison: usize, value: i8) -> Option<()> {
+        let mut x = self.operand(0, self.dtype, 0)?;
+        let meets = [f64::eq, f64::ne, f64::lt, f64::le, f64::gt, f64::ge][comparison];
+        let values = x.values();
+        let found: Vec<usize> =
+            (0..values.len()).filter(|&i| meets(&values[i], &value.into())).collect();
+        let coordinate = |i: usize, axis: usize| {
+            (i as i64 / self.sizes[axis + 1..].iter().product::<i64>() % self.sizes[axis]) as f64
+        };
+        let (rank, len) = (self.sizes.len(), found.len() as i64);
+        let (mut flat, mut full) =
+            (self.output(Dtype::I64, &[len])?, self.output(Dtype::I64, &[len, rank as i64])?);
+        let test = Predicate(comparison as u32, Dtype::I64 as u32, value.into(), 0.0);
+        let (mut counts, mut matches) = ([0; 2], null_mut());
+        // SAFETY: see `Case`; and the matches are freed once.
+        unsafe {
+            assert_eq!(symsum_count(&x.c(), test, &mut counts[0], None), OK);
+            assert_eq!(symsum_find(&x.c(), test, &mut counts[1], &mut matches, None), OK);
+            assert_eq!(counts, [found.len(); 2]);
+            assert_eq!(symsum_matches_write(matches, &flat.c(), None), OK);
+            assert_eq!(symsum_matches_write(matches, &full.c(), None), OK);
+            symsum_matches_free(matches);
+        }
+        flat.expect(&found.iter().map(|&i| i as f64).collect::<Vec<_>>());
+        let rows = found.iter().flat_map(|&i| (0..rank).map(move |axis| coordinate(i, axis)));
+        full.expect(&rows.collect::<Vec<_>>());
+        Some(())
     }
-    if span > 8 * i128::from(MOST_ELEMENTS) {
-        return;
+
+    fn paired(&self, [first, second]: [u8; 2]) -> Option<()> {
+        let (&width, pairs) = self.sizes.split_last().filter(|_| self.dtype.is_float())?;
+        let leading = (1 << pairs.len()) - 1;
+        let mut a = self.operand(0, self.dtype, first & leading)?;
+        let mut b = self.operand(1, self.dtype, second & !first & leading)?;
+        let mut grad = Owned::input(self.dtype, pairs, self.layouts[2], 5)?;
+        let mut out = self.output(self.dtype, pairs)?;
+        let mut grad_a = Owned::output(self.dtype, &a.sizes, Layout::default())?;
+        let mut grad_b = Owned::output(self.dtype, &b.sizes, Layout::default())?;
+        // SAFETY: see `Case`.
+        unsafe {
+            let (a, b, to) = (&a.c(), &b.c(), [&grad_a.c(), &grad_b.c()]);
+            assert_eq!(symsum_paired_forward(0, 0.0, a, b, &out.c(), None), OK);
+            assert_eq!(
+                symsum_paired_backward(0, 0.0, a, b, &grad.c(), to[0], to[1], None, None),
+                OK
+            );
+        }
+        let [x, y, weights] = [&a, &b, &grad].map(Owned::values);
+        let [mut by_x, mut by_y, mut exact] = [&x, &y, &weights].map(|like| vec![0.0; like.len()]);
+        let places = sources(&a.sizes, &self.sizes).into_iter().zip(sources(&b.sizes, &self.sizes));
+        for (element, (i, j)) in places.enumerate() {
+            let pair = element / width as usize;
+            exact[pair] += x[i] * y[j];
+            by_x[i] += weights[pair] * y[j];
+            by_y[j] += weights[pair] * x[i];
+        }
+        out.expect(&exact);
+        grad_a.expect(&by_x);
+        grad_b.expect(&by_y);
+        Some(())
     }
-    // Small integers, so that sums are exact in any order.
-    x.data = (0..span as u32).map(|i| (i.wrapping_mul(2_654_435_761) >> 29) as f32 - 4.0).collect();
-    let all = indices(&sizes);
+
+    fn select(&self, broadcast: [u8; 3]) -> Option<()> {
+        let mut condition = self.operand(0, Dtype::Bool, broadcast[0])?;
+        let mut a = self.operand(1, self.dtype, broadcast[1])?;
+        let mut b = self.operand(2, self.dtype, broadcast[2] & !(broadcast[0] & broadcast[1]))?;
+        let mut out = self.output(self.dtype, &self.sizes)?;
+        // SAFETY: see `Case`.
+        assert_eq!(unsafe { symsum_where(&condition.c(), &a.c(), &b.c(), &out.c(), None) }, OK);
+        let [condition, a, b] = [condition, a, b].map(|operand| {
+            let values = operand.values();
+            sources(&operand.sizes, &self.sizes).into_iter().map(|i| values[i]).collect::<Vec<_>>()
+        });
+        let chosen = |i: usize| if condition[i] != 0.0 { a[i] } else { b[i] };
+        out.expect(&(0..a.len()).map(chosen).collect::<Vec<_>>());
+        Some(())
+    }
+
+    /// A tensor with a negative number, or that reaches past any memory, must be refused unread.
+    fn describe(&self, axes: &[(i64, i64)]) -> Option<()> {
+        let (sizes, strides): (Vec<i64>, Vec<i64>) = axes.iter().copied().unzip();
+        let reach = |&(size, stride): &(i64, i64)| (size as f64 - 1.0) * stride as f64;
+        let too_far = !sizes.contains(&0) && axes.iter().map(reach).sum::<f64>() > 1e19;
+        let mut out = self.output(Dtype::F64, &[])?;
+        let x = Tensor(out.c().0, self.dtype as u32, axes.len(), sizes.as_ptr(), strides.as_ptr());
+        if too_far || sizes.iter().chain(&strides).any(|&number| number < 0) {
+            // SAFETY: the call must fail before it reads an element.
+            assert_eq!(unsafe { symsum_sum(&x, null(), 0, &out.c(), None) }, BAD_ARGUMENT);
+        } else if self.dtype.is_float() {
+            // SAFETY: this entry reads no element.
+            let status =
+                unsafe { symsum_activation_mask_len(Activation(0, 0, [0.0; 2]), &x, &mut 0) };
+            assert!([OK, BAD_ARGUMENT].contains(&status));
+        }
+        Some(())
+    }
+}
+
+fuzz_target!(|input: Input| {
+    let Input { op, dtype, rank, sizes, layouts } = input;
+    // Sizes are cut down until the tensor fits, rather than the case thrown away.
+    let mut room = MOST_ELEMENTS;
+    let size = |&(size, shift): &(u16, u8)| {
+        let size = ((2 * i64::from(size) + i64::from(shift >> 7)) >> (shift % 17)).min(room);
+        room /= size.max(1);
+        size
+    };
+    let case = Case {
+        dtype,
+        sizes: sizes.iter().take(usize::from(rank) % (MOST_AXES + 1)).map(size).collect(),
+        layouts,
+    };
     match op {
-        Op::Activation(dim) => activation(&mut x, &all, dim % 8),
-        Op::Sum(dims) => sum(&mut x, &all, &dims.iter().map(|dim| dim % 8).collect::<Vec<_>>()),
-        Op::Find => find(&mut x, &all),
-        Op::Paired => paired(&mut x, &all),
-        Op::Where => select(&mut x, &all),
-    }
+        Op::Activation { dim } => case.activation(dim % 7),
+        Op::Reduce { mean, count, dims } => {
+            case.reduce(mean, count, &dims.iter().map(|dim| dim % 7).collect::<Vec<_>>())
+        }
+        Op::Find { comparison, value } => case.find(usize::from(comparison % 6), value % 5),
+        Op::Paired(broadcast) => case.paired(broadcast),
+        Op::Where(broadcast) => case.select(broadcast),
+        Op::Describe(axes) => case.describe(&axes),
+    };
 });

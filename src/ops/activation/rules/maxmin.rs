@@ -1,4 +1,4 @@
-use super::{First, Pair, Piece, Piecewise, lanes, widen};
+use super::{First, Pair, Piece, Piecewise, mask_of, widen};
 use crate::simd::{Float, Lanes, Select, Simd, SimdMask, Vector};
 
 /// Sorts each pair. The piece is whether the two change places; its second plane is unused.
@@ -12,7 +12,7 @@ impl MaxMin {
     #[inline(always)]
     fn swaps<S: Simd, V: Lanes<S>>(self, x: Pair<V>, first: First) -> V::Mask {
         let (first, descending) =
-            (lanes(x.own, first), V::Mask::splat(x.own.token(), self.descending));
+            (mask_of(x.own, first), V::Mask::splat(x.own.token(), self.descending));
         let (a, b) = (first.select(x.own, x.partner), first.select(x.partner, x.own));
         let (high, low) = (descending.select(a, b), descending.select(b, a));
         // NaN is above every number, and ties with itself.
@@ -25,7 +25,7 @@ impl Piecewise for MaxMin {
     fn value<S: Simd, T: Float>(self, x: Pair<T::Raw<S>>, first: First) -> T::Raw<S> {
         let wide: Pair<Vector<T, S>> = widen::<S, T>(x);
         if T::IS_HALF {
-            lanes(x.own, self.swaps(wide, first).to_bitmask()).select(x.partner, x.own)
+            mask_of(x.own, self.swaps(wide, first).to_bitmask()).select(x.partner, x.own)
         } else {
             T::narrow(self.swaps(wide, first).select(wide.partner, wide.own))
         }
@@ -38,7 +38,7 @@ impl Piecewise for MaxMin {
 
     #[inline(always)]
     fn slopes<S: Simd, V: Lanes<S>>(self, [swap, _]: Piece, by: Pair<V>) -> Pair<V> {
-        let swap = lanes(by.own, swap);
+        let swap = mask_of(by.own, swap);
         Pair { own: by.own.unless(swap), partner: by.partner.only(swap) }
     }
 
@@ -50,6 +50,6 @@ impl Piecewise for MaxMin {
     #[inline(always)]
     fn example<S: Simd, V: Lanes<S>>(self, zero: V, [swap, _]: Piece, first: First) -> V {
         let takes_smaller = if self.descending { !first } else { first };
-        zero.constant(1.0).only(lanes(zero, swap & takes_smaller))
+        zero.constant(1.0).only(mask_of(zero, swap & takes_smaller))
     }
 }

@@ -30,9 +30,9 @@ pub(super) fn widen<S: Simd, T: Float>(raw: Pair<T::Raw<S>>) -> Pair<Vector<T, S
     Pair { own: T::widen(raw.own), partner: T::widen(raw.partner) }
 }
 
-/// Lanes of `like` from their bits.
+/// A mask for the lanes of `like`, from a bit each.
 #[inline(always)]
-pub(super) fn lanes<S: Simd, V: SimdBase<S>>(like: V, bits: u64) -> V::Mask {
+pub(super) fn mask_of<S: Simd, V: SimdBase<S>>(like: V, bits: u64) -> V::Mask {
     V::Mask::from_bitmask(like.token(), bits)
 }
 

@@ -1,4 +1,4 @@
-use super::{First, Pair, Piece, Piecewise, lanes, widen};
+use super::{First, Pair, Piece, Piecewise, mask_of, widen};
 use crate::simd::{Float, Lanes, Real, Select, Simd, SimdBase};
 
 /// `hardtanh(own) + scale * softshrink(partner, 1)`. The piece is `|x| < 1` and `|x| > 1`.
@@ -30,8 +30,8 @@ impl Piecewise for SoftShrinkHardTanh {
     #[inline(always)]
     fn slopes<S: Simd, V: Lanes<S>>(self, [inner, outer]: Piece, by: Pair<V>) -> Pair<V> {
         Pair {
-            own: by.own.only(lanes(by.own, inner)),
-            partner: (by.partner * by.own.constant(self.scale)).only(lanes(by.own, outer)),
+            own: by.own.only(mask_of(by.own, inner)),
+            partner: (by.partner * by.own.constant(self.scale)).only(mask_of(by.own, outer)),
         }
     }
 
@@ -42,6 +42,8 @@ impl Piecewise for SoftShrinkHardTanh {
 
     #[inline(always)]
     fn example<S: Simd, V: Lanes<S>>(self, zero: V, [inner, outer]: Piece, _: First) -> V {
-        lanes(zero, outer).select(zero.constant(2.0), zero.constant(1.0)).unless(lanes(zero, inner))
+        mask_of(zero, outer)
+            .select(zero.constant(2.0), zero.constant(1.0))
+            .unless(mask_of(zero, inner))
     }
 }

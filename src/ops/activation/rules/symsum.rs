@@ -1,7 +1,8 @@
-use super::{First, Pair, Piece, Piecewise, lanes};
+use super::{First, Pair, Piece, Piecewise, mask_of};
 use crate::simd::{Float, Lanes, Select, Simd};
 
-/// `max(own, 0) + min(partner, 0)`. The piece is `x <= 0` and `x >= 0`: both at zero, neither at NaN.
+/// `max(own, 0) + min(partner, 0)`. The piece is `x <= 0` and `x >= 0`: both at zero, neither at
+/// NaN.
 #[derive(Clone, Copy)]
 pub(crate) struct SymSum;
 
@@ -18,7 +19,7 @@ impl Piecewise for SymSum {
 
     #[inline(always)]
     fn slopes<S: Simd, V: Lanes<S>>(self, [low, high]: Piece, by: Pair<V>) -> Pair<V> {
-        let (low, high, half) = (lanes(by.own, low), lanes(by.own, high), by.own.constant(0.5));
+        let (low, high, half) = (mask_of(by.own, low), mask_of(by.own, high), by.own.constant(0.5));
         Pair {
             own: low.select((by.own * half).only(high), by.own),
             partner: high.select((by.partner * half).only(low), by.partner),
@@ -32,7 +33,7 @@ impl Piecewise for SymSum {
 
     #[inline(always)]
     fn example<S: Simd, V: Lanes<S>>(self, zero: V, [low, high]: Piece, _: First) -> V {
-        let (low, high) = (lanes(zero, low), lanes(zero, high));
+        let (low, high) = (mask_of(zero, low), mask_of(zero, high));
         let above = high.select(zero.constant(1.0), zero.constant(f64::NAN));
         low.select(zero.constant(-1.0).unless(high), above)
     }

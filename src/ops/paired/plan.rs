@@ -1,5 +1,7 @@
 //! How the pairs of rows are cut into batches. The cut depends on shapes and strides alone.
 
+use std::ops::Range;
+
 use crate::layout::{Axes, Axis};
 
 /// Where a pair is: its offset in each input, and then the three below.
@@ -12,17 +14,51 @@ pub(super) const PAIR: usize = 3;
 pub(super) const ROW: usize = 4;
 
 /// An innermost axis shorter than this makes batches too small to repay setting them up.
-pub(super) const FEW: usize = 32;
+const FEW: usize = 32;
+
+/// Elements a side in a batch that is read once: long streams, yet enough batches for threads.
+pub(super) const STREAMED: usize = 32768;
+/// In a batch that is read again, or copied, from the first-level cache.
+pub(super) const CACHED: usize = 2048;
+
+/// `count` things from number `first`, in steps of `step`.
+#[derive(Clone, Copy)]
+pub(super) struct Strip {
+    pub first: usize,
+    pub step: usize,
+    pub count: usize,
+}
+
+/// One of the `of` stretches that rows are cut into, for threads to share.
+#[derive(Clone, Copy)]
+pub(super) struct Part {
+    pub index: usize,
+    pub of: usize,
+}
+
+impl Part {
+    pub const WHOLE: Self = Self { index: 0, of: 1 };
+
+    /// This part's share of `count` things.
+    pub fn share(self, count: usize) -> Range<usize> {
+        self.index * count / self.of..(self.index + 1) * count / self.of
+    }
+}
 
 /// `pairs` pairs, each `steps` from the last.
 #[derive(Clone, Copy)]
 pub(super) struct Span {
-    pub first: Place,
-    pub steps: Place,
+    first: Place,
+    steps: Place,
     pub pairs: usize,
 }
 
 impl Span {
+    /// One of the numbers of a [`Place`], for all the pairs.
+    pub fn along(self, number: usize) -> Strip {
+        Strip { first: self.first[number], step: self.steps[number], count: self.pairs }
+    }
+
     pub fn moved(self, by: Place) -> Self {
         Self { first: std::array::from_fn(|n| self.first[n] + by[n]), ..self }
     }

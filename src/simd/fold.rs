@@ -1,8 +1,69 @@
-//! Summing the groups that remain inside a buffer of partial sums.
+//! The types that sums are kept in, and summing many short rows of them at once.
 
-use super::term::Partial;
-use crate::SimdLevel;
-use crate::simd::{Simd, SimdBase, dispatch, load, store};
+use fearless_simd::prelude::SimdElement;
+use fearless_simd::{i32x16, i64x8};
+
+use super::{Real, Simd, SimdBase, dispatch, load, store};
+use crate::{Element, SimdLevel};
+
+/// A type of partial sum.
+pub(crate) trait Partial: SimdElement + Element {
+    type Vector<S: Simd>: SimdBase<S, Element = Self>;
+    type Total: Partial + From<Self>;
+
+    /// Addition; for integers, wrapping.
+    fn plus(self, other: Self) -> Self;
+    fn to_f64(self) -> f64;
+    fn to_i64(self) -> i64;
+}
+
+impl<T: Real> Partial for T
+where
+    f64: From<T>,
+{
+    type Vector<S: Simd> = <T as Real>::Vector<S>;
+    type Total = f64;
+
+    #[inline(always)]
+    fn plus(self, other: Self) -> Self {
+        self + other
+    }
+
+    #[inline(always)]
+    fn to_f64(self) -> f64 {
+        self.into()
+    }
+
+    #[inline(always)]
+    fn to_i64(self) -> i64 {
+        self.to_f64() as i64
+    }
+}
+
+macro_rules! integer_partials {
+    ($($type:ty => $vector:ident),+) => {$(
+        impl Partial for $type {
+            type Vector<S: Simd> = $vector<S>;
+            type Total = i64;
+
+            #[inline(always)]
+            fn plus(self, other: Self) -> Self {
+                self.wrapping_add(other)
+            }
+
+            #[inline(always)]
+            fn to_f64(self) -> f64 {
+                self as f64
+            }
+
+            #[inline(always)]
+            fn to_i64(self) -> i64 {
+                self.into()
+            }
+        }
+    )+};
+}
+integer_partials!(i32 => i32x16, i64 => i64x8);
 
 /// Up to this length a row fills too little of a vector to be summed across it, and rows are
 /// summed many at a time instead.
@@ -64,31 +125,6 @@ unsafe fn fold<S: Simd, P: Partial, const LEN: usize>(
         for i in whole..rows {
             let row = terms.cast::<[P; LEN]>().add(i).read_unaligned();
             sums.add(i).write(row[1..].iter().fold(row[0], |sum, &term| sum.plus(term)));
-        }
-    }
-}
-
-/// Sums the `joined` copies of each block's `columns`, pairwise, from `terms` into `sums`.
-#[inline(always)]
-pub(super) fn fold_joined<P: Partial>(
-    terms: &mut [P],
-    joined: usize,
-    columns: usize,
-    sums: &mut [P],
-) {
-    for (mut block, sums) in
-        terms.chunks_exact_mut(joined * columns).zip(sums.chunks_exact_mut(columns))
-    {
-        while block.len() > 2 * columns {
-            let (low, high) = block.split_at_mut(block.len() / 2);
-            for (low, &high) in low.iter_mut().zip(&*high) {
-                *low = low.plus(high);
-            }
-            block = low;
-        }
-        let (low, high) = block.split_at(columns);
-        for ((sum, &low), &high) in sums.iter_mut().zip(low).zip(high) {
-            *sum = low.plus(high);
         }
     }
 }
