@@ -152,7 +152,7 @@ def cases(quick: bool, device: str) -> Iterator[Case]:
             f"{layout} {shape}",
             math.prod(shape) * dtype.itemsize,
             partial(_contest, op, layout, backward, main and not quick, **tensor),
-            quick=main,
+            quick=main and (op == "symsum" or (layout == "NCHW" and "ascending" not in op)),
         )
 
     shapes = GPU_SHAPES if device == "cuda" else SHAPES
