@@ -2,6 +2,7 @@
 
 import csv
 import importlib.util
+import itertools
 import json
 import sys
 
@@ -81,6 +82,18 @@ def test_a_peer_that_disagrees_is_an_error():
     contest = harness.Contest(lambda: torch.ones(3), {"liar": lambda: torch.zeros(3)})
     with pytest.raises(harness.Disagreement, match="liar"):
         harness.measure(contest, 0)
+
+
+def test_no_contender_always_follows_the_same_one(monkeypatch):
+    monkeypatch.setattr(harness, "BATCH", 0)
+    calls = []
+    runs = {name: (lambda name=name: calls.append(name) or torch.ones(1)) for name in "abcd"}
+    harness.measure(harness.Contest(runs.pop("a"), yardsticks=runs), 0)
+    # Five rounds of four turns, each an untimed call and a timed one.
+    untimed, timed = calls[-40::2], calls[-39::2]
+    assert untimed == timed
+    for name in "abcd":
+        assert len({before for before, own in itertools.pairwise(timed) if own == name}) > 1
 
 
 def test_losses_and_noise_are_spelt_out(capsys):

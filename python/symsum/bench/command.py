@@ -12,7 +12,7 @@ from . import SUITES, files, layouts, machine, peers, tables
 from .harness import Disagreement, Result, measure, steady_allocator
 
 #: Seconds of timing a case.
-FULL, QUICK = 0.3, 0.1
+FULL, QUICK = 0.5, 0.1
 
 
 def _run_suite(suite: str, quick: bool, threads: list[int], device: str, only: str) -> list[Result]:

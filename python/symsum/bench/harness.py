@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import random
 import resource
 import statistics
 import time
@@ -164,14 +165,16 @@ def measure(
     }
 
     samples: dict[str, list[float]] = {name: [] for name in runs}
+    order = random.Random(0)
     start, before = time.perf_counter(), _preemptions()
     gc.disable()
     try:
         while len(samples[OURS]) < 5 or time.perf_counter() < start + seconds:
-            for name, run in runs.items():
-                # An untimed call first, so that nobody pays for the last one's cache or threads.
-                clock(run, 1)
-                samples[name].append(clock(run, calls[name]))
+            # Whoever runs next inherits the cache and the freed buffers, so the order varies, and
+            # each contender first runs untimed for as long.
+            for name in order.sample(list(runs), len(runs)):
+                clock(runs[name], calls[name])
+                samples[name].append(clock(runs[name], calls[name]))
     finally:
         gc.enable()
     preemptions = (_preemptions() - before) / (time.perf_counter() - start)

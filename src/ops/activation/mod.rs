@@ -16,7 +16,7 @@ use std::ptr::null_mut;
 
 use kernel::Kernel;
 use pass::{Backward, Forward, Jvp, Record, Unpack, Vjp};
-use plan::Plan;
+use plan::{Needs, Plan};
 use traverse::Traversal;
 
 use crate::error::ensure;
@@ -214,6 +214,7 @@ impl Activation {
 
     /// Checks the parameters, and plans for `result`.
     fn plan(self, result: &View, dim: isize) -> Result<Plan> {
+        let mut needs = Needs::default();
         match self {
             Self::SymSum => {}
             Self::SoftSymSum { beta, threshold } => {
@@ -222,15 +223,16 @@ impl Activation {
                     "beta must be positive and within the range of f32, got {beta}"
                 );
                 ensure!(!threshold.is_nan(), "threshold must not be NaN");
+                needs.costly = true;
             }
             Self::SoftShrinkHardTanh { scale } => {
                 ensure!(scale.is_finite(), "scale must be finite, got {scale}");
             }
             Self::MaxMin { pairs, .. } => {
-                return Plan::new(result, dim, true, pairs == Pairs::Adjacent);
+                (needs.even, needs.adjacent) = (true, pairs == Pairs::Adjacent);
             }
         }
-        Plan::new(result, dim, false, false)
+        Plan::new(result, dim, needs)
     }
 
     /// Runs a pass that uses no mask, and reads as many tensors as `inputs` has.

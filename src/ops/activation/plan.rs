@@ -34,6 +34,17 @@ pub(super) enum Cut {
     Blend,
 }
 
+/// What a plan needs to know of a rule.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Needs {
+    /// An even number of channels.
+    pub even: bool,
+    /// Each two neighbouring channels are a row of their own.
+    pub adjacent: bool,
+    /// The rule has costly terms that the two ends of a pair share.
+    pub costly: bool,
+}
+
 pub(super) struct Plan {
     pub dtype: DType,
     pub lanes: usize,
@@ -56,8 +67,8 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    /// Plans for `result`. With `adjacent`, each two neighbouring channels are a row of their own.
-    pub fn new(result: &View, dim: isize, even: bool, adjacent: bool) -> Result<Self> {
+    pub fn new(result: &View, dim: isize, needs: Needs) -> Result<Self> {
+        let Needs { even, adjacent, costly } = needs;
         result.expect_float("the tensor")?;
         let (axis, sizes) = (result.axis(dim)?, result.sizes());
         let channels = sizes.get(axis).copied().unwrap_or(1);
@@ -74,8 +85,8 @@ impl Plan {
         let middle = row - 2 * shift;
 
         let lanes = with_float!(result.dtype(), T => T::LANES);
-        // For 16-bit floats, converting each pair only once is worth any overlap.
-        let long = if result.dtype().size() == 2 { lanes } else { LONG_HALF };
+        // Doing costly work only once a pair, as converting 16-bit floats is, repays any overlap.
+        let long = if costly || result.dtype().size() == 2 { lanes } else { LONG_HALF };
         let (cut, rows) =
             if row > 2 * LONG_HALF || middle == 0 && (shift % lanes == 0 || shift >= long) {
                 (Cut::Pairs, (TILE / row).max(1))
