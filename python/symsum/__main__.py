@@ -1,6 +1,7 @@
 """`python -m symsum`: build, info and bench."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from .bench import SUITES
 
 
 def _positive(text: str) -> int:
+    if text in SUITES:
+        raise argparse.ArgumentTypeError(f"name the suite first: bench {text} --threads N")
     if not text.isdigit() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a positive integer, got {text!r}")
     return int(text)
@@ -19,7 +22,15 @@ def _output(text: str) -> Path:
     path = Path(text)
     if path.is_dir() or not path.parent.is_dir():
         raise argparse.ArgumentTypeError(f"{text!r} is not a file in a folder that exists")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise argparse.ArgumentTypeError(f"{text!r} cannot be written")
     return path
+
+
+def _picture(text: str) -> Path:
+    if not text.lower().endswith((".png", ".svg", ".pdf")):
+        raise argparse.ArgumentTypeError(f"{text!r} must end in .png, .svg or .pdf")
+    return _output(text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -44,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     bench.add_argument("--csv", type=_output, metavar="FILE", help="save a row for each timing")
     bench.add_argument(
-        "--plot", type=_output, metavar="FILE", help="draw time and speed-up against size"
+        "--plot", type=_picture, metavar="FILE", help="draw time and speed-up against size"
     )
     return parser
 

@@ -36,7 +36,7 @@ def test_each_suite_agrees_with_its_peers_and_saves_its_results(bench, suite, tm
     output = bench(
         suite, "--quick", "--threads", 2, *(f"--{kind}={path}" for kind, path in files.items())
     )
-    assert "speed-up over" in output
+    assert "speed-up" in output
 
     saved = json.loads(files["json"].read_text())
     assert saved["format_version"] == 1
@@ -46,7 +46,8 @@ def test_each_suite_agrees_with_its_peers_and_saves_its_results(bench, suite, tm
         assert {"symsum", "floor"} < set(result["timings"])
         assert all(0 < t["q1"] <= t["median"] <= t["q3"] for t in result["timings"].values())
     with files["csv"].open() as file:
-        assert len(list(csv.DictReader(file))) == sum(len(r["timings"]) for r in saved["results"])
+        flags = [row["noisy"] for row in csv.DictReader(file)]
+    assert flags == [str(r["noisy"]) for r in saved["results"] for _ in r["timings"]]
     assert files["plot"].read_bytes().startswith(b"\x89PNG")
 
 
@@ -67,7 +68,8 @@ def test_a_missing_peer_is_named_and_skipped(bench, monkeypatch):
     [
         ["--threads", 0],
         ["--json", "no/such/folder.json"],
-        ["--plot", "out.doc"],
+        ["--plot", "out.pgf"],
+        ["--threads", 1, "sum"],
         ["sum", "--device", "cuda"],
         ["sum", "--only", "?"],
     ],
@@ -104,6 +106,21 @@ def test_losses_and_noise_are_spelt_out(capsys):
     output = capsys.readouterr().out
     assert "2.00× slower" in output
     assert "Noisy run: in 1 of 1" in output
+
+
+def test_a_narrow_terminal_breaks_no_word(capsys):
+    timings = {"symsum": harness.Timing(2e-2, 1e-2, 3e-2, 0.5)}
+    timings |= dict.fromkeys(
+        ["torch", "numpy", "onnxruntime", "floor"], harness.Timing(1e-2, 1e-2, 1e-2, 1)
+    )
+    result = harness.Result(
+        "sum", "series", "channels-last (64, 64, 28, 28) over (0, 2, 3)", 1, 1, timings, 0
+    )
+    tables.show(command.Console(width=80), [result, result])
+    words = capsys.readouterr().out.split()
+    assert {"onnxruntime", "speed-up", "geometric", "channels-last", "slower", "500000"} <= set(
+        words
+    )
 
 
 def test_steady_times_are_still_noisy_if_the_cores_were_taken():

@@ -52,9 +52,8 @@ def run(
     if device == "cuda" and suite not in (None, "activation"):
         sys.exit("--device cuda: only the activations have GPU kernels")
     if plot:
-        from .plot import check_format, draw
-
-        check_format(plot)
+        # Now, so that a missing matplotlib does not cost a whole run.
+        from .plot import draw
     suites = [suite] if suite else SUITES[:1] if device == "cuda" else SUITES
     cores = min(torch.get_num_threads(), machine.usable_cores())
     threads = threads or sorted({1, cores} if device == "cpu" else {1})
@@ -75,7 +74,9 @@ def run(
         console.print(f"Skipped, since not installed: {', '.join(sorted(peers.missing))}.")
 
     if json:
-        files.write_json(json, results, description, {"quick": quick, "device": device})
+        files.write_json(
+            json, results, description, {"quick": quick, "device": device, "only": only}
+        )
     if csv:
         files.write_csv(csv, results)
     if plot:

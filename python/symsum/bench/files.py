@@ -11,6 +11,10 @@ from .harness import Result
 FORMAT_VERSION = 1
 
 
+def _record(result: Result) -> dict[str, Any]:
+    return asdict(result) | {"noisy": result.noisy}
+
+
 def write_json(
     path: Path, results: list[Result], machine: dict[str, Any], settings: dict[str, Any]
 ) -> None:
@@ -18,14 +22,14 @@ def write_json(
         "format_version": FORMAT_VERSION,
         "machine": machine,
         "settings": settings,
-        "results": [asdict(result) | {"noisy": result.noisy} for result in results],
+        "results": [_record(result) for result in results],
     }
     path.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
 
 
 def write_csv(path: Path, results: list[Result]) -> None:
     rows = []
-    for result in map(asdict, results):
+    for result in map(_record, results):
         timings = result.pop("timings")
         rows += [result | {"contender": name} | timing for name, timing in timings.items()]
     with path.open("w", newline="", encoding="utf-8") as file:

@@ -81,9 +81,13 @@ class Result:
         return self.timings[contender].median / self.timings[OURS].median
 
     @property
+    def spread(self) -> float:
+        """The widest of any contender."""
+        return max(timing.spread for timing in self.timings.values())
+
+    @property
     def noisy(self) -> bool:
-        spread = max(timing.spread for timing in self.timings.values())
-        return spread > NOISY or self.preemptions_per_second > PREEMPTED
+        return self.spread > NOISY or self.preemptions_per_second > PREEMPTED
 
 
 class Disagreement(Exception):

@@ -1,21 +1,13 @@
 """Results as a picture: for each suite, time and speed-up against size, on log axes."""
 
-import sys
 from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean
 
 from matplotlib.axes import Axes
-from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from .harness import FLOOR, OURS, Result
-
-
-def check_format(path: Path) -> None:
-    formats = FigureCanvasBase.get_supported_filetypes()
-    if path.suffix[1:].lower() not in formats:
-        sys.exit(f"--plot: {path.name!r} must end in one of {', '.join(formats)}")
 
 
 def _trace(axes: Axes, points: list[tuple[int, float]], name: str, colour: str) -> None:

@@ -41,18 +41,17 @@ def _comparisons(results: list[Result], others: list[str]) -> list[str]:
 
 def _table(title: str, results: list[Result]) -> Table:
     others = _others(results)
-    table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
-    table.add_column("case", overflow="fold")
-    for heading in [
-        "median\nµs",
-        "spread",
-        *(f"{'time' if name == FLOOR else 'speed-up'} over\n{name}" for name in others),
-        "first call\nµs",
-    ]:
-        table.add_column(heading, justify="right", overflow="fold")
+    table = Table(
+        title=title, title_justify="left", box=box.HORIZONTALS, show_edge=False, padding=0
+    )
+    table.add_column("case", overflow="fold", min_width=len("channels-last"))
+    ratios = [f"{'time' if name == FLOOR else 'speed-up'}\nover\n{name}" for name in others]
+    for heading in ["median\nµs", "widest\nspread", *ratios, "first\ncall\nµs"]:
+        # In a narrow terminal, cells wrap between words and never inside one.
+        table.add_column(heading, justify="right", min_width=max(map(len, heading.split())))
     for result in results:
         ours = result.timings[OURS]
-        spread = f"{ours.spread:.0%}{' !' * result.noisy}"
+        spread = f"{result.spread:.0%}{' !' * result.noisy}"
         cells = _comparisons([result], others)
         table.add_row(
             result.label, f"{ours.median * 1e6:.1f}", spread, *cells, f"{ours.first_call * 1e6:.0f}"
