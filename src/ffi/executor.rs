@@ -39,6 +39,9 @@ struct Work<'a> {
 }
 
 /// Runs a range of tasks, and holds a panic until the foreign frames have returned.
+///
+/// # Safety
+/// `work` is the pointer that the executor was handed with this function, during that call.
 unsafe extern "C" fn trampoline(work: *mut c_void, begin: usize, end: usize) {
     // SAFETY: `work` is the `Work` that `run` below keeps alive.
     let work = unsafe { &*work.cast::<Work>() };

@@ -96,6 +96,8 @@ pub(crate) unsafe fn fold_short_rows<P: Partial>(
     });
 }
 
+/// # Safety
+/// As for [`fold_short_rows`], with rows of `LEN`.
 #[inline(always)]
 unsafe fn fold<S: Simd, P: Partial, const LEN: usize>(
     simd: S,

@@ -176,6 +176,9 @@ fn look_ahead<T: Float, P: Pass>(job: &Job, at: usize, len: usize) {
 }
 
 /// Loads a vector from one run of each input that the pass has.
+///
+/// # Safety
+/// Each of those runs holds a whole vector at `at`.
 #[inline(always)]
 unsafe fn fetch<S: Simd, T: Float, P: Pass>(
     simd: S,
@@ -193,6 +196,9 @@ unsafe fn fetch<S: Simd, T: Float, P: Pass>(
 
 /// Applies the pass to one vector of each input, and moves `mask` past its slot: a bit a lane,
 /// twice.
+///
+/// # Safety
+/// If the pass uses the mask, the slot at `mask` is valid for that use.
 #[inline(always)]
 unsafe fn step<S: Simd, T: Float, P: Pass>(
     pass: P,
@@ -220,6 +226,8 @@ unsafe fn step<S: Simd, T: Float, P: Pass>(
     }
 }
 
+/// # Safety
+/// `from` holds a bit for each lane.
 #[inline(always)]
 unsafe fn read_bits<T: Float>(from: *const u8) -> u64 {
     let mut bytes = [0; 8];

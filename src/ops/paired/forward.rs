@@ -39,6 +39,9 @@ impl<T: Float<Real: Partial>> Traversal<'_, T> {
     }
 
     /// As [`Self::sums`], for a span that [runs down columns](Nest::runs_down_columns).
+    ///
+    /// # Safety
+    /// As for [`Self::batch`].
     unsafe fn sums_by_columns(&self, span: Span, buffers: &mut Buffers<T>) {
         buffers.totals.clear();
         for column in (0..self.width).step_by(BLOCK) {

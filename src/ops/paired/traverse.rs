@@ -210,6 +210,9 @@ impl<'a, T: Float<Real: Partial>> Traversal<'a, T> {
     }
 
     /// Fills `buffers.totals` with each pair's sum over a part of its columns.
+    ///
+    /// # Safety
+    /// As for [`Self::batch`].
     unsafe fn totals(&self, span: Span, part: Part, buffers: &mut Buffers<T>) {
         buffers.totals.clear();
         for columns in self.segments(part) {
@@ -219,6 +222,8 @@ impl<'a, T: Float<Real: Partial>> Traversal<'a, T> {
         }
     }
 
+    /// # Safety
+    /// As for [`Self::batch`].
     #[inline(never)]
     unsafe fn segment_sums(&self, span: Span, columns: &Range<usize>, buffers: &mut Buffers<T>) {
         // SAFETY: passed on from the caller; the buffers were sized for the span's nest.

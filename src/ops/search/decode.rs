@@ -82,12 +82,17 @@ pub(super) fn sparse<'a>(words: &[u64], offsets: &'a mut Offsets) -> &'a mut [u1
 }
 
 /// Writes `start` plus each offset to every `step`th element from `to`.
+///
+/// # Safety
+/// One such element is writable for each offset.
 #[inline(always)]
 unsafe fn write(offsets: &[u16], start: usize, to: *mut i64, step: usize) {
     // SAFETY: passed on from the caller.
     unsafe { write_with(offsets, to, step, |offset| start as i64 + i64::from(offset)) }
 }
 
+/// # Safety
+/// As for [`write`].
 #[inline(always)]
 unsafe fn write_with(offsets: &[u16], to: *mut i64, step: usize, index: impl Fn(u16) -> i64) {
     let indices = offsets.iter().map(|&offset| index(offset)).enumerate();

@@ -219,6 +219,8 @@ impl Stretches {
     }
 }
 
+/// # Safety
+/// Counting whole vectors from `from`, number `vector` is readable.
 #[inline(always)]
 unsafe fn in_range<S: Simd, K: Key, const FORM: u8>(
     simd: S,

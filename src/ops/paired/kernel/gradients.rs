@@ -18,6 +18,9 @@ impl Batch {
     }
 
     /// Writes each pair's slopes times its weight, as packed rows from each non-null `to`.
+    ///
+    /// # Safety
+    /// As for any method of [`Batch`], and each non-null `to` has room for all the rows.
     #[inline(always)]
     pub unsafe fn write_gradients<S: Simd, T: Float>(
         self,
@@ -80,6 +83,9 @@ impl Batch {
     }
 
     /// Writes a vector of each wanted gradient at `at`, stopping at `end` if one is given.
+    ///
+    /// # Safety
+    /// Each non-null `to` is writable from `at` to `end`, or for a whole vector if there is none.
     #[inline(always)]
     unsafe fn write<S: Simd, T: Float>(
         &self,
