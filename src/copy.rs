@@ -3,10 +3,13 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{i8x16, i16x8, i32x4, i64x2};
 
-use crate::simd::{BASELINE, Baseline, load, prefetch, store};
+use crate::simd::{BASELINE, Baseline, VECTOR_BYTES, load, prefetch, store};
 
 /// Under this many columns, a loop along each row costs more to start than to run.
 const NARROW: usize = 16;
+
+/// Under this many rows, a loop down each column is too short to gain from suiting the cache.
+const FEW: usize = 8;
 
 /// Bytes of each column that a transpose prefetches. Along a longer one, the hardware does.
 const AHEAD: usize = 512;
@@ -59,6 +62,12 @@ impl<T> Grid<T> {
         self.start.wrapping_add(row * self.pitch + column * self.step)
     }
 
+    /// Whether a row leaves each cache line at once, while a column stays in it.
+    fn is_closer_down(&self) -> bool {
+        let line = VECTOR_BYTES / size_of::<T>();
+        (1..line).contains(&self.pitch) && self.step >= line
+    }
+
     fn transposed(self) -> Self {
         Self { start: self.start, pitch: self.step, step: self.pitch }
     }
@@ -93,7 +102,7 @@ pub(crate) unsafe fn copy_grid<T: Word>(from: Grid<T>, to: Grid<T>, rows: usize,
             weave::<T, 2>(from, to.start, rows);
         } else if from.pitch == 1 && (to.pitch, to.step, columns) == (3, 1, 3) {
             weave::<T, 3>(from, to.start, rows);
-        } else if columns < NARROW.min(rows) {
+        } else if columns < NARROW.min(rows) || (rows >= FEW && from.is_closer_down()) {
             copy_rows(from.transposed(), to.transposed(), columns, rows);
         } else {
             copy_rows(from, to, rows, columns);

@@ -7,9 +7,13 @@ use std::ops::Range;
 
 use crate::copy::{Grid, Word, copy_grid};
 use crate::dtype::with_width;
-use crate::layout::{self, Axes, Axis};
+use crate::layout::{self, Axes, Axis, Dims};
 use crate::scratch::Scratch;
+use crate::simd::VECTOR_BYTES;
 use crate::{Context, View};
+
+/// Under this many rows, a grid costs more to set up than to copy.
+const LOW_GRID: usize = 4;
 
 /// The elements of a non-empty tensor, numbered along the given axes.
 pub(crate) struct Flat<'a> {
@@ -143,30 +147,50 @@ impl<'a> Flat<'a> {
     unsafe fn copy<T: Word, const GATHER: bool>(&self, range: Range<usize>, mut buffer: *mut T) {
         let Axis { size: height, strides: [pitch] } = self.middle;
         let Axis { size: width, strides: [step] } = self.inner;
+        let Axis { size: depth, strides: [apart] } = *self.outer.0.last().unwrap_or(&Axis::UNIT);
+        let copy = |offset: usize, pitch: usize, packed: Grid<T>, rows: usize, columns: usize| {
+            let start = self.view.data.cast::<T>().wrapping_add(offset);
+            let tensor = Grid { start, pitch, step };
+            let (from, to) = if GATHER { (tensor, packed) } else { (packed, tensor) };
+            // SAFETY: the loop below names only elements in `range`, which both sides hold.
+            unsafe { copy_grid(from, to, rows, columns) };
+        };
+
         let (run, mut column, mut left) = (range.start / width, range.start % width, range.len());
-        let (mut grids, mut row) = (self.outer.offsets(run / height), run % height);
-        let mut base = grids.step()[0];
+        let (mut grid, mut row, cells) = (run / height, run % height, height * width);
+        let mut bases = self.outer.offsets(grid);
+        let mut base = bases.step()[0];
         while left > 0 {
-            // Either part of a row, or as many whole rows as this grid has.
-            let columns = left.min(width - column);
-            let rows = match height - row {
-                _ if columns < width => 1,
-                rest if rest * width <= left => rest,
-                _ => left / width,
-            };
-            // SAFETY: these elements are in `range`, which both sides hold.
-            unsafe {
-                let start = self.view.data.cast::<T>().add(base + row * pitch + column * step);
-                let tensor = Grid { start, pitch, step };
+            let stackable = height < LOW_GRID && (row, column) == (0, 0);
+            let stacked = if stackable { (left / cells).min(depth - grid % depth) } else { 0 };
+            let copied = if stacked > height {
+                // The same row of many low grids makes one tall grid.
+                for row in 0..height {
+                    let start = buffer.wrapping_add(row * width);
+                    let packed = Grid { start, pitch: cells, step: 1 };
+                    copy(base + row * pitch, apart, packed, stacked, width);
+                }
+                grid += stacked;
+                bases = self.outer.offsets(grid);
+                base = bases.step()[0];
+                stacked * cells
+            } else {
+                // Either part of a row, or as many whole rows as this grid has.
+                let columns = left.min(width - column);
+                let rows = match height - row {
+                    _ if columns < width => 1,
+                    rest if rest * width <= left => rest,
+                    _ => left / width,
+                };
                 let packed = Grid { start: buffer, pitch: columns, step: 1 };
-                let (from, to) = if GATHER { (tensor, packed) } else { (packed, tensor) };
-                copy_grid(from, to, rows, columns);
-                buffer = buffer.add(rows * columns);
-            }
-            (row, column, left) = (row + rows, 0, left - rows * columns);
-            if row == height {
-                (row, base) = (0, grids.step()[0]);
-            }
+                copy(base + row * pitch + column * step, pitch, packed, rows, columns);
+                (row, column) = (row + rows, 0);
+                if row == height {
+                    (row, grid, base) = (0, grid + 1, bases.step()[0]);
+                }
+                rows * columns
+            };
+            (buffer, left) = (buffer.wrapping_add(copied), left - copied);
         }
     }
 }
@@ -195,6 +219,29 @@ impl Target<'_> {
     }
 }
 
+/// The order in which to write `out` from `inputs`: its own. But if an input is contiguous along an
+/// axis that lies far out in it, that axis comes second from the inside, so that the input is
+/// staged as a transpose.
+pub(crate) fn joint_order(out: &View, inputs: &[View]) -> Dims {
+    /// An axis with more elements than this inside it barely moves within a tile.
+    const FAR: usize = 4096;
+    let mut order = layout::memory_order(out.sizes(), out.strides());
+    let inside =
+        |index: usize| order[index + 1..].iter().map(|&axis| out.sizes()[axis]).product::<usize>();
+    let suits = |axis: usize, input: &View| {
+        let fills_line = out.sizes()[axis] * input.dtype().size() >= VECTOR_BYTES;
+        fills_line && input.strides()[axis] == 1 && !input.strides().contains(&0)
+    };
+    let far_out = (0..order.len().saturating_sub(2)).find(|&index| {
+        inside(index) > FAR && inputs.iter().any(|input| suits(order[index], input))
+    });
+    if let Some(index) = far_out {
+        let end = order.len() - 1;
+        order[index..end].rotate_left(1);
+    }
+    order
+}
+
 /// Copies one tensor to another of the same shape and dtype.
 ///
 /// # Safety
@@ -202,7 +249,7 @@ impl Target<'_> {
 pub(crate) unsafe fn copy_tensor(context: &Context, from: &View, to: &View) {
     /// Elements a task: enough to hide the cost of finding them, while a buffer stays in cache.
     const TILE: usize = 16384;
-    let order = layout::memory_order(to.sizes(), to.strides());
+    let order = joint_order(to, std::slice::from_ref(from));
     let (len, from, to) = (to.len(), Flat::new(from, &order), Flat::new(to, &order));
     context.run(len.div_ceil(TILE), TILE * to.width(), &|tiles| {
         let mut scratch = Scratch::default();

@@ -19,6 +19,15 @@ pub(crate) fn row_major(sizes: &[usize]) -> Dims {
     strides
 }
 
+/// The strides of a tensor with no gaps, whose axes longer than 1 lie in `order`, outermost first.
+pub(crate) fn packed(sizes: &[usize], order: &[usize]) -> Dims {
+    let (mut strides, mut stride) = (Dims::from_elem(1, sizes.len()), 1);
+    for &axis in order.iter().rev() {
+        (strides[axis], stride) = (stride, stride * sizes[axis]);
+    }
+    strides
+}
+
 /// The number of elements, and the number from the first to the last in memory.
 /// `None` if either overflows, or the product of the non-zero sizes does.
 pub(crate) fn measure(sizes: &[usize], strides: &[usize]) -> Option<(usize, usize)> {

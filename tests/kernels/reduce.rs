@@ -123,6 +123,19 @@ fn narrow_rows_with_gaps_and_broadcast_axes() {
 }
 
 #[test]
+fn results_that_come_out_in_another_order_than_the_output() {
+    let rng = &mut Rng::with_seed(31);
+    for sizes in [[3, 17, 67, 65], [130, 41, 2, 3], [2, 3, 2, 1031]] {
+        for dim in 0..4 {
+            for layout in [Layout::Permuted, Layout::Sliced, Layout::Expanded] {
+                let check = [check_all::<f32>, check_all::<symsum::f16>, check_all::<i8>];
+                check[rng.usize(..3)](rng, &sizes, &[dim], layout);
+            }
+        }
+    }
+}
+
+#[test]
 fn a_broadcast_axis_is_read_once_however_long() {
     let (context, mut out) = (&Context::new().unwrap(), [0.0f64; 2]);
     let x = View::strided(&[1.5f64, -2.0], &[1 << 50, 2], &[0, 1]).unwrap();

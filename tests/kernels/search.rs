@@ -176,6 +176,7 @@ fn select_broadcasts_all_three() {
     for i in 0..200 {
         let sizes = match i % 10 {
             0 => vec![7, 5003],
+            3 => vec![37, 23, 3, 2],
             5 if i < 100 => vec![17, 67, 65],
             _ => random_shape(rng),
         };

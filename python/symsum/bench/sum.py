@@ -1,5 +1,6 @@
 """`sum` against torch, NumPy and onnxruntime."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from functools import partial
@@ -23,6 +24,8 @@ PATTERNS = [
     ("KRK", (2, 8, 12, 24, 2), (2, 3)),
     ("RKRK", (8, 24, 48), (0, 2)),
 ]
+#: Batch, heads, tokens and features, which are stored in every order.
+HEADS = (8, 12, 128, 64)
 
 
 def _onnxruntime(x: Tensor, axes: tuple[int, ...]) -> Run:
@@ -61,6 +64,14 @@ def _contest(
     )
 
 
+def _permuted(order: tuple[int, ...], axis: int) -> Contest:
+    x = torch.empty_permuted(HEADS, order).uniform_()
+    peers: dict[str, Run] = {"torch": partial(torch.sum, x, axis)}
+    if installed("numpy"):
+        peers["numpy"] = partial(x.numpy().sum, axis)
+    return Contest(partial(symsum.sum, x, axis), peers, {}, partial(read_and_write, [x]), 1e-4)
+
+
 def cases(quick: bool, device: str) -> Iterator[Case]:
     def case(
         series: str,
@@ -88,3 +99,7 @@ def cases(quick: bool, device: str) -> Iterator[Case]:
         yield case("per channel", (64, 64, 28, 28), (0, 2, 3), last=last)
     for _, leading, axes in PATTERNS[:3]:
         yield case("bfloat16", (*leading, 256), axes, torch.bfloat16)
+    for order, axis in itertools.product(itertools.permutations(range(4)), (0, 3)):
+        label = f"{HEADS} stored as {order} over {axis}"
+        prepare = partial(_permuted, order, axis)
+        yield Case("permuted", label, 4 * math.prod(HEADS), prepare, order == (0, 2, 1, 3))

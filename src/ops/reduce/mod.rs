@@ -62,6 +62,9 @@ pub fn count_nonzero(context: &Context, x: &View, dims: &[isize], out: &mut View
     reduce(context, x, dims, out, run, false)
 }
 
+/// Up to this many results are written where they belong, in whatever order.
+const FEW_RESULTS: usize = 64;
+
 type Run = unsafe fn(&Context, &View, &Output);
 
 /// # Safety
@@ -151,20 +154,23 @@ fn reduce(
         // chosen by dtype.
         unsafe { run(context, &input, &Output { view, plan, level: context.simd, scale }) };
     };
-    if input.len() == out.len() * distinct {
+    // Unless the results come out in the output's order, they are buffered in the input's and then
+    // transposed. Along a kept axis that is broadcast, all are the same, and one is buffered.
+    let shape: Dims = present.iter().map(|&axis| kept[axis].min(read[axis])).collect();
+    let along: Dims = present.iter().map(|&axis| input.strides()[axis]).collect();
+    let (order, results) = (layout::memory_order(&shape, &along), input.len() / distinct);
+    let in_order = || order == layout::memory_order(&shape, out.strides());
+    if results == out.len() && (results <= FEW_RESULTS || in_order()) {
         sum_into(out);
         return Ok(());
     }
-
-    // Along a kept axis that is broadcast, all the results are the same.
-    let shape: Dims = present.iter().map(|&axis| kept[axis].min(read[axis])).collect();
     let mut scratch = Scratch::default();
-    let data = scratch.reserve(input.len() / distinct * out.dtype().size());
+    let data = scratch.reserve(results * out.dtype().size());
     // SAFETY: the buffer holds that many results, and `out` is borrowed exclusively.
     unsafe {
-        let results = ViewMut::from_raw(data, out.dtype(), &shape, &layout::row_major(&shape))?.0;
-        sum_into(&results);
-        copy_tensor(context, &results.expanded(out), out);
+        let buffer = ViewMut::from_raw(data, out.dtype(), &shape, &layout::packed(&shape, &order))?;
+        sum_into(&buffer.0);
+        copy_tensor(context, &buffer.0.expanded(out), out);
     }
     Ok(())
 }

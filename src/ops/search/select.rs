@@ -4,10 +4,10 @@ use fearless_simd::i8x64;
 
 use super::scan::Key;
 use crate::dtype::with_width;
-use crate::flat::Flat;
-use crate::layout::{self, Dims};
+use crate::flat::{Flat, joint_order};
+use crate::layout;
 use crate::scratch::Scratch;
-use crate::simd::{Select, Simd, SimdBase, SimdMask, VECTOR_BYTES, dispatch, load, store};
+use crate::simd::{Select, Simd, SimdBase, SimdMask, dispatch, load, store};
 use crate::{Context, DType, Result, View, ViewMut};
 
 /// Elements a tile: staged copies of all four tensors stay in cache.
@@ -34,7 +34,7 @@ pub fn select(
     }
 
     let views = [condition, a, b].map(|input| input.expanded(out));
-    let order = order(out, &views);
+    let order = joint_order(out, &views);
     let (inputs, output) =
         (views.each_ref().map(|view| Flat::new(view, &order)), Flat::new(out, &order));
     let width = out.dtype().size();
@@ -61,26 +61,6 @@ pub fn select(
         }
     });
     Ok(())
-}
-
-/// The output's order of axes. But if an input is contiguous along one that lies far out in it,
-/// that axis comes second from the inside, so that the input is staged as a transpose.
-fn order(out: &View, inputs: &[View]) -> Dims {
-    let mut order = layout::memory_order(out.sizes(), out.strides());
-    let inside =
-        |index: usize| order[index + 1..].iter().map(|&axis| out.sizes()[axis]).product::<usize>();
-    let suits = |axis: usize, input: &View| {
-        let fills_line = out.sizes()[axis] * input.dtype().size() >= VECTOR_BYTES;
-        fills_line && input.strides()[axis] == 1 && !input.strides().contains(&0)
-    };
-    let far_out = (0..order.len().saturating_sub(2)).find(|&index| {
-        inside(index) > TILE && inputs.iter().any(|input| suits(order[index], input))
-    });
-    if let Some(index) = far_out {
-        let end = order.len() - 1;
-        order[index..end].rotate_left(1);
-    }
-    order
 }
 
 /// # Safety

@@ -1,0 +1,26 @@
+"""Inputs stored in every order of their axes."""
+
+import itertools
+
+import pytest
+import torch
+
+import symsum
+
+
+@pytest.mark.parametrize("shape", [(5, 3, 70, 67), (70, 131, 2, 3)])
+@pytest.mark.parametrize("order", list(itertools.permutations(range(4))), ids=str)
+def test_the_order_of_storage_changes_no_result(shape, order):
+    dense = torch.randint(-9, 10, shape).float()
+    x = torch.empty_permuted(shape, order).copy_(dense)
+    for dim in range(4):
+        assert torch.equal(symsum.sum(x, dim), dense.sum(dim))
+        assert symsum.sum(x, dim).stride() == x.sum(dim).stride()
+        assert torch.equal(symsum.count_nonzero(x, dim), dense.count_nonzero(dim))
+        torch.testing.assert_close(symsum.mean(x, dim), dense.mean(dim))
+    assert torch.equal(symsum.nonzero(x), dense.nonzero())
+    assert torch.equal(symsum.where(x > 0, dense, -dense), dense.abs())
+    assert torch.equal(symsum.where(dense > 0, x, -dense), dense.abs())
+
+    y = symsum.symsum(x)
+    assert torch.equal(y, dense.clamp(min=0) + dense.clamp(max=0).roll(shape[1] // 2, 1))
