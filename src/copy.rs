@@ -76,8 +76,8 @@ impl<T> Grid<T> {
 /// Copies `rows` by `columns` elements, in whatever order suits the strides.
 ///
 /// # Safety
-/// Both grids are valid for that many elements, at least one, and do not overlap. The bytes
-/// between the elements of a row of `from` are readable.
+/// Both grids are valid for that many elements, at least one, and do not overlap. Every byte
+/// between the first element of `from` and its last is readable.
 pub(crate) unsafe fn copy_grid<T: Word>(from: Grid<T>, to: Grid<T>, rows: usize, columns: usize) {
     let (contiguous, square) =
         (from.step == 1 && to.step == 1, rows.min(columns) >= T::Vector::LEN);
