@@ -1,5 +1,7 @@
 //! Working memory.
 
+use crate::{Error, Result, advise_huge_pages};
+
 #[derive(Clone, Copy)]
 #[repr(align(64))]
 struct CacheLine(#[expect(dead_code, reason = "read through pointers")] [u8; 64]);
@@ -18,4 +20,15 @@ impl Scratch {
         }
         self.0.as_mut_ptr().cast()
     }
+}
+
+/// An empty vector with room for `words`, for a buffer that grows with the tensor: unlike a
+/// [`Scratch`], it is not zeroed, and running out of memory is an error that names its `purpose`.
+pub(crate) fn large_buffer(words: usize, purpose: impl FnOnce() -> String) -> Result<Vec<u64>> {
+    let mut buffer = Vec::<u64>::new();
+    buffer
+        .try_reserve_exact(words)
+        .map_err(|_| Error::Invalid(format!("not enough memory to {}", purpose())))?;
+    advise_huge_pages(buffer.as_ptr().cast(), words * size_of::<u64>());
+    Ok(buffer)
 }

@@ -17,7 +17,7 @@ use traverse::Traversal;
 use crate::error::ensure;
 use crate::flat::copy_tensor;
 use crate::layout::{self, Dims};
-use crate::scratch::Scratch;
+use crate::scratch::large_buffer;
 use crate::{Context, DType, Error, Result, View, ViewMut, bf16, f16};
 
 /// Sums `x` over `dims`, or over everything if there are none.
@@ -164,9 +164,11 @@ fn reduce(
         sum_into(out);
         return Ok(());
     }
-    let mut scratch = Scratch::default();
-    let data = scratch.reserve(results * out.dtype().size());
-    // SAFETY: the buffer holds that many results, and `out` is borrowed exclusively.
+    let words = (results * out.dtype().size()).div_ceil(size_of::<u64>());
+    let mut room = large_buffer(words, || format!("reorder {results} sums"))?;
+    let data = room.as_mut_ptr().cast();
+    // SAFETY: the buffer has room for that many results, all written before any is copied, and
+    // `out` is borrowed exclusively.
     unsafe {
         let buffer = ViewMut::from_raw(data, out.dtype(), &shape, &layout::packed(&shape, &order))?;
         sum_into(&buffer.0);

@@ -14,8 +14,9 @@ pub use select::select;
 
 use crate::layout::{self, Axis, Dims};
 use crate::parallel::Shared;
+use crate::scratch::large_buffer;
 use crate::simd::dispatch;
-use crate::{Context, DType, Error, Result, View, ViewMut};
+use crate::{Context, DType, Result, View, ViewMut};
 
 /// The number of elements of `x` that meet `predicate`.
 pub fn count(context: &Context, x: &View, predicate: Predicate) -> usize {
@@ -54,15 +55,12 @@ pub struct Matches {
 impl Matches {
     /// Tests every element of `x`. Fails only if there is no memory for a bit an element.
     pub fn find(context: &Context, x: &View, predicate: Predicate) -> Result<Self> {
-        let (mut bits, words) = (Vec::<u64>::new(), x.len().div_ceil(64));
-        bits.try_reserve_exact(words).map_err(|_| {
-            Error::Invalid(format!("not enough memory to search {} elements", x.len()))
-        })?;
+        let words = x.len().div_ceil(64);
+        let mut bits = large_buffer(words, || format!("search {} elements", x.len()))?;
         let mut starts = vec![0; x.len().div_ceil(BLOCK) + 1];
         if !x.is_empty() {
             let order: Dims = (0..x.sizes().len()).collect();
             let record = (Shared(bits.as_mut_ptr()), Shared(starts[1..].as_mut_ptr()));
-            crate::advise_huge_pages(bits.as_ptr().cast(), 8 * words);
             // SAFETY: there is room for every word and every block's count, and the scan sets them
             // all.
             unsafe {
