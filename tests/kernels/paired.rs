@@ -2,7 +2,7 @@ use fastrand::Rng;
 use symsum::{Context, DType, Paired, View, ViewMut};
 
 use crate::support::{
-    Layout, Number, Tensor, assert_close, contexts, for_floats, refused, sources,
+    Layout, Number, Tensor, assert_close, contexts, for_floats, refused, seeded_contexts, sources,
 };
 
 /// Checks the value and all gradients on inputs whose pairs broadcast to `sizes`.
@@ -53,12 +53,15 @@ fn check<T: Number>(
             }
         }
 
-        for context in &contexts() {
+        for (context, rng) in &mut seeded_contexts(rng) {
             let case = (paired, x.each_ref().map(|x| (&x.sizes, &x.strides)));
             let out_layout = Layout::writable(rng);
             let mut out = Tensor::<T>::blank(rng, sizes, out_layout);
             paired.forward(context, &x[0].view(), &x[1].view(), &mut out.view_mut()).unwrap();
-            assert_close(&out, &exact, |_| epsilon * (1.0 + (width as f64).sqrt()), case);
+            // Rounding errors mostly cancel, but not those of equal terms, as in an expanded row.
+            let slack =
+                |i: usize| epsilon * (1.0 + (width as f64).sqrt()).max(2.5 * exact[i].abs());
+            assert_close(&out, &exact, slack, case);
 
             let wanted = [rng.u8(..4) > 0, rng.u8(..4) > 0];
             let mut grads =
@@ -151,6 +154,52 @@ fn random_broadcasts_and_layouts() {
         }
         let (skip, width) = (a.iter().take_while(|&&size| size == 1).count(), rng.usize(..40));
         for_floats!(check(rng, [&a[skip..], &b], &sizes, width, false));
+    }
+}
+
+#[test]
+fn very_wide_rows_shared_by_many_pairs() {
+    let (pairs, width) = (33, (1 << 19) + 5);
+    let wide: Vec<f32> = (0..width + pairs).map(|i| (i % 13) as f32 / 1024.0).collect();
+    let (zeros, weights) = (vec![0f32; width], Vec::from_iter((0..pairs).map(|i| i as f32)));
+    // Each row of the second input starts one element after the last.
+    let inputs = [
+        &View::new(&zeros, &[width]).unwrap(),
+        &View::strided(&wide, &[pairs, width], &[1, 1]).unwrap(),
+    ];
+    let mut exact = vec![0.0; width];
+    for (pair, row) in wide.windows(width).take(pairs).enumerate() {
+        let distance: f64 = row.iter().map(|&x| f64::from(x).powi(2)).sum();
+        let weight = pair as f64 * 0.1 * (-0.05 * distance).exp();
+        exact.iter_mut().zip(row).for_each(|(total, &x)| *total += weight * f64::from(x));
+    }
+    let grad = &View::new(&weights, &[pairs]).unwrap();
+    for context in &contexts() {
+        let mut found = Tensor::<f32>::blank(&mut Rng::with_seed(24), &[width], Layout::RowMajor);
+        let (rbf, to) = (Paired::Rbf { gamma: 0.05 }, &mut found.view_mut());
+        rbf.backward(context, inputs, grad, [Some(to), None], false).unwrap();
+        assert_close(&found, &exact, |i| 2e-6 * exact[i], pairs);
+    }
+}
+
+#[test]
+fn dot_products_of_equal_terms_stay_accurate() {
+    let (rng, mut found) = (&mut Rng::with_seed(25), [0f32; 70]);
+    let values: Vec<f32> = (0..70).map(|_| rng.f32() + 0.1).collect();
+    for width in [8, 64, 131, 1024, 5000] {
+        // The same rows, expanded and then packed, are read down their columns and then along.
+        let packed: Vec<f32> = values.iter().flat_map(|&value| vec![value; width]).collect();
+        for x in [View::strided(&values, &[70, width], &[1, 0]), View::new(&packed, &[70, width])] {
+            let x = &x.unwrap();
+            for context in &contexts() {
+                let out = &mut ViewMut::new(&mut found, &[70]).unwrap();
+                Paired::Linear.forward(context, x, x, out).unwrap();
+                for (&found, &value) in found.iter().zip(&values) {
+                    let exact = width as f64 * f64::from(value).powi(2);
+                    assert!((f64::from(found) / exact - 1.0).abs() < 1e-6, "{width} of {value}");
+                }
+            }
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use symsum::{Context, View, ViewMut, count_nonzero, mean, sum};
 use crate::support::{
     Layout, Number, Tensor, assert_close, awkward, contexts, for_floats, for_integers,
 };
-use crate::support::{random_shape, refused, sources};
+use crate::support::{random_shape, refused, seeded_contexts, sources};
 
 type Reduction = fn(&Context, &View, &[isize], &mut ViewMut) -> symsum::Result<()>;
 
@@ -159,8 +159,8 @@ fn float32_stays_accurate_and_the_same_on_any_threads() {
             [0, 1, 2].map(|axis| if dims.contains(&axis) { 1 } else { sizes[axis as usize] });
         let mut exact = vec![0.0; kept.iter().product()];
         x.iter().zip(sources(&kept, &sizes)).for_each(|(&x, to)| exact[to] += f64::from(x));
-        let results: Vec<_> = (contexts().iter())
-            .map(|context| {
+        let results: Vec<_> = (seeded_contexts(rng).iter_mut())
+            .map(|(context, rng)| {
                 let mut out = Tensor::<f32>::blank(rng, &kept, Layout::RowMajor);
                 sum(context, &View::new(&x, &sizes).unwrap(), dims, &mut out.view_mut()).unwrap();
                 assert_close(&out, &exact, |i| 1e-7 * exact[i], sizes);

@@ -1,10 +1,8 @@
 use fastrand::Rng;
 use symsum::{Comparison, Context, DType, Matches, Predicate, Value, View, ViewMut, count, select};
 
-use crate::support::{
-    Layout, Number, Tensor, assert_close, awkward, contexts, for_floats, for_integers,
-};
-use crate::support::{random_shape, refused, sources};
+use crate::support::{Layout, Number, Tensor, assert_close, awkward, for_floats, for_integers};
+use crate::support::{random_shape, refused, seeded_contexts, sources};
 
 type Compare = fn(&f64, &f64) -> bool;
 const COMPARISONS: [(&str, Compare); 6] = [
@@ -32,7 +30,7 @@ fn check<T: Number>(rng: &mut Rng, x: &Tensor<T>, (symbol, compare): (&str, Comp
         if whole { Value::Int(value as i64) } else { Value::F64(value) },
     );
 
-    for context in &contexts() {
+    for (context, rng) in &mut seeded_contexts(rng) {
         let case = (T::DTYPE, &x.sizes, &x.strides, predicate);
         assert_eq!(count(context, &x.view(), predicate), flat.len(), "{case:?}");
         let (matches, layout) =
@@ -166,7 +164,7 @@ fn select_broadcasts_all_three() {
             .zip(sides)
             .map(|(c, (a, b))| if c == 1.0 { a } else { b })
             .collect();
-        for context in &contexts() {
+        for (context, rng) in &mut seeded_contexts(rng) {
             let mut out = Tensor::<T>::blank(rng, sizes, layouts[3]);
             select(context, &condition.view(), &a.view(), &b.view(), &mut out.view_mut()).unwrap();
             assert_close(&out, &exact, |_| 0.0, (&c, &a.sizes, &b.sizes));

@@ -47,6 +47,13 @@ pub fn contexts() -> Vec<Context<'static>> {
     rayon.flat_map(|context| [context, context.with_executor(&Backwards)]).collect()
 }
 
+/// [`contexts`], each with a generator of its own, so that the cases drawn from `rng` afterwards do
+/// not depend on how many levels the machine has.
+pub fn seeded_contexts(rng: &mut Rng) -> Vec<(Context<'static>, Rng)> {
+    let mut seeds = rng.fork();
+    contexts().into_iter().map(|context| (context, seeds.fork())).collect()
+}
+
 /// Mostly small numbers, with ties, zeros, infinities, NaN and the subnormals of each type.
 pub fn awkward(rng: &mut Rng) -> f64 {
     const SPECIAL: [f64; 10] =

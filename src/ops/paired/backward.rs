@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::plan::{CACHED, EACH, PAIR, Part, ROW, Span, Strip};
+use super::plan::{CACHED, EACH, PAIR, Part, ROW, STREAMED, Span, Strip};
 use super::traverse::{Buffers, Traversal};
 use super::{Paired, kernel};
 use crate::copy::{Grid, copy_grid, copy_run};
@@ -17,6 +17,8 @@ const FEW_SHARERS: usize = 32;
 const PART_BATCHES: usize = 32;
 /// The most totals that such parts may hold in all: 8 MiB.
 const PART_TOTALS: usize = 1 << 20;
+/// The widest shared row for which a thread keeps a total of every column.
+const WIDE: usize = PART_TOTALS / 2;
 
 impl<T: Float<Real: Partial>> Traversal<'_, T> {
     /// Fills `buffers.sums` with what multiplies each pair's slopes, and returns the batch's share
@@ -79,13 +81,18 @@ impl<T: Float<Real: Partial>> Traversal<'_, T> {
     /// # Safety
     /// `to` has room for that input, row-major, and its rows are not empty.
     pub unsafe fn backward_shared(mut self, to: *mut T) {
+        if self.width > WIDE {
+            self.parts = self.parts.max(2);
+        }
         if self.paired != Paired::Linear {
             self.share_sums();
         }
         let sharing = self.axes(|own| !own).len();
         // SAFETY: passed on from the caller.
         unsafe {
-            if sharing < FEW_SHARERS
+            if self.parts > 1 {
+                self.segment_by_segment(Shared(to));
+            } else if sharing < FEW_SHARERS
                 && sharing * self.width < CACHED
                 && self.segments(Part::WHOLE).nth(1).is_none()
             {
@@ -94,6 +101,35 @@ impl<T: Float<Real: Partial>> Traversal<'_, T> {
                 self.row_by_row(Shared(to));
             }
         }
+    }
+
+    /// For long rows, whose sums are known: a task is some of one row's columns, over all its pairs.
+    ///
+    /// # Safety
+    /// As for [`Self::backward_shared`].
+    unsafe fn segment_by_segment(&self, to: Shared<T>) {
+        let (rows, nest) = (self.axes(|own| own), self.nest(self.axes(|own| !own), STREAMED));
+        let (batches, parts) = (nest.batches(), self.width / STREAMED);
+        self.context.run(rows.len() * parts, batches * self.batch_bytes(&nest) / parts, &|tasks| {
+            let (mut buffers, mut totals) = (self.buffers(&nest), Vec::new());
+            for task in tasks {
+                let row = rows.offsets(task / parts).step();
+                for columns in self.segments(Part { index: task % parts, of: parts }) {
+                    totals.clear();
+                    totals.resize(columns.len().next_multiple_of(T::LANES), 0.0);
+                    // SAFETY: the spans come from the tensors' own axes, and each task writes its
+                    // own columns of its own row.
+                    unsafe {
+                        for span in (0..batches).map(|index| nest.batch(index).moved(row)) {
+                            self.weigh(span, &mut buffers);
+                            self.sum_gradients(span, &columns, &mut buffers, &mut totals);
+                        }
+                        let start = row[ROW] * self.width + columns.start;
+                        self.write_row(&totals, columns.len(), to.at(start));
+                    }
+                }
+            }
+        });
     }
 
     /// For rows that many pairs share: a batch is some of one row's pairs.
@@ -116,34 +152,45 @@ impl<T: Float<Real: Partial>> Traversal<'_, T> {
                 // share, or without shares its own row.
                 unsafe {
                     for index in (Part { index: task % parts, of: parts }).share(batches) {
-                        self.sum_gradients(nest.batch(index).moved(row), &mut buffers, &mut totals);
+                        let span = nest.batch(index).moved(row);
+                        self.weigh(span, &mut buffers);
+                        for columns in self.segments(Part::WHOLE) {
+                            let totals = &mut totals[columns.start..];
+                            self.sum_gradients(span, &columns, &mut buffers, totals);
+                        }
                     }
                     if parts > 1 {
                         shares.put(task, &totals);
                     } else {
-                        self.write_row(&totals, to.at(row[ROW] * self.width));
+                        self.write_row(&totals, self.width, to.at(row[ROW] * self.width));
                     }
                 }
             }
         });
         for (totals, row) in shares.totals().zip(rows.offsets(0)) {
             // SAFETY: the other threads have finished.
-            unsafe { self.write_row(totals, to.at(row[ROW] * self.width)) };
+            unsafe { self.write_row(totals, self.width, to.at(row[ROW] * self.width)) };
         }
     }
 
+    /// Adds the slopes of some `columns` of a batch that has been weighed to their `totals`.
+    ///
     /// # Safety
     /// As for [`Self::batch`].
-    unsafe fn sum_gradients(&self, span: Span, buffers: &mut Buffers<T>, totals: &mut [f64]) {
+    #[inline(never)]
+    unsafe fn sum_gradients(
+        &self,
+        span: Span,
+        columns: &Range<usize>,
+        buffers: &mut Buffers<T>,
+        totals: &mut [f64],
+    ) {
         // SAFETY: passed on from the caller.
         unsafe {
-            self.weigh(span, buffers);
-            for columns in self.segments(Part::WHOLE) {
-                let batch = self.batch(span, &columns, buffers);
-                dispatch!(self.context.simd, simd => {
-                    batch.sum_gradients::<_, T>(simd, &buffers.sums, &mut totals[columns.start..]);
-                });
-            }
+            let batch = self.batch(span, columns, buffers);
+            dispatch!(self.context.simd, simd => {
+                batch.sum_gradients::<_, T>(simd, &buffers.sums, totals);
+            });
         }
     }
 
@@ -170,7 +217,7 @@ impl<T: Float<Real: Partial>> Traversal<'_, T> {
                     }
                     let scratch = &mut buffers.gradients[0];
                     let target = self.target(to.at(0), span.along(ROW), &columns, scratch);
-                    self.round_rows(&rows[..span.pairs * padded], target.packed);
+                    self.round_rows(&rows[..span.pairs * padded], self.width, target.packed);
                     target.finish();
                 }
             }
@@ -178,26 +225,26 @@ impl<T: Float<Real: Partial>> Traversal<'_, T> {
     }
 
     /// # Safety
-    /// `to` has room for a row.
-    unsafe fn write_row(&self, totals: &[f64], to: *mut T) {
+    /// `to` has room for `width` elements, which `totals` pads to whole vectors.
+    unsafe fn write_row(&self, totals: &[f64], width: usize, to: *mut T) {
         let row: Vec<T::Real> = totals.iter().map(|&total| Real::from_f64(total)).collect();
         // SAFETY: passed on from the caller.
-        unsafe { self.round_rows(&row, to) };
+        unsafe { self.round_rows(&row, width, to) };
     }
 
-    /// Writes `rows`, which are padded to whole vectors, end to end from `to`.
+    /// Writes `rows` of `width`, which are padded to whole vectors, end to end from `to`.
     ///
     /// # Safety
     /// `to` has room for them.
-    unsafe fn round_rows(&self, rows: &[T::Real], to: *mut T) {
-        let padded = self.width.next_multiple_of(T::LANES);
-        let end = to.wrapping_add(rows.len() / padded * self.width);
+    unsafe fn round_rows(&self, rows: &[T::Real], width: usize, to: *mut T) {
+        let padded = width.next_multiple_of(T::LANES);
+        let end = to.wrapping_add(rows.len() / padded * width);
         dispatch!(self.context.simd, simd => for (i, row) in rows.chunks_exact(padded).enumerate() {
             for at in (0..padded).step_by(T::LANES) {
                 // SAFETY: the caller provides the rows' room, where writing stops.
                 unsafe {
                     let vector = T::narrow(load(simd, row.as_ptr().add(at)));
-                    store_before(vector, to.add(i * self.width + at).cast(), end.cast());
+                    store_before(vector, to.add(i * width + at).cast(), end.cast());
                 }
             }
         });
