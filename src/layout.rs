@@ -12,18 +12,15 @@ pub(crate) type Dims = SmallVec<[usize; 6]>;
 
 /// The strides of a row-major tensor. They saturate where [`measure`] reports overflow.
 pub(crate) fn row_major(sizes: &[usize]) -> Dims {
-    let mut strides = Dims::from_elem(1, sizes.len());
-    for axis in (1..sizes.len()).rev() {
-        strides[axis - 1] = strides[axis].saturating_mul(sizes[axis]);
-    }
-    strides
+    packed(sizes, 0..sizes.len())
 }
 
 /// The strides of a tensor with no gaps, whose axes longer than 1 lie in `order`, outermost first.
-pub(crate) fn packed(sizes: &[usize], order: &[usize]) -> Dims {
+pub(crate) fn packed(sizes: &[usize], order: impl DoubleEndedIterator<Item = usize>) -> Dims {
     let (mut strides, mut stride) = (Dims::from_elem(1, sizes.len()), 1);
-    for &axis in order.iter().rev() {
-        (strides[axis], stride) = (stride, stride * sizes[axis]);
+    for axis in order.rev() {
+        strides[axis] = stride;
+        stride = stride.saturating_mul(sizes[axis]);
     }
     strides
 }

@@ -166,11 +166,11 @@ fn reduce(
     }
     let words = (results * out.dtype().size()).div_ceil(size_of::<u64>());
     let mut room = large_buffer(words, || format!("reorder {results} sums"))?;
-    let data = room.as_mut_ptr().cast();
+    let (data, strides) = (room.as_mut_ptr().cast(), layout::packed(&shape, order.into_iter()));
     // SAFETY: the buffer has room for that many results, all written before any is copied, and
     // `out` is borrowed exclusively.
     unsafe {
-        let buffer = ViewMut::from_raw(data, out.dtype(), &shape, &layout::packed(&shape, &order))?;
+        let buffer = ViewMut::from_raw(data, out.dtype(), &shape, &strides)?;
         sum_into(&buffer.0);
         copy_tensor(context, &buffer.0.expanded(out), out);
     }
