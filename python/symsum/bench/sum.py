@@ -44,32 +44,29 @@ def _onnxruntime(x: Tensor, axes: tuple[int, ...]) -> Run:
     return partial(session.run, None, {"x": x.numpy()})
 
 
-def _contest(
+def _contest(x: Tensor, axes: int | tuple[int, ...], **others: Run) -> Contest:
+    peers: dict[str, Run] = {"torch": partial(torch.sum, x, axes)}
+    if x.dtype == torch.float32 and installed("numpy"):
+        peers["numpy"] = partial(x.numpy().sum, axes)
+    floors, tolerance = partial(read_and_write, [x]), 1e-4 if x.dtype == torch.float32 else 1e-2
+    return Contest(partial(symsum.sum, x, axes), peers | others, {}, floors, tolerance)
+
+
+def _dense(
     shape: tuple[int, ...], axes: tuple[int, ...], dtype: torch.dtype, last: bool
 ) -> Contest:
     x = torch.rand(shape, dtype=dtype)
     if last:
         x = x.contiguous(memory_format=torch.channels_last)
-    peers: dict[str, Run] = {"torch": partial(torch.sum, x, axes)}
-    if dtype == torch.float32 and installed("numpy"):
-        peers["numpy"] = partial(x.numpy().sum, axes)
-        if installed("onnx", "onnxruntime"):
-            # It takes only row-major arrays, so it is given the same memory described as one.
-            peers["onnxruntime"] = (
-                _onnxruntime(x.permute(0, 2, 3, 1), (0, 1, 2)) if last else _onnxruntime(x, axes)
-            )
-    floors = partial(read_and_write, [x])
-    return Contest(
-        partial(symsum.sum, x, axes), peers, {}, floors, 1e-4 if dtype == torch.float32 else 1e-2
-    )
+    if dtype == torch.float32 and installed("numpy") and installed("onnx", "onnxruntime"):
+        # It takes only row-major arrays, so it is given the same memory described as one.
+        peer = _onnxruntime(x.permute(0, 2, 3, 1), (0, 1, 2)) if last else _onnxruntime(x, axes)
+        return _contest(x, axes, onnxruntime=peer)
+    return _contest(x, axes)
 
 
 def _permuted(order: tuple[int, ...], axis: int) -> Contest:
-    x = torch.empty_permuted(HEADS, order).uniform_()
-    peers: dict[str, Run] = {"torch": partial(torch.sum, x, axis)}
-    if installed("numpy"):
-        peers["numpy"] = partial(x.numpy().sum, axis)
-    return Contest(partial(symsum.sum, x, axis), peers, {}, partial(read_and_write, [x]), 1e-4)
+    return _contest(torch.empty_permuted(HEADS, order).uniform_(), axis)
 
 
 def cases(quick: bool, device: str) -> Iterator[Case]:
@@ -81,7 +78,7 @@ def cases(quick: bool, device: str) -> Iterator[Case]:
         last: bool = False,
     ) -> Case:
         label = f"{'channels-last ' * last}{shape} over {axes}"
-        prepare = partial(_contest, shape, axes, dtype, last)
+        prepare = partial(_dense, shape, axes, dtype, last)
         return Case(
             series,
             label,
