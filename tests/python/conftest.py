@@ -5,6 +5,10 @@ import sys
 import pytest
 import torch
 
+# Inductor's graph cache serves code written for another processor's vector width. The variable
+# reaches the interpreters that tests start, too.
+os.environ["TORCHINDUCTOR_FX_GRAPH_CACHE"] = "0"
+
 
 def pytest_addoption(parser):
     parser.addoption("--huge", action="store_true", help="run the cases past 2^31 elements")
