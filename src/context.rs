@@ -1,5 +1,6 @@
 //! Where and how a call runs.
 
+use crate::interrupt::{self, Check};
 use crate::parallel::Task;
 use crate::{Executor, Rayon, Result, SimdLevel};
 
@@ -11,17 +12,19 @@ const GRAIN_BYTES: usize = 128 << 10;
 pub struct Context<'a> {
     executor: &'a dyn Executor,
     pub(crate) simd: SimdLevel,
+    /// Set only at the C ABI, which catches the unwinding that an interruption starts.
+    pub(crate) interrupt: Option<Check>,
 }
 
 impl Context<'_> {
     /// Rayon's threads and [`SimdLevel::selected`]. Fails only if `SYMSUM_SIMD` names no level.
     pub fn new() -> Result<Self> {
-        Ok(Self { executor: &Rayon, simd: SimdLevel::selected()? })
+        Ok(Self { executor: &Rayon, simd: SimdLevel::selected()?, interrupt: None })
     }
 
     /// The same, on other threads.
     pub fn with_executor(self, executor: &dyn Executor) -> Context<'_> {
-        Context { executor, simd: self.simd }
+        Context { executor, simd: self.simd, interrupt: self.interrupt }
     }
 
     /// The same, with other instructions.
@@ -31,6 +34,15 @@ impl Context<'_> {
 
     /// Runs `count` tasks that each read about `bytes` bytes.
     pub(crate) fn run(&self, count: usize, bytes: usize, task: Task) {
+        match self.interrupt {
+            Some(check) => interrupt::watch(check, count, bytes, task, |task| {
+                self.share_out(count, bytes, task);
+            }),
+            None => self.share_out(count, bytes, task),
+        }
+    }
+
+    fn share_out(&self, count: usize, bytes: usize, task: Task) {
         let grain = GRAIN_BYTES.div_ceil(bytes.max(1));
         if count <= grain {
             task(0..count);

@@ -45,6 +45,14 @@ impl DType {
         matches!(self, Self::F32 | Self::F64 | Self::F16 | Self::Bf16)
     }
 
+    /// Whether this thread has been set to take this type's subnormals for zero, as by
+    /// `torch.set_flush_denormal`. Those of `F16` are normal in `f32`, where it is compared.
+    pub(crate) fn subnormals_are_zero(self) -> bool {
+        use std::hint::black_box;
+        matches!(self, Self::F32 | Self::F64 | Self::Bf16)
+            && black_box(f32::from_bits(1)) == black_box(0.0)
+    }
+
     pub(crate) fn from_code(code: u32) -> Option<Self> {
         use DType::*;
         [F32, F64, F16, Bf16, Bool, U8, I8, I16, I32, I64]

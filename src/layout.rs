@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use crate::Result;
 use crate::error::ensure;
+use crate::scratch::large_buffer;
 
 /// One number an axis. Up to rank 6 it needs no allocation.
 pub(crate) type Dims = SmallVec<[usize; 6]>;
@@ -60,25 +61,51 @@ pub(crate) fn broadcast(shapes: &[&[usize]]) -> Result<Dims> {
     Ok(result)
 }
 
-/// Whether two elements of a non-empty tensor share an address.
-pub(crate) fn overlaps(sizes: &[usize], strides: &[usize]) -> bool {
-    let order = memory_order(sizes, strides);
-    let (mut span, mut len, mut nested) = (1, 1, true);
-    for &axis in order.iter().rev() {
-        nested &= strides[axis] >= span;
+/// Whether two elements of a non-empty tensor share an address. Interleaved axes, which take
+/// hand-made strides, need a bit of memory for each element's worth that they span.
+pub(crate) fn overlaps(sizes: &[usize], strides: &[usize]) -> Result<bool> {
+    let mut order = memory_order(sizes, strides);
+    order.reverse();
+    // An axis that steps over all those inside it adds no overlap, so the last that does not is
+    // the last that matters.
+    let (mut span, mut len, mut interleaved) = (1, 1, None);
+    for (index, &axis) in order.iter().enumerate() {
+        let nested = strides[axis] >= span;
         span += (sizes[axis] - 1) * strides[axis];
         len *= sizes[axis];
         if len > span || strides[axis] == 0 {
-            return true;
+            return Ok(true);
+        }
+        if !nested {
+            interleaved = Some((&order[..=index], len, span));
         }
     }
-    if nested {
-        return false;
+    let Some((axes, len, span)) = interleaved else { return Ok(false) };
+
+    let words = span.div_ceil(64);
+    let mut reached = large_buffer(words, || "check the strides for overlap".into())?;
+    reached.resize(words, 0u64);
+    reached[0] = 1;
+    let mut last = 0;
+    for &axis in axes {
+        // Each turn doubles the steps taken along the axis.
+        let mut taken = 1;
+        while taken < sizes[axis] {
+            let more = taken.min(sizes[axis] - taken);
+            (taken, last) = (taken + more, last + more * strides[axis]);
+            add_shifted(&mut reached[..=last / 64], more * strides[axis]);
+        }
     }
-    // Interleaved axes, which take hand-made strides: only trying every element can tell.
-    let axes = Axes::merged(order.iter().map(|&axis| Axis::new(sizes[axis], [strides[axis]])));
-    let mut seen = std::collections::HashSet::new();
-    !axes.offsets(0).take(len).all(|offset| seen.insert(offset))
+    Ok(reached.iter().map(|word| word.count_ones() as usize).sum::<usize>() < len)
+}
+
+/// Sets the bit `by` places after each one that is set.
+fn add_shifted(bits: &mut [u64], by: usize) {
+    for from in (0..bits.len() - by / 64).rev() {
+        let below = from.checked_sub(1).map_or(0, |below| bits[below]);
+        let pair = u128::from(bits[from]) << 64 | u128::from(below);
+        bits[from + by / 64] |= (pair >> (64 - by % 64)) as u64;
+    }
 }
 
 /// An axis that `N` tensors step along together.

@@ -23,6 +23,7 @@ mod dtype;
 mod error;
 mod ffi;
 mod flat;
+mod interrupt;
 mod layout;
 mod ops;
 mod pages;

@@ -22,13 +22,13 @@ impl Scratch {
     }
 }
 
-/// An empty vector with room for `words`, for a buffer that grows with the tensor: unlike a
+/// An empty vector with room for `len` values, for a buffer that grows with the tensor: unlike a
 /// [`Scratch`], it is not zeroed, and running out of memory is an error that names its `purpose`.
-pub(crate) fn large_buffer(words: usize, purpose: impl FnOnce() -> String) -> Result<Vec<u64>> {
-    let mut buffer = Vec::<u64>::new();
+pub(crate) fn large_buffer<T>(len: usize, purpose: impl FnOnce() -> String) -> Result<Vec<T>> {
+    let mut buffer = Vec::<T>::new();
     buffer
-        .try_reserve_exact(words)
+        .try_reserve_exact(len)
         .map_err(|_| Error::Invalid(format!("not enough memory to {}", purpose())))?;
-    advise_huge_pages(buffer.as_ptr().cast(), words * size_of::<u64>());
+    advise_huge_pages(buffer.as_ptr().cast(), len * size_of::<T>());
     Ok(buffer)
 }

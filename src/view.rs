@@ -40,8 +40,26 @@ impl<'a> View<'a> {
     /// Views foreign memory, which need not be aligned, and may be null if the tensor is empty.
     ///
     /// # Safety
-    /// For `'a`, all bytes from the first element to the last must be readable.
+    /// All bytes from the first element to the end of the last, the gaps between elements too,
+    /// lie in one allocation and are initialised, since vectors are read across the gaps. For
+    /// `'a` they stay allocated, and nothing writes to them. If a `Bool` element is neither 0 nor
+    /// 1, it is not [selected](crate::select) into a slice of `bool`.
     pub unsafe fn from_raw(
+        data: *const u8,
+        dtype: DType,
+        sizes: &[usize],
+        strides: &[usize],
+    ) -> Result<Self> {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { Self::describe(data, dtype, sizes, strides) }
+    }
+
+    /// Checks a layout, and touches no memory.
+    ///
+    /// # Safety
+    /// The view is read only if its memory meets the terms of [`Self::from_raw`], and written only
+    /// if it meets those of [`ViewMut::from_raw`].
+    pub(crate) unsafe fn describe(
         data: *const u8,
         dtype: DType,
         sizes: &[usize],
@@ -77,9 +95,9 @@ impl<'a> View<'a> {
         strides: Option<&[usize]>,
     ) -> Result<Self> {
         let row_major = layout::row_major(sizes);
-        // SAFETY: the view is returned only if it lies inside the caller's slice.
+        // SAFETY: the view is returned, and so used, only if it lies inside the caller's slice.
         let view =
-            unsafe { Self::from_raw(data.cast(), T::DTYPE, sizes, strides.unwrap_or(&row_major)) }?;
+            unsafe { Self::describe(data.cast(), T::DTYPE, sizes, strides.unwrap_or(&row_major)) }?;
         ensure!(
             view.span == available || (view.span < available && strides.is_some()),
             "shape {sizes:?} spans {} elements, but the slice has {available}",
@@ -146,10 +164,14 @@ impl<'a> View<'a> {
     }
 
     pub(crate) fn expect_float(&self, operand: &'static str) -> Result<()> {
-        if self.dtype.is_float() {
+        self.expect_kind(operand, self.dtype.is_float(), "a float")
+    }
+
+    pub(crate) fn expect_kind(&self, operand: &'static str, is: bool, kind: &str) -> Result<()> {
+        if is {
             return Ok(());
         }
-        Err(Error::DType { operand, found: self.dtype, expected: "a float".into() })
+        Err(Error::DType { operand, found: self.dtype, expected: kind.into() })
     }
 
     pub(crate) fn expect_dtype(&self, operand: &'static str, dtype: DType) -> Result<()> {
@@ -191,19 +213,23 @@ impl<'a> ViewMut<'a> {
         Self::checked(View::of_slice(data.as_mut_ptr(), data.len(), sizes, Some(strides))?)
     }
 
-    /// Views foreign memory, which need not be aligned. An output need not be initialised.
+    /// Views foreign memory, which need not be aligned, and may be null if the tensor is empty.
     ///
     /// # Safety
-    /// For `'a`, the elements must be writable, and nothing else may access them. The bytes
-    /// between them must be readable.
+    /// All bytes from the first element to the end of the last lie in one allocation. For `'a` it
+    /// stays allocated, the elements are writable, and nothing else accesses them.
+    ///
+    /// An output need not be initialised, and its gaps are not touched. But a view that is read,
+    /// in place or through [`Self::as_view`], must by then meet the terms of [`View::from_raw`],
+    /// except for its own writes.
     pub unsafe fn from_raw(
         data: *mut u8,
         dtype: DType,
         sizes: &[usize],
         strides: &[usize],
     ) -> Result<Self> {
-        // SAFETY: the caller's promise includes the one that `View` asks for.
-        Self::checked(unsafe { View::from_raw(data, dtype, sizes, strides) }?)
+        // SAFETY: the caller vouches for writing the memory, and for any reading of it.
+        Self::checked(unsafe { View::describe(data, dtype, sizes, strides) }?)
     }
 
     /// The same tensor, to read.
@@ -212,7 +238,7 @@ impl<'a> ViewMut<'a> {
     }
 
     pub(crate) fn checked(view: View<'a>) -> Result<Self> {
-        if !view.is_empty() && layout::overlaps(&view.sizes, &view.strides) {
+        if !view.is_empty() && layout::overlaps(&view.sizes, &view.strides)? {
             return Err(Error::Overlap);
         }
         Ok(Self(view, PhantomData))

@@ -1,10 +1,11 @@
 //! C entries for the activations.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::executor::{SymsumExecutor, call};
+use super::executor::{SymsumExecutor, call, call_in_place};
 use super::status::{SymsumStatus, guard};
-use super::tensor::{self, SymsumTensor, apart, array, input, output, write};
+use super::tensor::{self, SymsumTensor, apart, array, input, output, room, write};
 use crate::{Activation, Context, Error, Pairs, Result, View, ViewMut};
 
 /// The activations. `R` rolls the `C` channels of `dim` forward by `C / 2`.
@@ -55,25 +56,22 @@ fn addresses(mask: *const u8, len: usize) -> Range<usize> {
 }
 
 /// # Safety
-/// A non-null `mask` has `len` writable bytes.
+/// A non-null `mask` has `len` writable bytes, which nothing but `others` may access for `'a`.
 unsafe fn mask_to_write<'a>(
     mask: *mut u8,
     len: usize,
     others: &[Range<usize>],
-) -> Result<Option<&'a mut [u8]>> {
+) -> Result<Option<&'a mut [MaybeUninit<u8>]>> {
     if mask.is_null() && len == 0 {
         return Ok(None);
     }
     apart("mask", addresses(mask, len), others)?;
-    // SAFETY: `array` checks the pointer and the length, and nothing else in the call uses the
-    // bytes.
-    unsafe {
-        array("mask", mask, len)?;
-        Ok(Some(std::slice::from_raw_parts_mut(mask, len)))
-    }
+    // SAFETY: promised by the caller, and none of `others` shares the bytes.
+    unsafe { room("mask", mask, len) }.map(Some)
 }
 
-/// Writes to `len` the bytes of mask that go with the output `y`.
+/// Writes to `len` the bytes of mask that go with the output `y`. It looks only at the dtype,
+/// sizes and strides, so `data` may be any address but NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn symsum_activation_mask_len(
     activation: SymsumActivation,
@@ -82,7 +80,7 @@ pub unsafe extern "C" fn symsum_activation_mask_len(
 ) -> SymsumStatus {
     guard(|| {
         let (activation, dim) = activation.parse()?;
-        // SAFETY: the header's contract.
+        // SAFETY: the header's contract, and the view is not read.
         unsafe { write("len", len, activation.mask_len(&input("y", y)?, dim)?) }
     })
 }
@@ -103,7 +101,7 @@ pub unsafe extern "C" fn symsum_activation_forward(
         let x = input("x", x)?;
         let mut y = output("y", y, &[x.addresses()])?;
         let mask = mask_to_write(mask, mask_len, &[x.addresses(), y.0.addresses()])?;
-        activation.forward(context, &x, dim, &mut y, mask)
+        activation.apply(context, &x, dim, &mut y, mask)
     })
 }
 
@@ -117,12 +115,32 @@ pub unsafe extern "C" fn symsum_activation_forward_in_place(
     executor: Option<&SymsumExecutor>,
 ) -> SymsumStatus {
     // SAFETY: the header's contract.
-    call(executor, |context| unsafe {
+    call_in_place(executor, |context| unsafe {
         let (activation, dim) = activation.parse()?;
         let mut x = output("x", x, &[])?;
         let mask = mask_to_write(mask, mask_len, &[x.0.addresses()])?;
-        activation.forward_in_place(context, &mut x, dim, mask)
+        activation.apply_in_place(context, &mut x, dim, mask)
     })
+}
+
+/// Writes `SYMSUM` or `MAXMIN` of the signed integers `x` to `y`; or if that is NULL, to `x`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn symsum_activation_integers(
+    activation: SymsumActivation,
+    x: Option<&SymsumTensor>,
+    y: Option<&SymsumTensor>,
+    executor: Option<&SymsumExecutor>,
+) -> SymsumStatus {
+    // SAFETY: the header's contract.
+    let body = |context: &Context| unsafe {
+        let (activation, dim) = activation.parse()?;
+        if y.is_none() {
+            return activation.integers(context, None, dim, &mut output("x", x, &[])?);
+        }
+        let x = input("x", x)?;
+        activation.integers(context, Some(&x), dim, &mut output("y", y, &[x.addresses()])?)
+    };
+    if y.is_none() { call_in_place(executor, body) } else { call(executor, body) }
 }
 
 /// Writes the input's gradient to `grad_x`, from the output's and the mask. `grad` may have any

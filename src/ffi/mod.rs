@@ -14,8 +14,9 @@ mod tensor;
 use std::ffi::{c_char, c_void};
 
 use status::{SymsumStatus, guard};
+use tensor::SymsumTensor;
 
-use crate::SimdLevel;
+use crate::{SimdLevel, ViewMut};
 
 /// Writes the name of the SIMD level in use, with its terminator, to `name`, which holds 16 bytes.
 #[unsafe(no_mangle)]
@@ -27,6 +28,14 @@ pub unsafe extern "C" fn symsum_simd_level(name: *mut c_char) -> SymsumStatus {
         // SAFETY: the caller provides 16 bytes.
         unsafe { tensor::write("name", name.cast(), text) }
     })
+}
+
+/// Fails if two elements of `x` share an address, as every output is checked. It looks only at the
+/// sizes and strides, so `data` may be any address but NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn symsum_check_overlap(x: Option<&SymsumTensor>) -> SymsumStatus {
+    // SAFETY: the header's contract for the sizes and strides, and the view is dropped unused.
+    guard(|| ViewMut::checked(unsafe { tensor::input("x", x) }?).map(drop))
 }
 
 /// Asks Linux to back a fresh buffer of 4 MiB or more with huge pages, which makes the first

@@ -4,9 +4,10 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use crate::interrupt::Interrupted;
 use crate::{Error, Result};
 
-/// How a call ended. Unless it is `INTERNAL`, a call that failed wrote nothing.
+/// How a call ended. Unless it is `INTERNAL` or `INTERRUPTED`, a call that failed wrote nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum SymsumStatus {
@@ -20,6 +21,8 @@ pub enum SymsumStatus {
     BadArgument = 3,
     /// A fault in this library.
     Internal = 4,
+    /// The function given to `symsum_set_interrupt` stopped it.
+    Interrupted = 5,
 }
 
 thread_local! {
@@ -39,6 +42,9 @@ pub(super) fn guard(body: impl FnOnce() -> Result<()>) -> SymsumStatus {
         Ok(Err(error @ Error::Dim { .. })) => (SymsumStatus::BadDim, error.to_string()),
         Ok(Err(error @ Error::DType { .. })) => (SymsumStatus::BadDtype, error.to_string()),
         Ok(Err(error)) => (SymsumStatus::BadArgument, error.to_string()),
+        Err(panic) if panic.is::<Interrupted>() => {
+            (SymsumStatus::Interrupted, "interrupted".into())
+        }
         Err(panic) => {
             let text = panic.downcast_ref::<String>().map(String::as_str);
             let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("panic");

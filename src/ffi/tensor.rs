@@ -1,6 +1,7 @@
 //! Checking C's pointers and sizes on their way to becoming views.
 
 use std::ffi::c_void;
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use crate::error::ensure;
@@ -23,15 +24,35 @@ pub struct SymsumTensor {
 }
 
 /// # Safety
-/// A non-null `data` points to `len` values that last for `'a`.
+/// A non-null `data` points to `len` valid values, which last for `'a` and are not written to
+/// meanwhile.
 pub(super) unsafe fn array<'a, T>(name: &str, data: *const T, len: usize) -> Result<&'a [T]> {
     if len == 0 {
         return Ok(&[]);
     }
-    ensure!(!data.is_null() && data.is_aligned(), "{name} is null or misaligned");
-    ensure!(len <= isize::MAX as usize / size_of::<T>(), "the length of {name} overflows: {len}");
+    check_array(name, data, len)?;
     // SAFETY: checked above, and promised by the caller.
     Ok(unsafe { std::slice::from_raw_parts(data, len) })
+}
+
+/// Memory to fill, which need not be initialised.
+///
+/// # Safety
+/// A non-null `data` points to `len` writable bytes, which nothing else accesses for `'a`.
+pub(super) unsafe fn room<'a>(
+    name: &str,
+    data: *mut u8,
+    len: usize,
+) -> Result<&'a mut [MaybeUninit<u8>]> {
+    check_array(name, data, len)?;
+    // SAFETY: checked above, and promised by the caller.
+    Ok(unsafe { std::slice::from_raw_parts_mut(data.cast(), len) })
+}
+
+fn check_array<T>(name: &str, data: *const T, len: usize) -> Result<()> {
+    ensure!(!data.is_null() && data.is_aligned(), "{name} is null or misaligned");
+    ensure!(len <= isize::MAX as usize / size_of::<T>(), "the length of {name} overflows: {len}");
+    Ok(())
 }
 
 /// # Safety
@@ -49,7 +70,8 @@ fn unsigned(name: &str, what: &str, values: &[i64]) -> Result<Dims> {
 }
 
 /// # Safety
-/// `tensor` describes readable memory.
+/// The tensor's `sizes` and `strides` hold `rank` numbers. The view is read only if its memory
+/// meets the terms of [`View::from_raw`].
 pub(super) unsafe fn input<'a>(name: &str, tensor: Option<&'a SymsumTensor>) -> Result<View<'a>> {
     let tensor = tensor.ok_or_else(|| Error::Invalid(format!("{name} is null")))?;
     let dtype = DType::from_code(tensor.dtype)
@@ -62,7 +84,7 @@ pub(super) unsafe fn input<'a>(name: &str, tensor: Option<&'a SymsumTensor>) -> 
         } else {
             unsigned(name, "strides", array("strides", tensor.strides, tensor.rank)?)?
         };
-        View::from_raw(tensor.data.cast(), dtype, &sizes, &strides)
+        View::describe(tensor.data.cast(), dtype, &sizes, &strides)
             .map_err(|error| Error::Invalid(format!("{name}: {error}")))
     }
 }
@@ -70,7 +92,8 @@ pub(super) unsafe fn input<'a>(name: &str, tensor: Option<&'a SymsumTensor>) -> 
 /// An output, which must lie apart from `others`: the addresses of everything else in the call.
 ///
 /// # Safety
-/// `tensor` describes writable memory.
+/// As for [`input`], and its memory meets the terms of [`ViewMut::from_raw`], unless it is among
+/// `others`.
 pub(super) unsafe fn output<'a>(
     name: &str,
     tensor: Option<&'a SymsumTensor>,

@@ -2,7 +2,8 @@ use fastrand::Rng;
 use symsum::{Activation, Context, DType, Error, Pairs, View, ViewMut};
 
 use crate::support::{
-    Layout, Number, Tensor, assert_close, awkward, contexts, for_floats, refused,
+    Layout, Number, Tensor, assert_close, awkward, contexts, for_floats, offsets, random_shape,
+    refused,
 };
 
 const SOFT: Activation = Activation::SoftSymSum { beta: 2.0, threshold: 5.0 };
@@ -299,4 +300,61 @@ fn views_stay_inside_their_slices_and_outputs_do_not_overlap() {
         assert_eq!(ViewMut::strided(data, &sizes, &strides).unwrap_err(), Error::Overlap);
     }
     assert!(ViewMut::strided(data, &[3, 2], &[2, 3]).is_ok(), "interleaved, but apart");
+}
+
+#[test]
+fn overlap_is_found_exactly_for_any_strides() {
+    let mut rng = Rng::with_seed(21);
+    let mut verdicts = [0; 2];
+    for _ in 0..20_000 {
+        let sizes: Vec<usize> = (0..rng.usize(1..5)).map(|_| rng.usize(1..7)).collect();
+        let strides: Vec<usize> = sizes.iter().map(|_| rng.usize(..150)).collect();
+        let mut all = offsets(&sizes, &strides);
+        all.sort_unstable();
+        let overlaps = all.windows(2).any(|pair| pair[0] == pair[1]);
+        let mut data = vec![0u8; all[all.len() - 1] + 1];
+        let found = ViewMut::strided(&mut data, &sizes, &strides).err();
+        assert_eq!(found, overlaps.then_some(symsum::Error::Overlap), "{sizes:?} {strides:?}");
+        verdicts[usize::from(overlaps)] += 1;
+    }
+    assert!(verdicts.iter().all(|&count| count > 1000), "{verdicts:?}");
+}
+
+fn integers_match_floats<T: Number>(rng: &mut Rng) {
+    let context = Context::new().unwrap();
+    let rules = [
+        Activation::SymSum,
+        Activation::MaxMin { pairs: Pairs::Halves, descending: true },
+        Activation::MaxMin { pairs: Pairs::Adjacent, descending: false },
+    ];
+    for rule in rules.into_iter().cycle().take(150) {
+        let (sizes, layout) = (random_shape(rng), Layout::writable(rng));
+        let dim = rng.usize(..sizes.len().max(1)) as isize;
+        let mut x = Tensor::<T>::random(rng, &sizes, layout, |rng| rng.i8(..).into());
+        let mut exact = vec![0.0; x.values().len()];
+        let expected = rule.forward(
+            &context,
+            &View::new(&x.values(), &sizes).unwrap(),
+            dim,
+            &mut ViewMut::new(&mut exact, &sizes).unwrap(),
+            None,
+        );
+        let (layout, before) = (Layout::writable(rng), x.clone());
+        let mut y = Tensor::<T>::blank(rng, &sizes, layout);
+        assert_eq!(rule.integers(&context, Some(&x.view()), dim, &mut y.view_mut()), expected);
+        assert_eq!(rule.integers(&context, None, dim, &mut x.view_mut()), expected);
+        if expected.is_ok() {
+            assert_eq!([x.values(), y.values()], [exact.clone(), exact], "{rule:?} {sizes:?}");
+        }
+        x.assert_gaps_match(&before);
+    }
+}
+
+#[test]
+fn signed_integers_give_what_floats_do() {
+    let rng = &mut Rng::with_seed(22);
+    integers_match_floats::<i8>(rng);
+    integers_match_floats::<i16>(rng);
+    integers_match_floats::<i32>(rng);
+    integers_match_floats::<i64>(rng);
 }

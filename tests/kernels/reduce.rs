@@ -76,6 +76,21 @@ fn random_shapes_layouts_and_dims() {
 }
 
 #[test]
+fn halves_are_summed_in_float64_for_that_output() {
+    fn check_wide<T: Number>(rng: &mut Rng, sizes: &[usize], dims: &[isize], layout: Layout) {
+        let x =
+            Tensor::<T>::random(rng, sizes, layout, |rng| [2048.0, 2f64.powi(-14)][rng.usize(..2)]);
+        check::<T, f64>(rng, SUM, &x, dims);
+    }
+    let rng = &mut Rng::with_seed(41);
+    for _ in 0..100 {
+        let (sizes, layout) = (random_shape(rng), Layout::any(rng));
+        let dims: Vec<isize> = (0..sizes.len() as isize).filter(|_| rng.bool()).collect();
+        for_floats!(check_wide(rng, &sizes, &dims, layout));
+    }
+}
+
+#[test]
 fn every_width_kept_and_reduced() {
     let rng = &mut Rng::with_seed(5);
     for width in 1..=70 {

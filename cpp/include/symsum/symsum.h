@@ -1,16 +1,21 @@
 // clang-format off
 /* The C interface of symsum. Generated from src/ffi by `make header`: do not edit.
  *
- * Every pointer must be valid for what its tensor or length describes, and no other thread may
- * use an output during the call. Null pointers, bad sizes and outputs that share memory with
- * another argument are reported as a status. Any thread may call any function. */
+ * Every pointer must be valid for what its tensor or length describes. A struct is aligned, with
+ * all its fields set. A tensor lies in one allocation. An input is initialised, and so are any gaps
+ * between its elements, which vectors read across and ignore; an output need not be. During the
+ * call no other thread may write to an input or use an output, and nothing that the call writes
+ * may lie in a struct, sizes, strides or dims that it reads.
+ *
+ * Null pointers, bad sizes, and output tensors and masks that share memory with another tensor or
+ * mask are reported as a status. Any thread may call any function. */
 
 #pragma once
 
 #include <stddef.h>
 #include <stdint.h>
 
-// How a call ended. Unless it is `INTERNAL`, a call that failed wrote nothing.
+// How a call ended. Unless it is `INTERNAL` or `INTERRUPTED`, a call that failed wrote nothing.
 enum SymsumStatus
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
   : uint32_t
@@ -26,6 +31,8 @@ enum SymsumStatus
   SYMSUM_STATUS_BAD_ARGUMENT = 3,
   // A fault in this library.
   SYMSUM_STATUS_INTERNAL = 4,
+  // The function given to `symsum_set_interrupt` stopped it.
+  SYMSUM_STATUS_INTERRUPTED = 5,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -144,16 +151,6 @@ typedef uint32_t SymsumPairedKind;
 // The elements that a search found, as a bit each.
 typedef struct SymsumMatches SymsumMatches;
 
-// An activation with its arguments.
-typedef struct SymsumActivation {
-  // A `SymsumRule`.
-  uint32_t rule;
-  // The axis of the channels; a negative one counts from the end.
-  int64_t dim;
-  // The rule's parameters. Those it does not have are ignored.
-  double params[2];
-} SymsumActivation;
-
 // A strided tensor in the caller's memory.
 typedef struct SymsumTensor {
   // The first element. It need not be aligned, and may be NULL if the tensor is empty.
@@ -168,6 +165,16 @@ typedef struct SymsumTensor {
   const int64_t *strides;
 } SymsumTensor;
 
+// An activation with its arguments.
+typedef struct SymsumActivation {
+  // A `SymsumRule`.
+  uint32_t rule;
+  // The axis of the channels; a negative one counts from the end.
+  int64_t dim;
+  // The rule's parameters. Those it does not have are ignored.
+  double params[2];
+} SymsumActivation;
+
 // Does tasks `begin` to `end - 1` of `work`.
 typedef void (*SymsumTask)(void *work, size_t begin, size_t end);
 
@@ -179,6 +186,9 @@ typedef struct SymsumExecutor {
   // return when all have finished. Fewer than `grain` tasks are not worth a thread.
   void (*run)(void *pool, size_t count, size_t grain, SymsumTask task, void *work);
 } SymsumExecutor;
+
+// Returns nonzero if the call that this thread is working on should stop.
+typedef int (*SymsumInterrupt)(void);
 
 // A condition on each element: `element comparison value`.
 typedef struct SymsumPredicate {
@@ -201,11 +211,16 @@ extern "C" {
 // Writes the name of the SIMD level in use, with its terminator, to `name`, which holds 16 bytes.
 SymsumStatus symsum_simd_level(char *name);
 
+// Fails if two elements of `x` share an address, as every output is checked. It looks only at the
+// sizes and strides, so `data` may be any address but NULL.
+SymsumStatus symsum_check_overlap(const struct SymsumTensor *x);
+
 // Asks Linux to back a fresh buffer of 4 MiB or more with huge pages, which makes the first
 // write several times faster. `SYMSUM_HUGEPAGES=0` turns it off.
 void symsum_advise_huge_pages(const void *data, size_t bytes);
 
-// Writes to `len` the bytes of mask that go with the output `y`.
+// Writes to `len` the bytes of mask that go with the output `y`. It looks only at the dtype,
+// sizes and strides, so `data` may be any address but NULL.
 SymsumStatus symsum_activation_mask_len(struct SymsumActivation activation,
                                         const struct SymsumTensor *y,
                                         size_t *len);
@@ -224,6 +239,12 @@ SymsumStatus symsum_activation_forward_in_place(struct SymsumActivation activati
                                                 uint8_t *mask,
                                                 size_t mask_len,
                                                 const struct SymsumExecutor *executor);
+
+// Writes `SYMSUM` or `MAXMIN` of the signed integers `x` to `y`; or if that is NULL, to `x`.
+SymsumStatus symsum_activation_integers(struct SymsumActivation activation,
+                                        const struct SymsumTensor *x,
+                                        const struct SymsumTensor *y,
+                                        const struct SymsumExecutor *executor);
 
 // Writes the input's gradient to `grad_x`, from the output's and the mask. `grad` may have any
 // strides; those of `grad_x` must be in the same order as the output's were.
@@ -255,6 +276,11 @@ SymsumStatus symsum_activation_jvp(struct SymsumActivation activation,
                                    const struct SymsumTensor *x,
                                    const struct SymsumTensor *result,
                                    const struct SymsumExecutor *executor);
+
+// Sets the function that every thread of a long call asks, every few milliseconds, whether to
+// stop; or with NULL, removes it. A call that is stopped leaves its outputs partly written.
+// Calls that work in place are never stopped.
+void symsum_set_interrupt(SymsumInterrupt interrupt);
 
 // Applies a `SymsumPairedKind` to the rows, the last dim, of `x1` and `x2`. Their other dims
 // broadcast to the shape of `out`.

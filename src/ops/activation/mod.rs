@@ -5,6 +5,7 @@
 //! whose rows are made of [`runs`].
 
 mod cycle;
+mod integers;
 mod kernel;
 mod pass;
 mod plan;
@@ -12,8 +13,10 @@ mod rules;
 mod runs;
 mod traverse;
 
+use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
+use integers::Integers;
 use kernel::Kernel;
 use pass::{Backward, Forward, Jvp, Record, Unpack, Vjp};
 use plan::{Needs, Plan};
@@ -122,6 +125,19 @@ impl Activation {
         y: &mut ViewMut,
         mask: Option<&mut [u8]>,
     ) -> Result<()> {
+        // SAFETY: only initialised bytes are written to a mask.
+        self.apply(context, x, dim, y, mask.map(|mask| unsafe { as_room(mask) }))
+    }
+
+    /// [`Self::forward`], with a mask that need not be initialised.
+    pub(crate) fn apply(
+        self,
+        context: &Context,
+        x: &View,
+        dim: isize,
+        y: &mut ViewMut,
+        mask: Option<&mut [MaybeUninit<u8>]>,
+    ) -> Result<()> {
         let Some(mask) = mask else {
             return with_rule!(self, rule => self.map(context, &Forward(rule), &[("x", x)], dim, y));
         };
@@ -139,20 +155,49 @@ impl Activation {
         dim: isize,
         mask: Option<&mut [u8]>,
     ) -> Result<()> {
-        let (x, plan) = (&x.0, self.plan(&x.0, dim)?);
-        let closed = plan.tiles_are_closed() || x.is_empty();
-        // SAFETY: `x` is borrowed exclusively, and the traversal writes it only if tiles are
-        // closed.
-        unsafe {
-            if let Some(mask) = mask {
-                self.record(context, &plan, x, closed.then_some(x), mask)?;
-            } else if closed {
-                with_rule!(self, rule => {
-                    Traversal::run(context, &plan, &Forward(rule), &[x], Some(x), null_mut());
-                });
+        // SAFETY: only initialised bytes are written to a mask.
+        self.apply_in_place(context, x, dim, mask.map(|mask| unsafe { as_room(mask) }))
+    }
+
+    /// [`Self::forward_in_place`], with a mask that need not be initialised.
+    pub(crate) fn apply_in_place(
+        self,
+        context: &Context,
+        x: &mut ViewMut,
+        dim: isize,
+        mask: Option<&mut [MaybeUninit<u8>]>,
+    ) -> Result<()> {
+        let plan = self.plan(&x.0, dim)?;
+        if let Some(mask) = mask {
+            let closed = plan.tiles_are_closed();
+            // SAFETY: `x` is borrowed exclusively, and is written only if tiles are closed.
+            unsafe { self.record(context, &plan, &x.0, closed.then_some(&x.0), mask) }?;
+            if closed {
+                return Ok(());
             }
-            if !closed {
-                with_rule!(self, rule => cycle::sweep(context, &plan, &Forward(rule), x));
+        }
+        // SAFETY: the plan is for `x`, and the pass reads one input and no mask.
+        with_rule!(self, rule => unsafe { overwrite(context, &plan, &Forward(rule), x) });
+        Ok(())
+    }
+
+    /// `SymSum` or `MaxMin` of signed integers: writes that of `x` to `y`, or with no `x` replaces
+    /// `y` with its own.
+    pub fn integers(
+        self,
+        context: &Context,
+        x: Option<&View>,
+        dim: isize,
+        y: &mut ViewMut,
+    ) -> Result<()> {
+        let (kernel, plan) = (Integers::new(self, &y.0)?, self.plan_for_any_dtype(&y.0, dim)?);
+        x.map_or(Ok(()), |x| x.expect_like("x", &y.0))?;
+        // SAFETY: the tensors are alike, `y` is borrowed exclusively, and the kernel reads one
+        // input and no mask.
+        unsafe {
+            match x {
+                Some(x) => Traversal::run(context, &plan, &kernel, &[x], Some(&y.0), null_mut()),
+                None => overwrite(context, &plan, &kernel, y),
             }
         }
         Ok(())
@@ -212,8 +257,13 @@ impl Activation {
         with_rule!(self, rule => self.map(context, &Jvp(rule), &inputs, dim, tangent_y))
     }
 
-    /// Checks the parameters, and plans for `result`.
+    /// Checks the parameters, and plans for `result`, which holds floats.
     fn plan(self, result: &View, dim: isize) -> Result<Plan> {
+        result.expect_float("the tensor")?;
+        self.plan_for_any_dtype(result, dim)
+    }
+
+    fn plan_for_any_dtype(self, result: &View, dim: isize) -> Result<Plan> {
         let mut needs = Needs::default();
         match self {
             Self::SymSum => {}
@@ -266,14 +316,15 @@ impl Activation {
         plan: &Plan,
         x: &View,
         y: Option<&View>,
-        mask: &mut [u8],
+        mask: &mut [MaybeUninit<u8>],
     ) -> Result<()> {
         with_rule!(self, rule => {
-            check_mask_len(plan, mask, x)?;
+            check_mask_len(plan, mask.len(), x)?;
             let (header, bits) = mask.split_at_mut(HEADER);
-            header.copy_from_slice(&self.fingerprint(plan, x));
+            header.copy_from_slice(&self.fingerprint(plan, x).map(MaybeUninit::new));
+            let bits = bits.as_mut_ptr().cast();
             // SAFETY: passed on from the caller, and the mask has the plan's size.
-            unsafe { Traversal::run(context, plan, &Record(rule), &[x], y, bits.as_mut_ptr()) };
+            unsafe { Traversal::run(context, plan, &Record(rule), &[x], y, bits) };
             Ok(())
         }, _ => Err(no_mask()))
     }
@@ -289,7 +340,7 @@ impl Activation {
         result: &mut ViewMut,
     ) -> Result<()> {
         let (result, plan) = (&result.0, self.plan(&result.0, dim)?);
-        check_mask_len(&plan, mask, result)?;
+        check_mask_len(&plan, mask.len(), result)?;
         let (header, bits) = mask.split_at(HEADER);
         ensure!(
             result.is_empty() || header == self.fingerprint(&plan, result),
@@ -307,12 +358,31 @@ impl Activation {
     }
 }
 
-fn check_mask_len(plan: &Plan, mask: &[u8], tensor: &View) -> Result<()> {
+/// # Safety
+/// The plan is for `x`, and `kernel` reads one input and no mask.
+unsafe fn overwrite(context: &Context, plan: &Plan, kernel: &dyn Kernel, x: &mut ViewMut) {
+    // SAFETY: `x` is borrowed exclusively, and the traversal writes it only if tiles are closed.
+    unsafe {
+        if plan.tiles_are_closed() {
+            Traversal::run(context, plan, kernel, &[&x.0], Some(&x.0), null_mut());
+        } else {
+            cycle::sweep(context, plan, kernel, &x.0);
+        }
+    }
+}
+
+/// # Safety
+/// Only initialised bytes are written through the result.
+unsafe fn as_room(bytes: &mut [u8]) -> &mut [MaybeUninit<u8>] {
+    // SAFETY: the two have one layout, and the caller keeps the bytes initialised.
+    unsafe { std::slice::from_raw_parts_mut(bytes.as_mut_ptr().cast(), bytes.len()) }
+}
+
+fn check_mask_len(plan: &Plan, len: usize, tensor: &View) -> Result<()> {
     let expected = HEADER + plan.mask_bytes();
     ensure!(
-        mask.len() == expected,
-        "the mask has {} bytes, but a tensor of shape {:?} in this layout needs {expected}",
-        mask.len(),
+        len == expected,
+        "the mask has {len} bytes, but a tensor of shape {:?} in this layout needs {expected}",
         tensor.sizes()
     );
     Ok(())

@@ -7,10 +7,9 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
-use crate::dtype::with_float;
 use crate::error::ensure;
 use crate::layout::{self, Dims};
-use crate::simd::Float;
+use crate::simd::VECTOR_BYTES;
 use crate::{DType, Result, View};
 
 /// Elements a tile, or a piece of one run of a long row: a staged copy stays in the first-level
@@ -69,7 +68,6 @@ pub(super) struct Plan {
 impl Plan {
     pub fn new(result: &View, dim: isize, needs: Needs) -> Result<Self> {
         let Needs { even, adjacent, costly } = needs;
-        result.expect_float("the tensor")?;
         let (axis, sizes) = (result.axis(dim)?, result.sizes());
         let channels = sizes.get(axis).copied().unwrap_or(1);
         ensure!(!even || channels % 2 == 0, "dim {dim} has an odd number of channels, {channels}");
@@ -84,7 +82,8 @@ impl Plan {
         };
         let middle = row - 2 * shift;
 
-        let lanes = with_float!(result.dtype(), T => T::LANES);
+        // 16-bit floats compute in 32 bits. Integers have no vectors of their own to suit.
+        let lanes = VECTOR_BYTES / result.dtype().size().max(size_of::<f32>());
         // Doing costly work only once a pair, as converting 16-bit floats is, repays any overlap.
         let long = if costly || result.dtype().size() == 2 { lanes } else { LONG_HALF };
         let (cut, rows) =
@@ -121,7 +120,7 @@ impl Plan {
 
     /// Whether every element's partner lies in the same tile.
     pub fn tiles_are_closed(&self) -> bool {
-        self.middle == 0 || self.pieces == 1
+        self.middle == 0 || self.pieces == 1 || self.len == 0
     }
 
     /// The columns of a piece of a run of `len`. The last piece takes all that is left.

@@ -19,6 +19,8 @@ const PART_BATCHES: usize = 32;
 const PART_TOTALS: usize = 1 << 20;
 /// The widest shared row for which a thread keeps a total of every column.
 const WIDE: usize = PART_TOTALS / 2;
+/// Batches whose shares of gamma's gradient are held at a time, however many pairs there are.
+const ROUND: usize = 1 << 16;
 
 impl<T: Float<Real: Partial>> Traversal<'_, T> {
     /// Fills `buffers.sums` with what multiplies each pair's slopes, and returns the batch's share
@@ -51,29 +53,34 @@ impl<T: Float<Real: Partial>> Traversal<'_, T> {
             self.share_sums();
         }
         let nest = self.nest(self.axes(|_| true), CACHED);
-        let mut for_gamma = vec![0.0; nest.batches()];
-        let (shares, to) = (Shared(for_gamma.as_mut_ptr()), to.map(Shared));
-        // SAFETY: the spans come from the tensors' own axes. Each task writes its own columns of
-        // its own rows, and the first of a batch writes that batch's share.
-        self.for_each_part(&nest, |index, span, part, buffers| unsafe {
-            let share = self.weigh(span, buffers);
-            if part.index == 0 {
-                shares.at(index).write(share);
-            }
-            for columns in self.segments(part) {
-                let batch = self.batch(span, &columns, buffers);
-                let Buffers { sums, terms, gradients, .. } = buffers;
-                let targets = [0, 1].map(|side| {
-                    self.target(to[side].0, span.along(PAIR), &columns, &mut gradients[side])
-                });
-                let packed = targets.each_ref().map(|target| target.packed);
-                dispatch!(self.context.simd, simd => {
-                    batch.write_gradients::<_, T>(simd, sums, terms, packed);
-                });
-                targets.iter().for_each(|target| target.finish());
-            }
-        });
-        for_gamma.iter().sum()
+        let (mut for_gamma, mut round) = (0.0, vec![0.0; nest.batches().min(ROUND)]);
+        let to = to.map(Shared);
+        for first in (0..nest.batches()).step_by(ROUND) {
+            let batches = first..nest.batches().min(first + ROUND);
+            let shares = Shared(round.as_mut_ptr());
+            // SAFETY: the spans come from the tensors' own axes. Each task writes its own columns
+            // of its own rows, and the first of a batch writes that batch's share.
+            self.for_each_part(&nest, batches.clone(), |index, span, part, buffers| unsafe {
+                let share = self.weigh(span, buffers);
+                if part.index == 0 {
+                    shares.at(index - first).write(share);
+                }
+                for columns in self.segments(part) {
+                    let batch = self.batch(span, &columns, buffers);
+                    let Buffers { sums, terms, gradients, .. } = buffers;
+                    let targets = [0, 1].map(|side| {
+                        self.target(to[side].0, span.along(PAIR), &columns, &mut gradients[side])
+                    });
+                    let packed = targets.each_ref().map(|target| target.packed);
+                    dispatch!(self.context.simd, simd => {
+                        batch.write_gradients::<_, T>(simd, sums, terms, packed);
+                    });
+                    targets.iter().for_each(|target| target.finish());
+                }
+            });
+            for_gamma = round[..batches.len()].iter().fold(for_gamma, |sum, share| sum + share);
+        }
+        for_gamma
     }
 
     /// Writes the first input's gradient, summing over the pairs that share each of its rows.

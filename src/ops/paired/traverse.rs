@@ -18,6 +18,8 @@ const STRIDED_ROWS: usize = 16;
 /// Elements a side that are staged at a time from so many wide rows: the second-level cache's
 /// share.
 const STAGED: usize = 8192;
+/// The most pairs whose sums are kept, which bounds the memory. With more, each use sums again.
+const MOST_KNOWN: usize = 1 << 20;
 
 /// The pairs of two tensors of `T`, and a third tensor with an element for each pair.
 pub(super) struct Traversal<'a, T> {
@@ -151,18 +153,20 @@ impl<'a, T: Float<Real: Partial>> Traversal<'a, T> {
         Batch { level, paired, sides, pairs: span.pairs, width: columns.len() }
     }
 
-    /// Calls `visit` on every part of every batch, with the batch's index.
+    /// Calls `visit` on every part of some `batches`, with the batch's index.
     pub fn for_each_part(
         &self,
         nest: &Nest,
+        batches: Range<usize>,
         visit: impl Fn(usize, Span, Part, &mut Buffers<T>) + Sync,
     ) {
         let parts = self.parts;
-        self.context.run(nest.batches() * parts, self.batch_bytes(nest) / parts, &|tasks| {
+        self.context.run(batches.len() * parts, self.batch_bytes(nest) / parts, &|tasks| {
             let mut buffers = self.buffers(nest);
             for task in tasks {
                 // A task's neighbours continue its rows.
-                let (index, part) = (task / parts, Part { index: task % parts, of: parts });
+                let (index, part) =
+                    (batches.start + task / parts, Part { index: task % parts, of: parts });
                 visit(index, nest.batch(index), part, &mut buffers);
             }
         });
@@ -170,21 +174,19 @@ impl<'a, T: Float<Real: Partial>> Traversal<'a, T> {
 
     /// If the rows are few and long, sums them on all threads, for [`Self::sums`] to look up.
     pub fn share_sums(&mut self) {
-        if self.parts == 1 {
+        if self.parts == 1 || self.each.len() > MOST_KNOWN {
             return;
         }
         let mut shares = Shares::new(self.each.len(), self.parts, 1);
+        let nest = self.nest(self.axes(|_| true), STREAMED);
         // SAFETY: the spans come from the tensors' own axes, and each part has its own share.
-        self.for_each_part(
-            &self.nest(self.axes(|_| true), STREAMED),
-            |_, span, part, buffers| unsafe {
-                self.totals(span, part, buffers);
-                let Strip { first, step, .. } = span.along(PAIR);
-                for (i, &total) in buffers.totals.iter().enumerate() {
-                    shares.put((first + i * step) * part.of + part.index, &[total]);
-                }
-            },
-        );
+        self.for_each_part(&nest, 0..nest.batches(), |_, span, part, buffers| unsafe {
+            self.totals(span, part, buffers);
+            let Strip { first, step, .. } = span.along(PAIR);
+            for (i, &total) in buffers.totals.iter().enumerate() {
+                shares.put((first + i * step) * part.of + part.index, &[total]);
+            }
+        });
         self.known = shares.totals().flatten().copied().collect();
     }
 

@@ -24,8 +24,8 @@ use crate::{Context, DType, Error, Result, View, ViewMut, bf16, f16};
 ///
 /// `out` has the shape of `x`, with each reduced dim either dropped or of length 1. Its dtype is
 /// that of a float `x` or a wider float. For integers and bool it is any integer type, in which
-/// the sum wraps, or `F32` or `F64`. Halves are summed in `f32` and rounded once, and long sums
-/// are carried in 64 bits, so the error does not grow with the number of terms.
+/// the sum wraps, or `F32` or `F64`. Halves are summed in `f32`, or in `f64` for that output, and
+/// rounded once. Long sums are carried in 64 bits, so the error does not grow with the number of terms.
 ///
 /// ```
 /// use symsum::{Context, View, ViewMut};
@@ -47,14 +47,18 @@ pub fn mean(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut) -> R
 }
 
 /// Counts the elements that are not zero, over `dims` as [`sum`] does, into an `I64` output.
-/// NaN is not zero, and -0 is.
+/// NaN is not zero, and -0 is; so is a subnormal, if the calling thread flushes them.
 pub fn count_nonzero(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut) -> Result<()> {
     out.0.expect_dtype("out", DType::I64)?;
+    let flushed = x.dtype().subnormals_are_zero();
     let run: Run = match x.dtype() {
         DType::Bool | DType::U8 | DType::I8 => run::<term::NonZero8>,
         DType::I16 => run::<term::NonZero16>,
         DType::I32 => run::<term::NonZero32>,
         DType::I64 => run::<term::NonZero64>,
+        DType::Bf16 if flushed => run::<term::NormalBf16>,
+        DType::F32 if flushed => run::<term::NormalF32>,
+        DType::F64 if flushed => run::<term::NormalF64>,
         DType::F16 | DType::Bf16 => run::<term::NonZeroHalf>,
         DType::F32 => run::<term::NonZeroF32>,
         DType::F64 => run::<term::NonZeroF64>,
@@ -85,6 +89,8 @@ fn summing(from: DType, to: DType) -> Result<Run> {
     }
     Ok(match from {
         DType::F32 if to == DType::F64 => run::<term::Doubled>,
+        DType::F16 if to == DType::F64 => run::<term::DoubledF16>,
+        DType::Bf16 if to == DType::F64 => run::<term::DoubledBf16>,
         DType::F32 => run::<Floats<f32>>,
         DType::F64 => run::<Floats<f64>>,
         DType::F16 => run::<Floats<f16>>,
@@ -165,7 +171,7 @@ fn reduce(
         return Ok(());
     }
     let words = (results * out.dtype().size()).div_ceil(size_of::<u64>());
-    let mut room = large_buffer(words, || format!("reorder {results} sums"))?;
+    let mut room = large_buffer::<u64>(words, || format!("reorder {results} sums"))?;
     let (data, strides) = (room.as_mut_ptr().cast(), layout::packed(&shape, order.into_iter()));
     // SAFETY: the buffer has room for that many results, all written before any is copied, and
     // `out` is borrowed exclusively.

@@ -112,7 +112,8 @@ unsafe fn write_with(offsets: &[u16], to: *mut i64, step: usize, index: impl Fn(
 /// `offsets` and remainders in `rests`.
 ///
 /// # Safety
-/// For each axis, every `step`th element from `to` plus its stride is writable.
+/// For each axis, every `step`th element from `to` plus its stride is writable, one for each
+/// offset. With no offsets, `to` may be anything.
 #[inline(always)]
 pub(super) unsafe fn write_coordinates(
     offsets: &mut [u16],
@@ -128,7 +129,7 @@ pub(super) unsafe fn write_coordinates(
         start /= size;
         // SAFETY: passed on from the caller.
         unsafe {
-            let to = to.add(column);
+            let to = to.wrapping_add(column);
             if size > BLOCK {
                 // A block crosses the end of so long an axis at most once.
                 let wraps = (size - first).min(BLOCK) as u16;
@@ -150,5 +151,5 @@ pub(super) unsafe fn write_coordinates(
         }
     }
     // SAFETY: passed on from the caller.
-    unsafe { write(offsets, start, to.add(outermost.strides[0]), step) };
+    unsafe { write(offsets, start, to.wrapping_add(outermost.strides[0]), step) };
 }

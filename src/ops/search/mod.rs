@@ -55,9 +55,11 @@ pub struct Matches {
 impl Matches {
     /// Tests every element of `x`. Fails only if there is no memory for a bit an element.
     pub fn find(context: &Context, x: &View, predicate: Predicate) -> Result<Self> {
-        let words = x.len().div_ceil(64);
-        let mut bits = large_buffer(words, || format!("search {} elements", x.len()))?;
-        let mut starts = vec![0; x.len().div_ceil(BLOCK) + 1];
+        let (words, blocks) = (x.len().div_ceil(64), x.len().div_ceil(BLOCK));
+        let purpose = || format!("search {} elements", x.len());
+        let mut bits = large_buffer(words, purpose)?;
+        let mut starts = large_buffer(blocks + 1, purpose)?;
+        starts.resize(blocks + 1, 0);
         if !x.is_empty() {
             let order: Dims = (0..x.sizes().len()).collect();
             let record = (Shared(bits.as_mut_ptr()), Shared(starts[1..].as_mut_ptr()));

@@ -56,7 +56,8 @@ pub enum Value {
     F64(f64),
 }
 
-/// A condition on each element: `element comparison value`.
+/// A condition on each element: `element comparison value`. If the calling thread flushes
+/// subnormals, they count as zero.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Predicate(pub Comparison, pub Value);
 
@@ -93,11 +94,11 @@ impl Predicate {
         let (all, equal) = if dtype.is_float() {
             let infinity = float_key(dtype, Value::F64(f64::INFINITY));
             let key = float_key(dtype, value);
-            // -0 and 0 have the keys -1 and 0.
-            (
-                [!infinity, infinity + 1],
-                if key == 0 || key == -1 { [-1, 1] } else { [key, key + 1] },
-            )
+            // -0 and 0 have the keys -1 and 0, and the subnormals those around them. The least
+            // normal number has only the lowest bit of the exponent.
+            let least = if dtype.subnormals_are_zero() { infinity & -infinity } else { 1 };
+            let is_zero = (-least..least).contains(&key);
+            ([!infinity, infinity + 1], if is_zero { [-least, least] } else { [key, key + 1] })
         } else {
             let all = if matches!(dtype, DType::Bool | DType::U8) {
                 [0, 2 * half]
@@ -120,7 +121,7 @@ impl Predicate {
             _ if !dtype.is_float() || start >= 0 => (Form::Bits, [start, end]),
             // Negative floats' bits run the other way.
             _ if end <= 0 => (Form::Bits, [-half - end, -half - start]),
-            [-1, 1] => (Form::Magnitude, [0, 1]),
+            _ if start == -end => (Form::Magnitude, [0, end]),
             _ => (Form::Key, [start, end]),
         };
         // The bias moves the range to the top of the signed integers. A range of every key

@@ -72,6 +72,23 @@ static void threads(void) {
   assert(wait(&status) > 0 && status == 0);
 }
 
+static int stop(void) { return 1; }
+
+static void interrupts(void) {
+  float x[] = {1, -3}, total = 7;
+  const int64_t shape[] = {1 << 24, 2}, one[] = {1, 1}, repeat[] = {0, 1};
+  const SymsumTensor rows = {x, SYMSUM_DTYPE_F32, 2, shape, repeat};
+  const SymsumTensor large = floats(calloc(2 << 24, sizeof(float)), shape);
+  const SymsumTensor out = floats(&total, one);
+  symsum_set_interrupt(stop);
+  assert(symsum_activation_forward(kSymsum, &rows, &large, NULL, 0, NULL) ==
+         SYMSUM_STATUS_INTERRUPTED);
+  assert(symsum_activation_forward_in_place(kSymsum, &large, NULL, 0, NULL) == SYMSUM_STATUS_OK);
+  symsum_set_interrupt(NULL);
+  assert(symsum_sum(&large, NULL, 0, &out, NULL) == SYMSUM_STATUS_OK && total == 0);
+  free(large.data);
+}
+
 static void refused(const SymsumTensor* x, const SymsumTensor* y, SymsumStatus status,
                     const char* cause) {
   assert(symsum_activation_forward(kSymsum, x, y, NULL, 0, NULL) == status);
@@ -108,6 +125,7 @@ int main(void) {
   forward_and_backward();
   find_negatives();
   threads();
+  interrupts();
   bad_input();
   puts("C consumer: ok");
 }
