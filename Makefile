@@ -17,7 +17,7 @@ NATIVE := Cargo.toml Cargo.lock python/hatch_build.py python/symsum/_layer.py $(
 CPP := $(shell find cpp tests -name '*.cpp' -o -name '*.h' -o -name '*.c' | grep -v /target/)
 
 .PHONY: demo install test test-rust test-python test-consumers test-wheel test-huge test-valgrind \
-	test-aarch64 fuzz lint format header bench wheel gpu-wheels gpu-check
+	test-asan test-aarch64 fuzz lint format header bench wheel gpu-wheels gpu-check
 .NOTPARALLEL:
 
 demo: install
@@ -77,13 +77,19 @@ test-valgrind:
 	cargo test --locked --test kernels \
 		--config 'target."cfg(unix)".runner = "valgrind --quiet --error-exitcode=1 --partial-loads-ok=no"'
 
+# RUSTC_BOOTSTRAP lets a stable compiler use AddressSanitizer. Naming the target keeps it out of
+# the build scripts.
+test-asan:
+	RUSTC_BOOTSTRAP=1 RUSTFLAGS=-Zsanitizer=address cargo test --locked --lib --test kernels \
+		--target $$(rustc --print host-tuple)
+
 # Needs qemu-user, gcc-aarch64-linux-gnu, and Rust's standard library for the target.
 test-aarch64: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER := aarch64-linux-gnu-gcc
 test-aarch64: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER := qemu-aarch64 -L /usr/aarch64-linux-gnu
 test-aarch64:
 	cargo test --locked --target aarch64-unknown-linux-gnu --lib --test kernels
 
-# Needs cargo-fuzz. RUSTC_BOOTSTRAP lets a stable compiler use AddressSanitizer.
+# Needs cargo-fuzz.
 SECONDS_TO_FUZZ ?= 300
 fuzz: tests/fuzz/corpus/abi
 	RUSTC_BOOTSTRAP=1 cargo fuzz run --fuzz-dir tests/fuzz -O abi -- -max_total_time=$(SECONDS_TO_FUZZ)
@@ -119,7 +125,7 @@ bench: install $(VENV)/.dev
 # Everything that `gpu-check` needs besides torch and NumPy, for a machine with no network.
 gpu-wheels: wheel
 	$(PY) -m pip download --quiet --dest dist --only-binary :all: --platform any \
-		filelock joblib platformdirs py-cpuinfo pytest rich wrapt
+		filelock platformdirs py-cpuinfo pytest rich wrapt
 
 # Uses the machine's own Python and torch, and no Rust.
 gpu-check: export PYTHONPATH := $(CURDIR)/build/gpu

@@ -26,10 +26,7 @@ fn compile_layer() {
         .include("cpp/include")
         .flag(format!("-isystem{}", lib.with_file_name("include").display()))
         .std("c++20")
-        // Without this, `at::parallel_for` is silently serial.
-        .flag("-fopenmp")
         .compile("symsum_layer");
 
-    println!("cargo::rustc-link-lib=gomp");
     println!("cargo::rustc-link-arg=-Wl,-rpath,{}", lib.display());
 }

@@ -12,7 +12,7 @@ include(cmake/symsumTorch.cmake)
 if(NOT TARGET symsum::libtorch)
   message(FATAL_ERROR "${SYMSUM_NO_TORCH}")
 endif()
-find_package(OpenMP REQUIRED)
+find_package(Threads REQUIRED)
 find_program(CARGO cargo REQUIRED)
 
 cmake_path(GET PROJECT_SOURCE_DIR PARENT_PATH crate)
@@ -30,7 +30,7 @@ set_target_properties(symsum_torch PROPERTIES
 target_include_directories(symsum_torch PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_link_libraries(symsum_torch
-  PUBLIC symsum::libtorch PRIVATE ${kernels} OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+  PUBLIC symsum::libtorch PRIVATE ${kernels} Threads::Threads ${CMAKE_DL_LIBS})
 # Only the C++ functions are exported: none of the Rust library's symbols.
 target_link_options(symsum_torch PRIVATE LINKER:--exclude-libs,ALL,--gc-sections)
 

@@ -27,7 +27,7 @@ using Soft = Operator<SYMSUM_RULE_SOFT_SYMSUM, parse_soft>;
 using Shrink = Operator<SYMSUM_RULE_SOFTSHRINK_HARDTANH, parse_shrink>;
 using Maxmin = Operator<SYMSUM_RULE_MAXMIN, parse_maxmin>;
 
-TORCH_LIBRARY_FRAGMENT(symsum, library) {
+void define(torch::Library& library) {
   Symsum::define(library, "int dim=1");
   Soft::define(library, "int dim=1, float beta=3.0, float threshold=20.0");
   Shrink::define(library, "int dim=1, float scale=1.0");

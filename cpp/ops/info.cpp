@@ -1,4 +1,6 @@
-// What `python -m symsum info` asks of the kernels.
+// What the Python package asks of the layer about itself.
+#include <dlfcn.h>
+
 #include "../support/abi.h"
 #include "../support/dispatch.h"
 
@@ -10,6 +12,16 @@ std::string simd_level() {
   return name;
 }
 
-TORCH_LIBRARY_FRAGMENT(symsum, library) { library.def("_simd_level() -> str", simd_level); }
+/// The file that this code is in.
+std::string layer_file() {
+  Dl_info found{};
+  dladdr(reinterpret_cast<void*>(layer_file), &found);
+  return found.dli_fname ? found.dli_fname : "";
+}
+
+void define(torch::Library& library) {
+  library.def("_simd_level() -> str", simd_level);
+  library.def("_layer_file() -> str", layer_file);
+}
 
 }  // namespace symsum::info

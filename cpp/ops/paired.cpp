@@ -184,6 +184,14 @@ Tensor differentiable(int64_t kind, const Tensor& x1, const Tensor& x2, const Te
   return out;
 }
 
+/// Under autocast, rows of two dtypes meet in float32, as those of `cdist` do.
+template <Key key>
+Tensor autocast(int64_t kind, const Tensor& x1, const Tensor& x2, const Tensor& gamma) {
+  const c10::impl::ExcludeDispatchKeyGuard below(key);
+  if (x1.dtype() == x2.dtype()) return call(kind, x1, x2, gamma);
+  return call(kind, widen(x1), widen(x2), gamma);
+}
+
 Tensor rbf(const Tensor& x1, const Tensor& x2, double gamma) {
   return call(SYMSUM_PAIRED_KIND_RBF, x1, x2, at::scalar_tensor(gamma, at::kDouble));
 }
@@ -203,7 +211,7 @@ Tensor with_tensor(const Tensor& x1, const Tensor& x2, const Tensor& gamma) {
   return call(kind, x1, x2, gamma.dim() == 0 ? gamma : gamma.squeeze());
 }
 
-TORCH_LIBRARY_FRAGMENT(symsum, library) {
+void define(torch::Library& library) {
   const std::string number = "(Tensor x1, Tensor x2, float gamma) -> Tensor";
   const std::string tensor = "(Tensor x1, Tensor x2, Tensor gamma) -> Tensor";
   // Overloads are tried in this order, and a one-element tensor would pass for a float.
@@ -216,6 +224,8 @@ TORCH_LIBRARY_FRAGMENT(symsum, library) {
       .on(Key::CPU, cpu)
       .on(Key::Meta, meta)
       .on(Key::CompositeExplicitAutograd, composite)
+      .on(Key::AutocastCPU, autocast<Key::AutocastCPU>)
+      .on(Key::AutocastCUDA, autocast<Key::AutocastCUDA>)
       .on(Key::Autograd, differentiable);
   Definition(
       library, "_paired_backward",

@@ -79,6 +79,10 @@ struct Sum {
     Tensor out = meta(x, dims, keepdim, dtype);
     const at::ScalarType to = out.scalar_type();
     if (!abi::dtype(to) || to == at::kBool) return composite(x, dims, keepdim, dtype);
+    if (mean && at::isReducedFloatingType(to) && x.scalar_type() != to) {
+      // Torch takes this mean in float32, and rounds only the result.
+      return out.copy_(cpu(x, dims, keepdim, at::kFloat));
+    }
     run(kName, mean ? symsum_mean : symsum_sum, sums_directly(x.scalar_type(), to) ? x : x.to(to),
         dims, out);
     return out;
@@ -151,7 +155,7 @@ Tensor count_cpu(const Tensor& x, Dims dims) {
   return out;
 }
 
-TORCH_LIBRARY_FRAGMENT(symsum, library) {
+void define(torch::Library& library) {
   Sum<false>::define(library);
   Sum<true>::define(library);
   Definition(library, "count_nonzero", "(Tensor x, int[1]? dim=None) -> Tensor")

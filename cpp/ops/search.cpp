@@ -48,6 +48,42 @@ Tensor compare(const char* name, Tensor x, std::string_view op, Scalar value) {
   return (x.*methods[comparison])(value);
 }
 
+void check_value(const char*, const Tensor&, const Scalar&) {}
+
+void check_value(const char* name, const Tensor& x, const Tensor& value) {
+  check_strided(name, value);
+  TORCH_CHECK(value.sym_numel() == 1, name, ": value must have one element, got shape ",
+              value.sym_sizes());
+  TORCH_CHECK(value.is_cpu() || x.is_cpu() || value.device() == x.device(), name, ": value is on ",
+              value.device(), " but x is on ", x.device());
+}
+
+/// The same, for a tensor that counts as its one number, without reading that number.
+Tensor compare(const char* name, const Tensor& x, std::string_view op, const Tensor& value) {
+  const SymsumComparison comparison = parse(name, x, op);
+  check_value(name, x, value);
+  at::ScalarType dtype = x.scalar_type();
+  if (value.is_complex() && !x.is_complex()) {
+    dtype = dtype == at::kDouble ? at::kComplexDouble : at::kComplexFloat;
+  } else if (is_integral(x) && value.is_floating_point()) {
+    dtype = c10::get_default_dtype_as_scalartype();
+  } else if (is_integral(x) && value.dtype() != dtype && dtype != at::kUInt64) {
+    dtype = at::kLong;
+  }
+  using Method = Tensor (Tensor::*)(const Tensor&) const;
+  static constexpr Method methods[] = {&Tensor::eq, &Tensor::ne, &Tensor::lt,
+                                       &Tensor::le, &Tensor::gt, &Tensor::ge};
+  const Tensor number = (value.dim() == 0 ? value : value.squeeze()).to(x.device(), dtype);
+  return (x.to(dtype).*methods[comparison])(number);
+}
+
+Scalar number(const char*, const Tensor&, const Scalar& value) { return value; }
+
+Scalar number(const char* name, const Tensor& x, const Tensor& value) {
+  check_value(name, x, value);
+  return value.item();
+}
+
 /// The comparison for the kernels, if they can make it.
 std::optional<SymsumPredicate> predicate(const char* name, const Tensor& x, std::string_view op,
                                          Scalar value) {
@@ -66,7 +102,8 @@ Tensor column_major(const Tensor& indices) {
   return is_plain(indices) ? indices.t().contiguous().t() : indices;
 }
 
-Tensor find_composite(const Tensor& x, std::string_view op, const Scalar& value, bool flat) {
+template <class Value>
+Tensor find_composite(const Tensor& x, std::string_view op, const Value& value, bool flat) {
   const Tensor matches = compare("find", x, op, value);
   return flat ? matches.flatten().nonzero().squeeze(1) : column_major(matches.nonzero());
 }
@@ -85,8 +122,9 @@ Tensor indices(const char* name, const Tensor& x, SymsumPredicate test, bool fla
   return out;
 }
 
-Tensor find_cpu(const Tensor& x, std::string_view op, const Scalar& value, bool flat) {
-  const auto test = predicate("find", x, op, value);
+template <class Value>
+Tensor find_cpu(const Tensor& x, std::string_view op, const Value& value, bool flat) {
+  const auto test = predicate("find", x, op, number("find", x, value));
   return test ? indices("find", x, *test, flat) : find_composite(x, op, value, flat);
 }
 
@@ -100,17 +138,21 @@ Tensor nonzero_cpu(const Tensor& x) {
   return test ? indices("nonzero", x, *test, /*flat=*/false) : nonzero_composite(x);
 }
 
-Tensor count_meta(const Tensor& x, std::string_view op, const Scalar&) {
+template <class Value>
+Tensor count_meta(const Tensor& x, std::string_view op, const Value& value) {
   parse("count", x, op);
+  check_value("count", x, value);
   return allocate(x, {}, at::kLong);
 }
 
-Tensor count_composite(const Tensor& x, std::string_view op, const Scalar& value) {
+template <class Value>
+Tensor count_composite(const Tensor& x, std::string_view op, const Value& value) {
   return compare("count", x, op, value).sum(at::kLong);
 }
 
-Tensor count_cpu(const Tensor& x, std::string_view op, const Scalar& value) {
-  const auto test = predicate("count", x, op, value);
+template <class Value>
+Tensor count_cpu(const Tensor& x, std::string_view op, const Value& value) {
+  const auto test = predicate("count", x, op, number("count", x, value));
   if (!test) return count_composite(x, op, value);
   size_t count = 0;
   abi::check("count", symsum_count(abi::in(x), *test, &count, abi::threads()));
@@ -119,23 +161,32 @@ Tensor count_cpu(const Tensor& x, std::string_view op, const Scalar& value) {
   return out;
 }
 
+template <class Value>
+void define_comparisons(torch::Library& library, const std::string& overload,
+                        const std::string& type) {
+  const std::string arguments = "(Tensor x, str op, " + type + " value";
+  Definition(library, "find" + overload, arguments + ", *, bool flat=False) -> Tensor",
+             {at::Tag::dynamic_output_shape})
+      .on(Key::CPU, find_cpu<Value>)
+      .on(Key::CompositeExplicitAutograd, find_composite<Value>)
+      .not_differentiable();
+  Definition(library, "count" + overload, arguments + ") -> Tensor")
+      .on(Key::CPU, count_cpu<Value>)
+      .on(Key::Meta, count_meta<Value>)
+      .on(Key::CompositeExplicitAutograd, count_composite<Value>)
+      .on(Key::FuncTorchBatchedDecomposition, count_composite<Value>)
+      .not_differentiable();
+}
+
 // The sizes of `nonzero` and `find` depend on the data, so Python gives them their fake kernels.
-TORCH_LIBRARY_FRAGMENT(symsum, library) {
+void define(torch::Library& library) {
   Definition(library, "nonzero", "(Tensor x) -> Tensor", {at::Tag::dynamic_output_shape})
       .on(Key::CPU, nonzero_cpu)
       .on(Key::CompositeExplicitAutograd, nonzero_composite)
       .not_differentiable();
-  Definition(library, "find", "(Tensor x, str op, Scalar value, *, bool flat=False) -> Tensor",
-             {at::Tag::dynamic_output_shape})
-      .on(Key::CPU, find_cpu)
-      .on(Key::CompositeExplicitAutograd, find_composite)
-      .not_differentiable();
-  Definition(library, "count", "(Tensor x, str op, Scalar value) -> Tensor")
-      .on(Key::CPU, count_cpu)
-      .on(Key::Meta, count_meta)
-      .on(Key::CompositeExplicitAutograd, count_composite)
-      .on(Key::FuncTorchBatchedDecomposition, count_composite)
-      .not_differentiable();
+  // Overloads are tried in this order, and a one-element tensor would pass for a Scalar.
+  define_comparisons<Tensor>(library, ".Tensor", "Tensor");
+  define_comparisons<Scalar>(library, "", "Scalar");
 }
 
 }  // namespace search
@@ -143,11 +194,11 @@ TORCH_LIBRARY_FRAGMENT(symsum, library) {
 at::Tensor nonzero(const at::Tensor& x) { return call_op<search::nonzero_cpu>("nonzero", x); }
 
 at::Tensor find(const at::Tensor& x, std::string_view op, const at::Scalar& value, bool flat) {
-  return call_op<search::find_cpu>("find", x, op, value, flat);
+  return call_op<search::find_cpu<at::Scalar>>("find", x, op, value, flat);
 }
 
 at::Tensor count(const at::Tensor& x, std::string_view op, const at::Scalar& value) {
-  return call_op<search::count_cpu>("count", x, op, value);
+  return call_op<search::count_cpu<at::Scalar>>("count", x, op, value);
 }
 
 std::vector<at::Tensor> where(const at::Tensor& condition) {

@@ -132,7 +132,7 @@ Tensor differentiable(const Tensor& condition, const Tensor& a, const Tensor& b)
   return out;
 }
 
-TORCH_LIBRARY_FRAGMENT(symsum, library) {
+void define(torch::Library& library) {
   Definition(library, "where", "(Tensor condition, Tensor a, Tensor b) -> Tensor")
       .on(Key::CPU, cpu)
       .on(Key::Meta, meta)

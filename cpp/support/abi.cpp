@@ -1,10 +1,8 @@
 #include "abi.h"
 
-#include <ATen/Parallel.h>
+#include <torch/csrc/stable/c/shim.h>
 
-#if AT_PARALLEL_OPENMP && !defined(_OPENMP)
-#error "Compile with -fopenmp: without it, at::parallel_for runs on one thread."
-#endif
+#include "interrupt.h"
 
 namespace symsum::abi {
 
@@ -47,16 +45,32 @@ Argument fresh(const at::Tensor& tensor) {
   return argument;
 }
 
+// `at::parallel_for` is inline, and would use the OpenMP of this file's compiler, not torch's.
+static void run(void*, size_t count, size_t grain, SymsumTask task, void* work) noexcept {
+  std::pair job{task, work};
+  const auto range = [](int64_t begin, int64_t end, void* context) {
+    const auto [task, work] = *static_cast<decltype(job)*>(context);
+    task(work, begin, end);
+  };
+  // It fails only by an exception from a task, and they throw none.
+  torch_parallel_for(0, count, grain, range, &job);
+}
+
 const SymsumExecutor* threads() {
-  static constexpr SymsumExecutor executor{
-      nullptr, [](void*, size_t count, size_t grain, SymsumTask task, void* work) noexcept {
-        at::parallel_for(0, count, grain,
-                         [=](int64_t begin, int64_t end) { task(work, begin, end); });
-      }};
+  static constexpr SymsumExecutor executor{nullptr, run};
   return &executor;
 }
 
+void check_overlap(const char* op, const at::Tensor& x) {
+  // A compiler sees the overlap, or fails to, as it does for torch's own in-place operators.
+  if (x.unsafeGetTensorImpl()->has_symbolic_sizes_strides() || x.is_non_overlapping_and_dense()) {
+    return;
+  }
+  check(op, symsum_check_overlap(layout(x)));
+}
+
 void check(const char* op, SymsumStatus status) {
+  if (status == SYMSUM_STATUS_INTERRUPTED) interrupt::rethrow();
   TORCH_CHECK_INDEX(status != SYMSUM_STATUS_BAD_DIM, op, ": ", symsum_last_error());
   TORCH_CHECK(status == SYMSUM_STATUS_OK, op, ": ", symsum_last_error());
 }

@@ -31,6 +31,9 @@ Argument fresh(const at::Tensor& tensor);
 /// Torch's own thread pool.
 const SymsumExecutor* threads();
 
+/// Refuses a tensor, on any device, that has several elements at one address.
+void check_overlap(const char* op, const at::Tensor& x);
+
 /// Throws what torch would for a failed call, naming `op`.
 void check(const char* op, SymsumStatus status);
 

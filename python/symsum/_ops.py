@@ -32,6 +32,10 @@ REDUCTIONS = [ops.sum, ops.mean, ops.count_nonzero]
 SEARCHES = [ops.nonzero, ops.find]
 
 
+def overloads(*packets: Any) -> list[Any]:
+    return [getattr(packet, name) for packet in packets for name in packet.overloads()]
+
+
 def direct(op: Any) -> Callable[..., torch.Tensor]:
     """The operator without its Python wrapper, for calls so small that it shows.
 
@@ -42,9 +46,13 @@ def direct(op: Any) -> Callable[..., torch.Tensor]:
 
 
 def formula(op: Any) -> Callable[..., Any]:
-    """The operator's composite kernel: the same result from ATen ops, on any kind of tensor."""
+    """The operator's composite kernel: the same result from ATen ops, on any kind of tensor.
+
+    `op` is an overload, or stands for its default one.
+    """
+    overload = getattr(op, "default", op)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return op.default._op_dk(torch.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+        return overload._op_dk(torch.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
 
     return call

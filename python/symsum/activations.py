@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from ._arguments import pinned
 from ._ops import direct, ops
 
 Pairs: TypeAlias = Literal["halves", "adjacent"]
@@ -38,17 +39,17 @@ def symsum_(x: Tensor, dim: int = 1) -> Tensor:
 
 def soft_symsum(x: Tensor, dim: int = 1, beta: float = 3.0, threshold: float = 20.0) -> Tensor:
     """`softplus(x) - R(softplus(-x))`, with the `beta` and `threshold` of `F.softplus`."""
-    return _soft_symsum(x, dim, beta, threshold)
+    return _soft_symsum(x, dim, pinned(beta), pinned(threshold))
 
 
 def softshrink_hardtanh(x: Tensor, dim: int = 1, scale: float = 1.0) -> Tensor:
     """`hardtanh(x) + scale * R(softshrink(x, 1))`: the excess over ±1 moves to the partner."""
-    return _softshrink_hardtanh(x, dim, scale)
+    return _softshrink_hardtanh(x, dim, pinned(scale))
 
 
 def softshrink_hardtanh_(x: Tensor, dim: int = 1, scale: float = 1.0) -> Tensor:
     """`softshrink_hardtanh`, in place."""
-    return _softshrink_hardtanh_(x, dim, scale)
+    return _softshrink_hardtanh_(x, dim, pinned(scale))
 
 
 def maxmin(x: Tensor, dim: int = 1, pairs: Pairs = "halves", descending: bool = True) -> Tensor:

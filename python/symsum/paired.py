@@ -4,25 +4,23 @@ Each reduces the last dim. The other dims broadcast with no temporary of the bro
 `paired_rbf(a[:, None], b[None], gamma)` is a Gram matrix.
 """
 
-from collections.abc import Callable
-from numbers import Real
 from typing import Any
 
-from torch import SymFloat, Tensor
+from torch import Tensor
 
+from ._arguments import overload, plain, traced
 from ._ops import ops
 
 
-def _overload(op: Any, gamma: object) -> Callable[..., Tensor]:
-    overload: Callable[..., Tensor] = (
-        op.default if isinstance(gamma, (float, Real, SymFloat)) else op.Tensor
-    )
-    return overload
+def _with_gamma(op: Any, x1: Tensor, x2: Tensor, gamma: float | Tensor) -> Tensor:
+    gamma = traced(plain(gamma))
+    result: Tensor = overload(op, gamma)(x1, x2, gamma)
+    return result
 
 
 def paired_rbf(x1: Tensor, x2: Tensor, gamma: float | Tensor) -> Tensor:
     """`exp(-gamma * ((x1 - x2) ** 2).sum(-1))`. A tensor `gamma` must have one element."""
-    return _overload(ops.paired_rbf, gamma)(x1, x2, gamma)
+    return _with_gamma(ops.paired_rbf, x1, x2, gamma)
 
 
 def paired_linear(x1: Tensor, x2: Tensor) -> Tensor:
@@ -33,4 +31,4 @@ def paired_linear(x1: Tensor, x2: Tensor) -> Tensor:
 
 def paired_kernel(x1: Tensor, x2: Tensor, gamma: float | Tensor) -> Tensor:
     """`paired_rbf` where `gamma > 1e-6`, else `paired_linear`."""
-    return _overload(ops.paired_kernel, gamma)(x1, x2, gamma)
+    return _with_gamma(ops.paired_kernel, x1, x2, gamma)

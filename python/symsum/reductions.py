@@ -1,42 +1,58 @@
-"""Sums over any axes, as stand-ins for torch's."""
+"""Sums over any axes, as stand-ins for torch's, whose names for the arguments they also take."""
 
-from collections.abc import Callable, Sequence
-from numbers import Integral
-from typing import TypeAlias
+from typing import Any
 
-import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from ._arguments import Dims, Dtype, as_dtype, as_list, either, into
 from ._ops import direct, ops
 
-Dims: TypeAlias = int | Sequence[int] | None
-
-_sum: Callable[..., Tensor] = ops.sum.default
-_sum_direct = direct(ops.sum)
-_mean: Callable[..., Tensor] = ops.mean.default
+_sum, _sum_direct = ops.sum.default, direct(ops.sum)
+_mean = ops.mean.default
 
 
-def as_list(dim: Dims) -> object:
-    """The dispatcher takes a lone dim only as a Python int, but a list of any kind of integer."""
-    return (
-        [dim]
-        if not isinstance(dim, tuple) and isinstance(dim, (int, torch.SymInt, Integral))
-        else dim
-    )
+def _reduce(name: str, op: Any, *arguments: Any) -> Tensor:
+    x, dim, keepdim, dtype, out, input, axis, keepdims = arguments
+    x = either(name, "x and input", x, input)
+    if axis is not None:
+        dim = either(name, "dim and axis", dim, axis)
+    if keepdims is not None:
+        keepdim = either(name, "keepdim and keepdims", keepdim or None, keepdims)
+    if out is not None and dtype is None:
+        dtype = out.dtype
+    result: Tensor = op(x, as_list(dim), keepdim, dtype=as_dtype(dtype))
+    return result if out is None else into(name, out, result)
 
 
 def sum(
-    x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
+    x: Tensor | None = None,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: Dtype = None,
+    out: Tensor | None = None,
+    input: Tensor | None = None,
+    axis: Dims = None,
+    keepdims: bool | None = None,
 ) -> Tensor:
     """As `torch.sum`, with an error that does not grow with the number of terms."""
-    if dtype is None and keepdim is False and not is_dynamo_compiling():
+    simple = keepdim is False and dtype is None and axis is None and keepdims is None
+    if simple and out is input is None and x is not None and not is_dynamo_compiling():
         return _sum_direct(x, dim if type(dim) is tuple else as_list(dim))
-    return _sum(x, as_list(dim), keepdim, dtype=dtype)
+    return _reduce("sum", _sum, x, dim, keepdim, dtype, out, input, axis, keepdims)
 
 
 def mean(
-    x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
+    x: Tensor | None = None,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: Dtype = None,
+    out: Tensor | None = None,
+    input: Tensor | None = None,
+    axis: Dims = None,
+    keepdims: bool | None = None,
 ) -> Tensor:
     """As `torch.mean`, with an error that does not grow with the number of terms."""
-    return _mean(x, as_list(dim), keepdim, dtype=dtype)
+    return _reduce("mean", _mean, x, dim, keepdim, dtype, out, input, axis, keepdims)

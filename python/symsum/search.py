@@ -2,24 +2,24 @@
 
 import math
 from collections.abc import Callable
-from numbers import Number
 from typing import Any, Literal, TypeAlias, overload
 
 import torch
 from torch import Tensor
 
+from . import _arguments
+from ._arguments import NUMBERS, Dims, as_list, either, into, pinned, plain, traced
 from ._ops import ops
-from .reductions import Dims, as_list
 
 Comparison: TypeAlias = Literal["==", "!=", "<", "<=", ">", ">="]
 Indices: TypeAlias = tuple[Tensor, ...]
+Operand: TypeAlias = Tensor | complex | None
 
 _Op: TypeAlias = Callable[..., Tensor]
 _nonzero: _Op = ops.nonzero.default
 _count_nonzero: _Op = ops.count_nonzero.default
-_find: _Op = ops.find.default
-_count: _Op = ops.count.default
-_where: _Op = ops.where
+#: By whether `a` is a number, and then whether `b` is.
+_WHERE = ((ops.where.default, ops.where.ScalarB), (ops.where.ScalarA, ops.where.Scalars))
 
 
 def _per_dim(search: _Op, x: Tensor, *args: object) -> Indices:
@@ -27,50 +27,95 @@ def _per_dim(search: _Op, x: Tensor, *args: object) -> Indices:
     return search(torch.atleast_1d(x), *args).unbind(1)
 
 
-def _plain(value: Any) -> Any:
-    """A NumPy scalar as a Python one, which is all that operators take."""
-    foreign = not isinstance(value, (int, float)) and isinstance(value, Number)
-    return value.item() if foreign and hasattr(value, "item") else value
-
-
-def _number(x: Tensor, value: float | Tensor) -> Any:
-    number = value.item() if isinstance(value, Tensor) else _plain(value)
-    limit = (
-        2**64 if isinstance(number, int) and number >= 2**63 and x.dtype == torch.uint64 else 2**63
-    )
-    if isinstance(number, int) and not -(2**63) <= number < limit:
-        # Operators take no larger integer. Against integer elements, infinity compares the same.
-        return float(number) if x.is_floating_point() else math.inf if number > 0 else -math.inf
-    return number
+def _value(x: Tensor, value: float | Tensor) -> Any:
+    number = plain(value)
+    if not isinstance(number, int) or -(2**63) <= number < 2**63:
+        return traced(number)
+    if 0 < number < 2**64 and x.dtype == torch.uint64:
+        return number
+    # Operators take no larger integer. Against integer elements, infinity compares the same.
+    return float(number) if x.is_floating_point() else math.inf if number > 0 else -math.inf
 
 
 @overload
-def nonzero(x: Tensor, *, as_tuple: Literal[False] = False) -> Tensor: ...
+def nonzero(
+    x: Tensor | None = None,
+    *,
+    as_tuple: Literal[False] = False,
+    out: Tensor | None = None,
+    input: Tensor | None = None,
+) -> Tensor: ...
 @overload
-def nonzero(x: Tensor, *, as_tuple: Literal[True]) -> Indices: ...
-def nonzero(x: Tensor, *, as_tuple: bool = False) -> Tensor | Indices:
+def nonzero(
+    x: Tensor | None = None, *, as_tuple: Literal[True], input: Tensor | None = None
+) -> Indices: ...
+def nonzero(
+    x: Tensor | None = None,
+    *,
+    as_tuple: bool = False,
+    out: Tensor | None = None,
+    input: Tensor | None = None,
+) -> Tensor | Indices:
     """As `torch.nonzero`. NaN is not zero, and -0 is."""
-    return _per_dim(_nonzero, x) if as_tuple else _nonzero(x)
+    x = either("nonzero", "x and input", x, input)
+    if out is None:
+        return _per_dim(_nonzero, x) if as_tuple else _nonzero(x)
+    if as_tuple:
+        raise RuntimeError("nonzero: out= cannot go with as_tuple=True")
+    return into("nonzero", out, _nonzero(x))
 
 
-def count_nonzero(x: Tensor, dim: Dims = None) -> Tensor:
+def count_nonzero(
+    x: Tensor | None = None, dim: Dims = None, *, input: Tensor | None = None, axis: Dims = None
+) -> Tensor:
     """As `torch.count_nonzero`."""
-    return _count_nonzero(x, as_list(dim))
+    if axis is not None:
+        dim = either("count_nonzero", "dim and axis", dim, axis)
+    return _count_nonzero(either("count_nonzero", "x and input", x, input), as_list(dim))
 
 
 @overload
-def where(cond: Tensor) -> Indices: ...
+def where(cond: Tensor | None = None, *, condition: Tensor | None = None) -> Indices: ...
 @overload
-def where(cond: Tensor, a: Tensor | complex, b: Tensor | complex) -> Tensor: ...
 def where(
-    cond: Tensor, a: Tensor | complex | None = None, b: Tensor | complex | None = None
+    cond: Tensor | None = None,
+    a: Operand = None,
+    b: Operand = None,
+    *,
+    out: Tensor | None = None,
+    condition: Tensor | None = None,
+    input: Operand = None,
+    other: Operand = None,
+    self: Operand = None,
+) -> Tensor: ...
+def where(
+    cond: Tensor | None = None,
+    a: Operand = None,
+    b: Operand = None,
+    *,
+    out: Tensor | None = None,
+    condition: Tensor | None = None,
+    input: Operand = None,
+    other: Operand = None,
+    self: Operand = None,
 ) -> Tensor | Indices:
     """As `torch.where`: `a` where `cond` is true and `b` elsewhere, or alone its non-zeros."""
-    if a is None and b is None:
+    cond = either("where", "cond and condition", cond, condition)
+    for theirs in (input, self):
+        if theirs is not None:
+            a = either("where", "a, input and self", a, theirs)
+    if other is not None:
+        b = either("where", "b and other", b, other)
+    if a is None and b is None and out is None:
         return _per_dim(_nonzero, cond)
     if a is None or b is None:
-        raise TypeError("where: give both a and b, or neither")
-    return _where(cond, _plain(a), _plain(b))
+        raise TypeError("where: give both a and b, or neither and no out")
+
+    a, b = pinned(plain(a)), pinned(plain(b))
+    first, second = isinstance(a, NUMBERS), isinstance(b, NUMBERS)
+    known = (first or isinstance(a, Tensor)) and (second or isinstance(b, Tensor))
+    result: Tensor = (_WHERE[first][second] if known else ops.where)(cond, a, b)
+    return result if out is None else into("where", out, result)
 
 
 @overload
@@ -87,10 +132,13 @@ def find(
     An integer that the dtype of `x` cannot hold is compared exactly, where torch would wrap it.
     A tensor `value` has one element, and counts as that number.
     """
-    value = _number(x, value)
-    return _find(x, op, value, flat=True) if flat else _per_dim(_find, x, op, value)
+    value = _value(x, value)
+    search: _Op = _arguments.overload(ops.find, value)
+    return search(x, op, value, flat=True) if flat else _per_dim(search, x, op, value)
 
 
 def count(x: Tensor, op: Comparison, value: float | Tensor) -> Tensor:
     """`torch.count_nonzero(x op value)` with no mask tensor, comparing as `find` does."""
-    return _count(x, op, _number(x, value))
+    value = _value(x, value)
+    result: Tensor = _arguments.overload(ops.count, value)(x, op, value)
+    return result

@@ -75,6 +75,7 @@ ROWS = [
     Row("where", [(3, 4)], arguments=lambda a: (a > 0, 0.5, a)),
     Row("count_nonzero", [(3, 4, 2)], {"dim": 1}, lambda x: (x.relu(),), differentiable=False),
     Row("count", [(3, 4)], {"op": "<", "value": 0.1}, differentiable=False),
+    Row("count", [(3, 4), (3, 2)], {}, lambda x, t: (x, ">=", t[0, :1]), differentiable=False),
     Row("nonzero", [(3, 4, 2)], {}, lambda x: (x.relu(),), False, data_dependent=True),
     Row(
         "find",
@@ -83,6 +84,7 @@ ROWS = [
         differentiable=False,
         data_dependent=True,
     ),
+    Row("find", [(3, 4), (3, 2)], {"flat": True}, lambda x, t: (x, "<", t[0, 0]), False, True),
 ]
 
 
@@ -123,6 +125,13 @@ def layouts(x):
     yield torch.cat([x, x], -1)[..., x.size(-1) :]
     yield x[:1].expand_as(x)
     yield x[..., :1].expand_as(x)
+
+
+def negated(x):
+    """The values of `x`, in a view whose memory holds their negatives."""
+    view = torch.complex(x, -x).conj().imag
+    assert view.is_neg()
+    return view
 
 
 def misaligned(x):

@@ -6,8 +6,9 @@ from functools import partial
 import pytest
 import reference
 import torch
-from table import FLOATS, layouts, misaligned
+from table import FLOATS, layouts, misaligned, negated
 from torch import nn
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
@@ -114,10 +115,77 @@ def test_soft_symsum_at_every_magnitude(dtype, threshold):
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.int16, torch.int32, torch.int64])
-def test_signed_integers(dtype):
-    x = torch.randint(-100, 100, (4, 7), dtype=dtype)
-    assert_equal(symsum.symsum(x), reference.symsum(x))
-    assert_equal(symsum.symsum_(x.clone()), reference.symsum(x))
+@pytest.mark.parametrize("shape", [(4, 7), (3, 1), (5, 64), (2, 6, 70), (2, 3, 5000), (1, 20001)])
+def test_signed_integers(dtype, shape):
+    limits = torch.iinfo(dtype)
+    calls = [("symsum", {})] + [
+        ("maxmin", {}),
+        ("maxmin", {"pairs": "adjacent", "descending": False}),
+    ] * (shape[1] % 2 == 0)
+    for name, arguments in calls:
+        for x in layouts(torch.randint(limits.min, limits.max, shape, dtype=dtype)):
+            expected = getattr(reference, name)(x, **arguments)
+            assert_equal(getattr(symsum, name)(x, **arguments), expected)
+            if 0 not in x.stride():
+                assert_equal(getattr(symsum, name + "_")(x, **arguments), expected)
+
+
+@pytest.mark.parametrize("function", [symsum.symsum_, symsum.maxmin_])
+def test_integers_in_place_make_no_temporary(function):
+    x = torch.randint(-9, 9, (512, 512))
+    with torch.profiler.profile(profile_memory=True) as profile:
+        function(x)
+    assert all(event.cpu_memory_usage == 0 for event in profile.events())
+
+
+@pytest.mark.parametrize("name", PIECEWISE)
+def test_in_place_on_a_negated_view(name):
+    def ours(x):
+        view = negated(x)
+        assert getattr(symsum, name + "_")(view) is view
+        return view * 1
+
+    x, grad = torch.randn(2, 4, 6) * 2
+    assert_equal(ours(x), getattr(reference, name)(x))
+    assert_equal(both_ways(ours, x, grad), both_ways(getattr(reference, name), x, grad))
+
+
+@pytest.mark.parametrize("function", [symsum.symsum_, symsum.maxmin_])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: x.long(),
+        lambda x: x.to("meta", torch.int32),
+        lambda x: torch._neg_view(x),
+        lambda x: torch._neg_view(x.requires_grad_() * 1),
+        lambda x: forward_ad.make_dual(x, x.cos()),
+    ],
+    ids=["integers", "meta", "negated", "negated-tracked", "dual"],
+)
+def test_every_route_in_place_refuses_overlap(function, make):
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="single memory location"):
+        function(make(torch.arange(-4.0, 5)).as_strided((3, 4), (2, 1)))
+
+
+def test_interleaved_strides_are_checked_in_little_memory(python):
+    script = """
+import resource, psutil, torch, symsum
+
+torch.set_num_threads(1)
+x = torch.ones(2**27, dtype=torch.int8)
+limit = psutil.Process().memory_info().vms + (64 << 20)
+resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+symsum.symsum_(x.as_strided((8000, 8000), (8191, 8192)))
+vast = torch.empty_strided((3, 3), (2**40, 2**40 + 1), device="meta")
+for view in (x.as_strided((8000, 8000), (7998, 8000)), vast):
+    try:
+        symsum.symsum_(view)
+    except RuntimeError as error:
+        print(error)
+"""
+    overlapping, vast = python("-c", script).splitlines()
+    assert "single memory location" in overlapping
+    assert "not enough memory" in vast
 
 
 def test_scalars_high_ranks_and_misaligned_memory():

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from table import assert_matches, differentiable_rows, every_row, fixed_size_rows, layouts
+from table import assert_matches, differentiable_rows, every_row, fixed_size_rows, layouts, negated
 from torch import func
 from torch.testing import assert_close
 from torch.utils import checkpoint
@@ -25,6 +25,11 @@ def test_values_and_gradients_in_every_layout(row):
         assert_matches(
             row, row.ours, [x.detach().requires_grad_(row.differentiable) for x in inputs]
         )
+
+
+@every_row
+def test_negated_views(row):
+    assert_matches(row, lambda *inputs: row.ours(*map(negated, inputs)), row.inputs(grad=True))
 
 
 @differentiable_rows

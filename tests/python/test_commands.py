@@ -146,6 +146,33 @@ def test_info_reports_a_capped_level_and_disabled_huge_pages(python):
     assert "huge pages are off" in output
 
 
+@pytest.mark.parametrize(
+    ("groups", "files", "cores"),
+    [
+        ("0::/a/b", {"a/cpu.max": "250000 100000", "a/b/cpu.max": "max 100000"}, 3),
+        ("0::/a/b", {"a/cpu.max": "400000 100000", "a/b/cpu.max": "50000 100000"}, 1),
+        ("0::/", {"cpu.max": "max 100000"}, 8),
+        (
+            "5:memory:/a\n4:cpu,cpuacct:/a/b",
+            {
+                "cpu,cpuacct/a/cpu.cfs_quota_us": "200000",
+                "cpu,cpuacct/a/cpu.cfs_period_us": "100000",
+                "cpu,cpuacct/a/b/cpu.cfs_quota_us": "-1",
+                "cpu,cpuacct/a/b/cpu.cfs_period_us": "100000",
+            },
+            2,
+        ),
+    ],
+)
+def test_the_tightest_quota_above_the_process_counts(groups, files, cores, tmp_path, monkeypatch):
+    monkeypatch.setattr(machine.os, "sched_getaffinity", lambda _: range(8))
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | {"proc/self/cgroup": groups}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert machine.usable_cores(tmp_path) == cores
+
+
 def test_each_fault_of_a_machine_has_its_warning():
     healthy = machine.describe() | {
         "simd": "avx2",

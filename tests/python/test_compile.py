@@ -1,8 +1,11 @@
 """Every operator under tracing, compilation and export."""
 
+import uuid
+
 import onnxruntime
 import pytest
 import torch
+import torch._inductor.config
 from table import (
     FLOATS,
     assert_matches,
@@ -17,6 +20,8 @@ from torch._dynamo import compiled_autograd
 from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+
+import symsum
 
 
 @pytest.fixture(autouse=True)
@@ -99,6 +104,38 @@ def test_inductor(row, dynamic):
             assert_matches(row, compiled, row.inputs(torch.float32, grad=True, batch=11))
 
 
+WITH_A_FLOAT = {
+    "paired_rbf": lambda x, g: symsum.paired_rbf(x, -x, g),
+    "paired_kernel": lambda x, g: symsum.paired_kernel(x, -x, g - 0.5),
+    "beta": lambda x, g: symsum.soft_symsum(x, beta=g),
+    "threshold": lambda x, g: symsum.soft_symsum(x, threshold=g),
+    "scale": lambda x, g: symsum.softshrink_hardtanh(x, scale=g),
+    "scale in place": lambda x, g: symsum.softshrink_hardtanh_(x.clone(), scale=g),
+    "count": lambda x, g: symsum.count(x, ">", g),
+    "find": lambda x, g: symsum.find(x, ">", g, flat=True).sum(),
+    "where": lambda x, g: symsum.where(x > 0, x, g),
+}
+
+
+@pytest.mark.parametrize("name", WITH_A_FLOAT)
+def test_a_float_that_varies_does_not_go_stale(name):
+    call, x = WITH_A_FLOAT[name], torch.linspace(-1.5, 1.5, 64).view(8, 8)
+
+    def function(x, g):
+        return call(x, g * 2) * g
+
+    compiled = torch.compile(function, fullgraph=True)
+    # The fault lies in these caches. The tag hides what earlier runs left in them.
+    with (
+        torch._functorch.config.patch(enable_autograd_cache=True),
+        torch._inductor.config.patch(fx_graph_cache=True),
+        torch.compiler.config.patch(cache_key_tag=uuid.uuid4().hex),
+    ):
+        # A tensor can stand for gamma and thresholds, so these never hit the limit on recompiling.
+        for step in range(1, 12 if name.startswith(("paired", "count", "find")) else 5):
+            assert_close(compiled(x, step / 10), function(x, step / 10))
+
+
 @each(lambda row: row.in_place)
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_inductor_writes_to_the_callers_tensor(row, mode):
@@ -127,6 +164,14 @@ def test_fx(row):
     traced = torch.fx.symbolic_trace(as_module(row))
     assert "symsum" in traced.code
     assert_matches(row, traced, row.inputs(grad=True))
+
+
+@every_row
+@pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
+def test_jit_trace_freezes_no_input(row):
+    traced = torch.jit.trace(as_module(row), row.inputs())
+    for _ in range(3):
+        assert_matches(row, traced, row.inputs(grad=True))
 
 
 @every_row

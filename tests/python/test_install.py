@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from symsum._ops import LAYER
+
 pytestmark = pytest.mark.install
 
 ROOT = Path(__file__).parents[2]
@@ -69,9 +71,65 @@ def test_a_killed_build_and_a_race_leave_one_working_layer(start, site, tmp_path
     libraries = subprocess.run(["readelf", "-d", layer], capture_output=True, text=True).stdout
     assert "libtorch_cpu" in libraries
     assert "python" not in libraries
+    assert "omp" not in libraries
 
-    layer.write_bytes(b"damaged")
-    assert f"could not load {layer}" in start("-c", USE).communicate()[1]
+
+@pytest.fixture
+def compiler(tmp_path):
+    """Makes a stand-in for a compiler, whose output is a copy of `layer`."""
+
+    def make(name, layer=LAYER, version="1"):
+        script = tmp_path / name
+        script.write_text(f"""#!/bin/bash
+            last="${{@: -1}}"
+            if [ "$last" = --version ]; then echo {version}; else cp "{layer}" "$last"; fi""")
+        script.chmod(0o755)
+        return str(script)
+
+    return make
+
+
+def builds(start, **environment):
+    """Whether an import, which must work, had to compile."""
+    output, error = start("-c", USE, **environment).communicate()
+    assert output.endswith("[[-2.0, 0.0]]\n"), error
+    return "compiling for torch" in error
+
+
+def test_a_damaged_layer_is_rebuilt(start, compiler, tmp_path):
+    cxx = compiler("cxx")
+    assert builds(start, CXX=cxx)
+    (layer,) = (tmp_path / "cache").glob("*.so")
+    whole = layer.read_bytes()
+    for damaged in (whole[: len(whole) // 2], b"", whole[:8192].ljust(len(whole), b"\0")):
+        layer.write_bytes(damaged)
+        assert builds(start, CXX=cxx)
+
+
+def test_the_cache_follows_cxx_but_not_the_systems_versions(start, compiler):
+    cxx = compiler("cxx")
+    assert builds(start, CXX=cxx)
+    assert builds(start, CXX=cxx + " -O3")
+    newer = "import platform; platform.libc_ver = lambda *_: ('glibc', '9.9'); "
+    assert start("-c", newer + USE, CXX=compiler("cxx", version="2")).communicate()[1] == ""
+    assert not builds(start)
+
+
+def test_a_layer_that_needs_a_newer_libstdcxx(start, compiler, tmp_path):
+    (tmp_path / "versions").write_text("GLIBCXX_9.9 { global: future; };")
+    for source, flags in [
+        ("void future(){}", "-o stub.so -Wl,-soname,libstdc++.so.6,--version-script,versions"),
+        ("void future(); void f(){future();}", "-o future.so -x none stub.so"),
+    ]:
+        command = f"cc -shared -fPIC -x c - {flags}".split()
+        subprocess.run(command, input=source, text=True, cwd=tmp_path, check=True)
+
+    error = start("-c", USE, CXX=compiler("cxx", tmp_path / "future.so", "99")).communicate()[1]
+    assert "GLIBCXX_9.9" in error
+    assert "older compiler" in error
+    assert "Delete" not in error
+    # The advice works, and so does a cache shared with a newer system.
+    assert builds(start, CXX=compiler("cxx"))
 
 
 @pytest.mark.parametrize(
@@ -106,3 +164,36 @@ import symsum
 print(torch.compile(lambda x: symsum.sum(symsum.symsum(x)), fullgraph=True)(x).item())
 """
     assert python("-c", late, CI="true") == "-2.0\n"
+
+
+def test_a_second_copy_of_the_layer_or_the_package_does_no_harm(python, tmp_path):
+    script = f"""
+import sys, torch
+torch.ops.load_library("{shutil.copy(LAYER, tmp_path / "first.so")}")
+import symsum
+torch.ops.load_library("{LAYER}")
+for name in [name for name in sys.modules if name.startswith("symsum")]:
+    del sys.modules[name]
+import symsum
+print(symsum._ops.LAYER.name, torch.vmap(symsum.symsum)(torch.tensor([[[1.0, -3.0]]])).tolist())
+"""
+    assert python("-W", "error", "-c", script) == "first.so [[[-2.0, 0.0]]]\n"
+
+
+@pytest.mark.parametrize(
+    ("module", "moved", "lost"),
+    [
+        ("torch._inductor.lowering", "make_fallback", "torch.compile will not fuse"),
+        ("torch.distributed.tensor", "Replicate", "will not take a DTensor"),
+    ],
+)
+def test_a_private_name_that_torch_moves_costs_a_warning(python, module, moved, lost):
+    script = f"""
+import warnings, wrapt
+wrapt.register_post_import_hook(lambda module: delattr(module, "{moved}"), "{module}")
+import symsum
+with warnings.catch_warnings(record=True) as caught:
+    import {module}
+print(*(each.message for each in caught))
+"""
+    assert lost in python("-c", script)

@@ -1,5 +1,7 @@
 """The row-paired kernels against their definitions."""
 
+import math
+
 import pytest
 import reference
 import torch
@@ -94,3 +96,25 @@ def test_a_huge_gamma_has_gradients_of_zero():
     a, gamma = torch.ones(3, 2, requires_grad=True), torch.tensor(2e38, requires_grad=True)
     grads = torch.autograd.grad(symsum.paired_rbf(a, torch.zeros(3, 2), gamma).sum(), (a, gamma))
     assert all(grad.eq(0).all() for grad in grads)
+
+
+@pytest.mark.parametrize("name", ["paired_rbf", "paired_linear", "paired_kernel"])
+@pytest.mark.parametrize("half", [torch.bfloat16, torch.float16])
+def test_under_autocast_two_dtypes_meet_in_float32(name, half):
+    inputs = [torch.randn(5, 7, dtype=dtype, requires_grad=True) for dtype in (half, torch.float32)]
+    gamma = [] if name == "paired_linear" else [0.1]
+
+    @torch.autocast("cpu", half)
+    def ours(a, b):
+        return getattr(symsum, name)(a, b, *gamma)
+
+    expected = with_gradients(lambda a, b: getattr(reference, name)(a.float(), b, *gamma), inputs)
+    for function in (ours, torch.compile(ours, fullgraph=True, backend="aot_eager")):
+        assert_close(with_gradients(function, inputs), expected)
+
+
+def test_gammas_gradient_over_more_batches_than_are_held_at_once():
+    a, b = torch.zeros(1, 2048).expand(140_000, -1), torch.full((2048,), 2**-5.5)
+    gamma = torch.tensor(1.0, requires_grad=True)
+    symsum.paired_rbf(a, b, gamma).sum().backward()
+    assert gamma.grad.item() == pytest.approx(-140_000 / math.e, rel=1e-5)

@@ -43,6 +43,29 @@ def test_dtype_rules(name, source):
 
 
 @both
+@pytest.mark.parametrize("source", [*FLOATS, *INTEGERS])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_no_pair_of_dtypes_loses_what_torch_keeps(name, source, dtype):
+    # Terms that a narrow accumulator drops, that overflow a narrow input, and that it rounds.
+    rows = [
+        [2048, 2**-14],
+        [7e4, 0],
+        [7e4, -7e4],
+        [2**30, 1],
+        [2049, -2048],
+        [257, -256],
+        [3e38, 1],
+    ]
+    x = torch.tensor(rows, dtype=torch.float64).to(source)
+    wide = torch.cat([x, x.new_zeros(len(x), 62)], 1)
+    for terms, dim in [(x, 1), (x.T.contiguous(), 0), (wide, 1)]:
+        found, expected = (getattr(each, name)(terms, dim, dtype=dtype) for each in (symsum, torch))
+        # Integers are summed exactly, where torch rounds each first.
+        slack = 0 if source.is_floating_point else torch.finfo(dtype).eps
+        assert_close(found, expected, rtol=slack, atol=0, equal_nan=True)
+
+
+@both
 def test_gradients_through_a_change_of_dtype(name):
     x = torch.randn(3, 4, dtype=torch.bfloat16, requires_grad=True)
     results = [getattr(module, name)(x, 0, dtype=torch.float64) for module in (symsum, torch)]

@@ -50,6 +50,45 @@ def test_find_and_count_convert_as_torch_does(dtype, op):
         assert_equal(symsum.count(x, op, value), reference.count(x, op, value))
 
 
+@every_dtype
+@pytest.mark.parametrize("op", ["==", "<", ">="])
+def test_a_tensor_threshold_counts_as_its_number_even_in_a_batch(dtype, op):
+    x = sample((9, 31), dtype)
+    batches = [sample((12,), each) for each in FLOATS + INTEGERS] + [torch.tensor([256, -1, 2**40])]
+    for values in batches:
+        expected = torch.stack([symsum.count(x, op, value) for value in values.tolist()])
+        assert_equal(torch.stack([symsum.count(x, op, value) for value in values]), expected)
+        assert_equal(torch.vmap(partial(symsum.count, x, op))(values), expected)
+        assert_equal(symsum.find(x, op, values[:1, None]), symsum.find(x, op, values[0].item()))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("threads", [1, 2])
+def test_flushed_subnormals_are_zeros_as_in_torch(dtype, threads):
+    least = torch.finfo(dtype).smallest_normal
+    values = [0, least / 4, -least / 4, least, -least, 1]
+    x = torch.tensor(values, dtype=torch.float64).to(dtype).repeat(20_000, 1)
+    calls = [lambda m: m.nonzero(x), lambda m: m.count_nonzero(x), lambda m: m.count_nonzero(x, 1)]
+    for op, value in itertools.product(reference.COMPARISONS, values):
+        calls += [
+            lambda m, o=op, v=value: m.count(x, o, v),
+            lambda m, o=op, v=value: m.find(x, o, v),
+        ]
+    # The mode is each thread's own. Torch's answer is that of one thread; ours, the caller's.
+    torch.set_num_threads(2)
+    x.sum()
+    if not torch.set_flush_denormal(True):
+        pytest.skip("this processor cannot flush subnormals")
+    try:
+        for call in calls:
+            torch.set_num_threads(1)
+            expected = call(reference)
+            torch.set_num_threads(threads)
+            assert_equal(call(symsum), expected)
+    finally:
+        torch.set_flush_denormal(False)
+
+
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_an_integer_out_of_range_is_compared_exactly(dtype):
     x = sample((40,), dtype)
@@ -122,6 +161,7 @@ def test_an_input_that_changes_meanwhile_cannot_overrun_the_output():
     [
         (lambda x: symsum.find(x, "=", 0), RuntimeError, "find: op must be one of .* got '='"),
         (lambda x: symsum.count(x, "lt", 0), RuntimeError, "count: op must be one of"),
+        (lambda x: symsum.count(x, "<", x), RuntimeError, "count: value must have one element"),
         (lambda x: symsum.where(x, x, x), RuntimeError, "condition must be bool, got Float"),
         (lambda x: symsum.where(x > 0, x, x.T), RuntimeError, r"\[3, 2\] do not broadcast"),
         (lambda x: symsum.where(x > 0, x), TypeError, "both a and b"),

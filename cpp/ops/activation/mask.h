@@ -44,14 +44,23 @@ inline std::tuple<Tensor, Tensor> record(const Spec& spec, const Tensor& x) {
 }
 
 inline Tensor record_meta_(const Spec& spec, const Tensor& x) {
-  spec.check(x);
+  spec.check_in_place(x);
   return allocate(spec, x);
 }
 
 inline Tensor record_(const Spec& spec, const Tensor& x) {
-  Tensor mask = record_meta_(spec, x);
+  spec.check(x);
+  Tensor mask = allocate(spec, x);
   abi::check(spec.traits().op, symsum_activation_forward_in_place(spec, abi::out(x), to_write(mask),
                                                                   mask.numel(), abi::threads()));
+  return mask;
+}
+
+/// For a negated view. Torch's fallback serves only an operator that returns what it overwrites.
+inline Tensor record_negated_(const Spec& spec, const Tensor& x) {
+  spec.check_in_place(x);
+  auto [y, mask] = Shared<record>::call("_activation_record", spec, x);
+  x.copy_(y);
   return mask;
 }
 
@@ -164,6 +173,7 @@ inline void define(torch::Library& library) {
   define<record, record_meta>(library, "_activation_record", "Tensor x) -> (Tensor, Tensor)")
       .on(Key::Autograd, Shared<&replayed<record_tracked>>::kernel);
   define<record_, record_meta_>(library, "_activation_record_", "Tensor(a!) x) -> Tensor")
+      .on(Key::Negative, Shared<record_negated_>::kernel)
       .on(Key::Autograd, Shared<&replayed<record_tracked_>>::kernel);
   define<backward, backward_meta>(library, "_activation_backward",
                                   "Tensor grad, Tensor mask, int[] order) -> Tensor")

@@ -34,10 +34,12 @@ struct Operator<rule, parse> {
   }
 
   static Tensor cpu(const Tensor& x, Args... args) {
-    if (!abi::is_float(x.scalar_type())) return composite(x, args...);
     Tensor y = meta(x, args...);
-    abi::check(kOwn.op, symsum_activation_forward(parse(args...), abi::in(x), abi::fresh(y),
-                                                  nullptr, 0, abi::threads()));
+    const Spec spec = parse(args...);
+    const auto from = abi::in(x), to = abi::fresh(y);
+    abi::check(kOwn.op, x.is_floating_point()
+                            ? symsum_activation_forward(spec, from, to, nullptr, 0, abi::threads())
+                            : symsum_activation_integers(spec, from, to, abi::threads()));
     return y;
   }
 
@@ -60,18 +62,23 @@ struct Operator<rule, parse> {
   }
 
   static Tensor& meta_(Tensor& x, Args... args) {
-    parse(args...).check(x);
+    parse(args...).check_in_place(x);
     return x;
   }
 
   /// In place by way of the out-of-place operator, for everything that has no kernel of its own.
-  static Tensor& through_copy_(Tensor& x, Args... args) { return x.copy_(call(x, args...)); }
+  static Tensor& through_copy_(Tensor& x, Args... args) {
+    return meta_(x, args...).copy_(call(x, args...));
+  }
 
   static Tensor& cpu_(Tensor& x, Args... args) {
-    if (!abi::is_float(x.scalar_type())) return through_copy_(x, args...);
-    meta_(x, args...);
-    abi::check(kOwn.op, symsum_activation_forward_in_place(parse(args...), abi::out(x), nullptr, 0,
-                                                           abi::threads()));
+    const Spec spec = parse(args...);
+    spec.check(x);
+    const auto both = abi::out(x);
+    abi::check(kOwn.op,
+               x.is_floating_point()
+                   ? symsum_activation_forward_in_place(spec, both, nullptr, 0, abi::threads())
+                   : symsum_activation_integers(spec, both, nullptr, abi::threads()));
     return x;
   }
 
@@ -89,7 +96,7 @@ struct Operator<rule, parse> {
     torch::autograd::check_inplace(x, tracked);
     if (autograd::tangent(x).defined() || (tracked && !mask::suits(spec, x))) {
       // The clone is what backward will read.
-      return x.copy_(call(x.clone(), args...));
+      return meta_(x, args...).copy_(call(x.clone(), args...));
     }
     if (!tracked) return versioned_(x, args...);
     mask::record_tracked_(spec, x);
@@ -111,6 +118,7 @@ struct Operator<rule, parse> {
           .on(Key::ADInplaceOrView, versioned_)
           .on(Key::Autograd, differentiable_)
           .on(Key::CompositeExplicitAutograd, through_copy_)
+          .on(Key::Negative, through_copy_)
           .on(Key::Functionalize, through_copy_)
           .on(Key::FuncTorchBatchedDecomposition, through_copy_);
     }

@@ -62,6 +62,12 @@ struct Spec {
     }
   }
 
+  /// The CPU kernels make this check themselves.
+  void check_in_place(const at::Tensor& x) const {
+    check(x);
+    abi::check_overlap(traits().op, x);
+  }
+
   /// For an operator that also takes a gradient or a tangent.
   void check(const at::Tensor& vector, const at::Tensor& x) const {
     check(x);

@@ -11,8 +11,6 @@ import torch
 
 from .._ops import ACTIVATIONS, IN_PLACE, JACOBIAN_PRODUCTS, MASK_OPS
 
-_library = torch.library.Library("symsum", "IMPL")
-
 
 @cache
 def _kernel(op: Any) -> Callable[..., Any]:
@@ -28,4 +26,4 @@ def register() -> None:
     """Without Triton, or with SYMSUM_TRITON=0, CUDA tensors get the composite kernels."""
     if find_spec("triton") is not None and os.environ.get("SYMSUM_TRITON") != "0":
         for op in (*ACTIVATIONS, *IN_PLACE, *JACOBIAN_PRODUCTS, *MASK_OPS):
-            _library.impl(op.default, partial(_call, op), "CUDA")
+            torch.library.impl(op.default.name(), "cuda", partial(_call, op))

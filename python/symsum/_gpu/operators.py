@@ -41,14 +41,6 @@ def _overwrite(spec: Spec, x: Tensor, mask: Tensor | None = None) -> Tensor:
     dense = x.stride() == torch.empty_like(x, device="meta").stride()
     if dense and spec.channels(x) % 2 == 0:
         return launch(spec, step, x, x, mask=mask)
-    span = 1
-    for stride, size in sorted(zip(x.stride(), x.shape, strict=True)):
-        # `copy_` would notice only a stride of 0.
-        if size > 1 and stride < span and x.numel():
-            raise RuntimeError(
-                "several elements of the written-to tensor may refer to a single memory location"
-            )
-        span += (size - 1) * stride
     return x.copy_(launch(spec, step, torch.empty_like(x), x, mask=mask))
 
 

@@ -1,24 +1,23 @@
 """Where the operators give way to their formulas in ATen ops."""
 
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
-import torch._decomp
 from torch import Tensor
 
-from .._ops import ACTIVATIONS, JACOBIAN_PRODUCTS, REDUCTIONS, SEARCHES, formula, ops
+from .._ops import ACTIVATIONS, JACOBIAN_PRODUCTS, REDUCTIONS, SEARCHES, formula, ops, overloads
 
 #: Inductor fuses these with their neighbours, which saves a pass over memory.
-FUSED = [*ACTIVATIONS, *JACOBIAN_PRODUCTS, ops.where]
+FUSED = [*overloads(*ACTIVATIONS, *JACOBIAN_PRODUCTS), ops.where.default]
 #: On the CPU these stay calls to the kernels, whose speed and accuracy Inductor's loops lack.
-KEPT = [*REDUCTIONS, *SEARCHES, ops.count, ops._paired, ops._paired_backward]
+KEPT = overloads(*REDUCTIONS, *SEARCHES, ops.count, ops._paired, ops._paired_backward)
 
 
 def register_for_export() -> None:
     """The ONNX exporter expands whatever is in this table. `torch.export` keeps the operators."""
-    for op in FUSED + KEPT:
-        torch._decomp.decomposition_table[op.default] = formula(op)
+    from torch._decomp import decomposition_table
+
+    decomposition_table.update({op: formula(op) for op in FUSED + KEPT})
 
 
 def _off_the_cpu(op: Any) -> Callable[..., Any]:
@@ -29,12 +28,16 @@ def _off_the_cpu(op: Any) -> Callable[..., Any]:
     return decompose
 
 
-def register_for_inductor(lowering: ModuleType) -> None:
+def register_for_inductor() -> None:
+    from torch._inductor.lowering import make_fallback
+
+    # First, since Inductor can do without the rest, but under CI=true not without these.
+    for op in KEPT:
+        make_fallback(op, warn=False, override_decomp=True)
+
     from torch._inductor.decomposition import decompositions, fast_random_decomps
 
-    decompositions.update({op.default: formula(op) for op in FUSED})
-    for op in KEPT:
-        decompositions[op.default] = _off_the_cpu(op)
-        lowering.make_fallback(op.default, warn=False, override_decomp=True)
+    decompositions.update({op: formula(op) for op in FUSED})
+    decompositions.update({op: _off_the_cpu(op) for op in KEPT})
     # Anything compiled before this package was imported left a copy of the table.
     fast_random_decomps.cache_clear()

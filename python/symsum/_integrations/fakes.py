@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
-from .._ops import ops
+from .._ops import SEARCHES, ops, overloads
 
 
-def _find(x: Tensor, op: str = "!=", value: float = 0, *, flat: bool = False) -> Tensor:
-    ops.count(x, op, value)  # It refuses the same arguments.
+def _find(x: Tensor, op: str = "!=", value: float | Tensor = 0, *, flat: bool = False) -> Tensor:
+    # It refuses the same arguments.
+    (ops.count.Tensor if isinstance(value, Tensor) else ops.count.default)(x, op, value)
     matches = torch.library.get_ctx().new_dynamic_size()
     if flat:
         return x.new_empty(matches, dtype=torch.int64)
@@ -15,5 +16,5 @@ def _find(x: Tensor, op: str = "!=", value: float = 0, *, flat: bool = False) ->
 
 
 def register() -> None:
-    for op in (ops.nonzero, ops.find):
-        torch.library.register_fake(op.default, _find)
+    for op in overloads(*SEARCHES):
+        torch.library.register_fake(op, _find)

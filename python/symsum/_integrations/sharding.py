@@ -7,7 +7,16 @@ from typing import Any, cast
 import torch
 from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
 
-from .._ops import ACTIVATIONS, IN_PLACE, JACOBIAN_PRODUCTS, REDUCTIONS, SEARCHES, formula, ops
+from .._ops import (
+    ACTIVATIONS,
+    IN_PLACE,
+    JACOBIAN_PRODUCTS,
+    REDUCTIONS,
+    SEARCHES,
+    formula,
+    ops,
+    overloads,
+)
 
 
 def _detached(x: DTensor) -> DTensor:
@@ -33,7 +42,7 @@ def _activation(op: Any, x: DTensor, dim: int = 1, *args: Any) -> DTensor:
 
 
 def _in_place(op: Any, x: DTensor, *args: Any) -> torch.Tensor:
-    return x.copy_(IN_PLACE[op](x, *args))
+    return x.copy_(IN_PLACE[op.overloadpacket](x, *args))
 
 
 def _jacobian_product(op: Any, rule: int, dim: int, a: float, b: float, *args: DTensor) -> DTensor:
@@ -50,9 +59,11 @@ def _by_its_calls(op: Any, *args: Any) -> Any:
     return op.decompose(*args)
 
 
-def _search(op: Any, x: DTensor, *args: Any, **kwargs: Any) -> DTensor:
+def _search(op: Any, *args: Any, **kwargs: Any) -> DTensor:
     """Indices are global, so every rank searches the whole tensor."""
-    return DTensor.from_local(op(_detached(x).full_tensor(), *args, **kwargs), x.device_mesh)
+    whole = [_detached(each).full_tensor() if isinstance(each, DTensor) else each for each in args]
+    mesh = next(each.device_mesh for each in args if isinstance(each, DTensor))
+    return DTensor.from_local(op(*whole, **kwargs), mesh)
 
 
 def _dispatch(rule: Callable[..., Any], op: Any, *call: Any) -> Any:
@@ -64,15 +75,15 @@ def _dispatch(rule: Callable[..., Any], op: Any, *call: Any) -> Any:
 
 def register() -> None:
     rules: list[tuple[Callable[..., Any], Any]] = [
-        (_activation, ACTIVATIONS),
-        (_in_place, IN_PLACE),
-        (_jacobian_product, JACOBIAN_PRODUCTS),
-        (_by_formula, [*REDUCTIONS, ops.count, ops.where, ops._paired, ops._paired_backward]),
-        (_search, SEARCHES),
+        (_activation, overloads(*ACTIVATIONS)),
+        (_in_place, overloads(*IN_PLACE)),
+        (_jacobian_product, overloads(*JACOBIAN_PRODUCTS)),
+        (_by_formula, overloads(*REDUCTIONS, ops.count, ops._paired, ops._paired_backward)),
+        (_by_formula, [ops.where.default]),
+        (_search, overloads(*SEARCHES)),
+        (_by_its_calls, overloads(ops.paired_rbf, ops.paired_kernel, ops.paired_linear)),
+        (_by_its_calls, [ops.where.ScalarA, ops.where.ScalarB, ops.where.Scalars]),
     ]
     for rule, group in rules:
         for op in group:
-            torch.library.register_torch_dispatch(op.default, DTensor, partial(_dispatch, rule, op))
-    wrappers = [ops.paired_rbf, ops.paired_kernel, ops.paired_linear, ops.where]
-    for op in {getattr(each, name) for each in wrappers for name in each} - {ops.where.default}:
-        torch.library.register_torch_dispatch(op, DTensor, partial(_dispatch, _by_its_calls, op))
+            torch.library.register_torch_dispatch(op, DTensor, partial(_dispatch, rule, op))

@@ -1,14 +1,15 @@
 """`python -m symsum info`: what decides speed on this machine, and what looks wrong with it."""
 
+import math
 import os
 import platform
 import timeit
+from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import cpuinfo
-import joblib
 import torch
 from rich.console import Console
 from rich.table import Table
@@ -22,9 +23,25 @@ PACKAGES = ("symsum", "torch", "triton", "numpy", "numba", "onnxruntime")
 SLOW_MEMORY = 5
 
 
-def usable_cores() -> int:
-    """The cores that affinity and a container's quota leave to this process."""
-    return int(joblib.cpu_count())
+def _quotas(root: Path) -> Iterator[float]:
+    """The CPU quota, in cores, of this process's cgroups and of each one above them."""
+    groups = root / "proc/self/cgroup"
+    for line in groups.read_text().splitlines() if groups.exists() else []:
+        _, controllers, name = line.split(":", 2)
+        # Version 2 has one tree, and names no controller.
+        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+        own = Path(name.lstrip("/"))
+        for group in (own, *own.parents):
+            paths = [root / "sys/fs/cgroup" / controllers / group / file for file in files]
+            if paths[0].exists():
+                quota, period = " ".join(path.read_text() for path in paths).split()
+                if quota.isdigit():
+                    yield int(quota) / int(period)
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """The cores that affinity and the quotas of a container leave to this process."""
+    return math.ceil(min([len(os.sched_getaffinity(0)), *_quotas(root)]))
 
 
 def _huge_pages() -> str:
