@@ -1,6 +1,7 @@
 """Fused PyTorch operators, written in Rust, that run at the speed of memory."""
 
 from . import _integrations, init  # noqa: F401  (importing the first registers it)
+from ._integrations.decompositions import decompositions
 from .activations import (
     maxmin,
     maxmin_,
@@ -10,20 +11,26 @@ from .activations import (
     symsum,
     symsum_,
 )
-from .modules import MaxMin, SoftShrinkHardTanh, SoftSymSum, SymSum, replace_relu
+from .conversion import Conversion, convert, replace_relu
+from .modules import MaxMin, SoftShrinkHardTanh, SoftSymSum, SymSum
 from .paired import paired_kernel, paired_linear, paired_rbf
+from .partners import linearity_penalty, partner_correlation
 from .reductions import mean, sum
 from .search import count, count_nonzero, find, nonzero, where
 
 __all__ = [
+    "Conversion",
     "MaxMin",
     "SoftShrinkHardTanh",
     "SoftSymSum",
     "SymSum",
+    "convert",
     "count",
     "count_nonzero",
+    "decompositions",
     "find",
     "init",
+    "linearity_penalty",
     "maxmin",
     "maxmin_",
     "mean",
@@ -31,6 +38,7 @@ __all__ = [
     "paired_kernel",
     "paired_linear",
     "paired_rbf",
+    "partner_correlation",
     "replace_relu",
     "soft_symsum",
     "softshrink_hardtanh",

@@ -4,15 +4,22 @@ Below, `C` is `x.size(dim)` and `R` is `torch.roll(., C // 2, dim)`.
 """
 
 from collections.abc import Callable
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
+import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
+from torch.jit import is_scripting  # type: ignore[attr-defined]
 
 from ._arguments import pinned
 from ._ops import direct, ops
 
-Pairs: TypeAlias = Literal["halves", "adjacent"]
+# TorchScript has no `Literal`. It also finds an operator only by its full name, and compiles
+# nothing after an `if is_scripting()` that returns.
+if TYPE_CHECKING:
+    Pairs: TypeAlias = Literal["halves", "adjacent"]
+else:
+    Pairs = str
 
 _Op: TypeAlias = Callable[..., Tensor]
 _symsum: _Op = ops.symsum.default
@@ -27,6 +34,8 @@ _maxmin_: _Op = ops.maxmin_.default
 
 def symsum(x: Tensor, dim: int = 1) -> Tensor:
     """`maximum(x, 0) + R(minimum(x, 0))`: negative values move to the partner channel."""
+    if is_scripting():
+        return torch.ops.symsum.symsum(x, dim)
     if dim == 1 and not is_dynamo_compiling():
         return _symsum_direct(x)
     return _symsum(x, dim)
@@ -34,21 +43,29 @@ def symsum(x: Tensor, dim: int = 1) -> Tensor:
 
 def symsum_(x: Tensor, dim: int = 1) -> Tensor:
     """`symsum`, in place."""
+    if is_scripting():
+        return torch.ops.symsum.symsum_(x, dim)
     return _symsum_(x, dim)
 
 
 def soft_symsum(x: Tensor, dim: int = 1, beta: float = 3.0, threshold: float = 20.0) -> Tensor:
     """`softplus(x) - R(softplus(-x))`, with the `beta` and `threshold` of `F.softplus`."""
+    if is_scripting():
+        return torch.ops.symsum.soft_symsum(x, dim, beta, threshold)
     return _soft_symsum(x, dim, pinned(beta), pinned(threshold))
 
 
 def softshrink_hardtanh(x: Tensor, dim: int = 1, scale: float = 1.0) -> Tensor:
     """`hardtanh(x) + scale * R(softshrink(x, 1))`: the excess over ±1 moves to the partner."""
+    if is_scripting():
+        return torch.ops.symsum.softshrink_hardtanh(x, dim, scale)
     return _softshrink_hardtanh(x, dim, pinned(scale))
 
 
 def softshrink_hardtanh_(x: Tensor, dim: int = 1, scale: float = 1.0) -> Tensor:
     """`softshrink_hardtanh`, in place."""
+    if is_scripting():
+        return torch.ops.symsum.softshrink_hardtanh_(x, dim, scale)
     return _softshrink_hardtanh_(x, dim, pinned(scale))
 
 
@@ -57,9 +74,13 @@ def maxmin(x: Tensor, dim: int = 1, pairs: Pairs = "halves", descending: bool = 
 
     `C` must be even. Ties stay in place, and NaN sorts as largest.
     """
+    if is_scripting():
+        return torch.ops.symsum.maxmin(x, dim, pairs, descending)
     return _maxmin(x, dim, pairs, descending)
 
 
 def maxmin_(x: Tensor, dim: int = 1, pairs: Pairs = "halves", descending: bool = True) -> Tensor:
     """`maxmin`, in place."""
+    if is_scripting():
+        return torch.ops.symsum.maxmin_(x, dim, pairs, descending)
     return _maxmin_(x, dim, pairs, descending)

@@ -1,22 +1,31 @@
 """Weight initialisation for networks that use SymSum."""
 
 import math
-from typing import Literal
+from typing import Literal, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+from . import partners
 
 __all__ = ["symlinear_"]
 
+Layer = TypeVar("Layer", bound=Tensor | nn.Module)
+
 
 def symlinear_(
-    weight: Tensor,
+    weight: Layer,
     correlation: float = 1.0,
     gain: float | None = None,
     mode: Literal["fan_in", "fan_out"] = "fan_in",
     generator: torch.Generator | None = None,
-) -> Tensor:
-    """Fills the weight of a Linear or Conv layer that follows a SymSum, and returns it.
+    *,
+    transposed: bool = False,
+) -> Layer:
+    """Fills the weight of a Linear, Conv or ConvTranspose that follows a SymSum.
+
+    `weight` is the layer or its weight, and is returned. The weight of a ConvTranspose has its
+    input axis first, and needs `transposed=True`; given the layer, its stride is allowed for too.
 
     The weight is `√ρ·[Z, Z] + √(1−ρ)·E`, where ρ is `correlation`, `Z` is shared by the two halves
     of the input channels, and `Z` and `E` are normal with deviation `gain / √fan`. At ρ = 1 the
@@ -25,30 +34,42 @@ def symlinear_(
     An odd number of input channels is left uncorrelated. In a grouped convolution the partners lie
     in different groups, so the layer does not start out linear.
     """
-    if weight.dim() < 2:
-        raise ValueError(f"symlinear_: weight needs 2 or more dims, got {tuple(weight.shape)}")
-    if not weight.is_floating_point():
-        raise ValueError(f"symlinear_: weight must be a float tensor, got {weight.dtype}")
+    layer, values = weight, partners.by_input("symlinear_", weight)
+    if transposed and isinstance(layer, Tensor):
+        values = values.transpose(0, 1)
+    if isinstance(layer, nn.Module) and "weight" not in layer._parameters:
+        raise ValueError("symlinear_: the layer's weight is computed, as by a parametrisation")
+    if not values.is_floating_point():
+        raise ValueError(f"symlinear_: weight must be a float tensor, got {values.dtype}")
     if not 0 <= correlation <= 1:
         raise ValueError(f"symlinear_: correlation must be in [0, 1], got {correlation}")
     if mode not in ("fan_in", "fan_out"):
         raise ValueError(f"symlinear_: mode must be 'fan_in' or 'fan_out', got {mode!r}")
     if gain is not None and not 0 <= gain < math.inf:
         raise ValueError(f"symlinear_: gain must be finite and not negative, got {gain}")
-    if weight.numel() == 0:
+    if values.numel() == 0:
         return weight
 
-    outputs, inputs, *kernel = weight.shape
-    if inputs % 2:
+    outputs, inputs, *kernel = values.shape
+    halves = partners.columns(layer, inputs)
+    if halves is None:
         correlation = 0.0
     if gain is None:
         gain = (correlation + (1 - correlation) * (1 - 1 / math.pi)) ** -0.5
-    deviation = gain / math.sqrt((inputs if mode == "fan_in" else outputs) * math.prod(kernel))
+    fan: float = (inputs if mode == "fan_in" else outputs) * math.prod(kernel)
+    if isinstance(layer, partners.TRANSPOSED) and mode == "fan_in":
+        # Each output meets only the inputs of its group, and one tap in every stride.
+        fan /= layer.groups * math.prod(map(min, layer.stride, kernel))
+    deviation = gain / math.sqrt(fan)
 
-    with torch.no_grad():
-        weight.normal_(0, deviation * math.sqrt(1 - correlation), generator=generator)
-        if correlation > 0:
-            shared = weight.new_empty(outputs, inputs // 2, *kernel)
-            shared.normal_(0, deviation * math.sqrt(correlation), generator=generator)
-            weight.add_(torch.cat([shared, shared], dim=1))
+    values = values.detach()
+    values.normal_(0, deviation * math.sqrt(1 - correlation), generator=generator)
+    if halves is not None and correlation > 0:
+        # Each input has a column of Z, which its partner shares.
+        owner = torch.arange(inputs, device="cpu")
+        owner[halves[1]] = owner[halves[0]].clone()
+        columns, column = owner.unique(return_inverse=True)
+        shared = values.new_empty(outputs, len(columns), *kernel)
+        shared.normal_(0, deviation * math.sqrt(correlation), generator=generator)
+        values.add_(shared.index_select(1, column.to(shared.device)))
     return weight

@@ -1,21 +1,29 @@
-"""The activations as modules, and a way to put them into an existing model."""
+"""The activations as modules."""
 
-from collections.abc import Callable, Collection
-from typing import TypeVar
+import operator
+from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor, nn
 
 from . import activations
 from .activations import Pairs
 
-Model = TypeVar("Model", bound=nn.Module)
-
 
 class _Activation(nn.Module):
-    __constants__: tuple[str, ...]
+    def __init__(self, dim: int, inplace: bool) -> None:
+        super().__init__()
+        if isinstance(dim, bool) or not hasattr(dim, "__index__"):
+            raise TypeError(
+                f"{type(self).__name__}: dim must be an integer, got {dim!r}. It is the first "
+                "argument, so give the others by name."
+            )
+        self.dim = operator.index(dim)
+        self.inplace = inplace
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={getattr(self, name)!r}" for name in self.__constants__)
+        names: Any = self.__constants__
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
 
 
 class SymSum(_Activation):
@@ -24,30 +32,36 @@ class SymSum(_Activation):
     __constants__ = ("dim", "inplace")
 
     def __init__(self, dim: int = 1, inplace: bool = False) -> None:
-        super().__init__()
-        self.dim = dim
-        self.inplace = inplace
+        super().__init__(dim, inplace)
 
     def forward(self, x: Tensor) -> Tensor:
-        function = activations.symsum_ if self.inplace else activations.symsum
-        return function(x, self.dim)
+        if self.inplace:
+            return activations.symsum_(x, self.dim)
+        return activations.symsum(x, self.dim)
 
 
 class SoftSymSum(_Activation):
-    """Applies `symsum.soft_symsum`."""
+    """Applies `symsum.soft_symsum`. It has no kernel in place, so `inplace` costs copies."""
 
-    __constants__ = ("dim", "beta", "threshold")
+    __constants__ = ("dim", "beta", "threshold", "inplace")
+    # For a module pickled without it.
+    inplace = False
 
-    def __init__(self, dim: int = 1, beta: float = 3.0, threshold: float = 20.0) -> None:
-        super().__init__()
+    def __init__(
+        self, dim: int = 1, beta: float = 3.0, threshold: float = 20.0, inplace: bool = False
+    ) -> None:
+        super().__init__(dim, inplace)
         if not beta > 0:
             raise ValueError(f"SoftSymSum: beta must be positive, got {beta}")
-        self.dim = dim
         self.beta = beta
         self.threshold = threshold
 
     def forward(self, x: Tensor) -> Tensor:
-        return activations.soft_symsum(x, self.dim, self.beta, self.threshold)
+        beta, threshold = float(self.beta), float(self.threshold)
+        if self.inplace:
+            # The clone is what backward will read.
+            return x.copy_(activations.soft_symsum(x.clone(), self.dim, beta, threshold))
+        return activations.soft_symsum(x, self.dim, beta, threshold)
 
 
 class SoftShrinkHardTanh(_Activation):
@@ -56,15 +70,13 @@ class SoftShrinkHardTanh(_Activation):
     __constants__ = ("dim", "scale", "inplace")
 
     def __init__(self, dim: int = 1, scale: float = 1.0, inplace: bool = False) -> None:
-        super().__init__()
-        self.dim = dim
+        super().__init__(dim, inplace)
         self.scale = scale
-        self.inplace = inplace
 
     def forward(self, x: Tensor) -> Tensor:
         if self.inplace:
-            return activations.softshrink_hardtanh_(x, self.dim, self.scale)
-        return activations.softshrink_hardtanh(x, self.dim, self.scale)
+            return activations.softshrink_hardtanh_(x, self.dim, float(self.scale))
+        return activations.softshrink_hardtanh(x, self.dim, float(self.scale))
 
 
 class MaxMin(_Activation):
@@ -75,55 +87,64 @@ class MaxMin(_Activation):
     def __init__(
         self, dim: int = 1, pairs: Pairs = "halves", descending: bool = True, inplace: bool = False
     ) -> None:
-        super().__init__()
+        super().__init__(dim, inplace)
         if pairs not in ("halves", "adjacent"):
             raise ValueError(f"MaxMin: pairs must be 'halves' or 'adjacent', got {pairs!r}")
-        self.dim = dim
         self.pairs = pairs
         self.descending = descending
-        self.inplace = inplace
 
     def forward(self, x: Tensor) -> Tensor:
-        function = activations.maxmin_ if self.inplace else activations.maxmin
-        return function(x, self.dim, self.pairs, self.descending)
+        if self.inplace:
+            return activations.maxmin_(x, self.dim, self.pairs, bool(self.descending))
+        return activations.maxmin(x, self.dim, self.pairs, bool(self.descending))
 
 
-def replace_relu(model: Model, activation: Callable[[], nn.Module] = SymSum) -> Model:
-    """Swaps every `nn.ReLU` inside `model` for `activation()`, and returns `model`.
+class ByShape(nn.Module):
+    """What `convert` makes of one module that is called with its features on different axes.
 
-    A ReLU that worked in place gets a replacement that does, if it has an `inplace` attribute, and
-    one that was shared stays shared. Subclasses of `nn.ReLU`, and calls such as `F.relu`, are
-    left alone. The model then computes something else: initialise it with `init.symlinear_` and
-    train it again.
-
-    `dim=1` suits convolutional networks. Where features come last, as in a transformer, pass
-    `functools.partial(SymSum, dim=-1)`.
+    Each activation comes with the shape of an input that it is for. It takes those of that rank;
+    or, where others share the rank, those with as many features along its dim.
     """
-    if isinstance(activation, nn.Module):
-        raise TypeError("replace_relu: activation must be a class or a factory, not a module")
-    if type(model) is nn.ReLU:
-        raise ValueError("replace_relu: the model is itself a ReLU, so nothing holds it to swap")
-    places = [
-        (name, module)
-        for name, module in model.named_modules(remove_duplicate=False)
-        if type(module) is nn.ReLU
-    ]
-    # All are made before any is placed, so a factory that fails leaves the model as it was.
-    replacements = {relu: activation().train(relu.training) for _, relu in places}
-    for name, relu in places:
-        if relu.inplace and hasattr(replacements[relu], "inplace"):
-            replacements[relu].inplace = True  # type: ignore[assignment]
-        model.set_submodule(name, replacements[relu])
-    for module in model.modules():
-        _leave_fast_path(module, replacements.values())
-    return model
+
+    def __init__(self, activations: Sequence[Any], shapes: Sequence[Sequence[int]]) -> None:
+        super().__init__()
+        self.activations = nn.ModuleList(activations)
+        self.cases = [
+            (len(shape), each.dim % len(shape), shape[each.dim])
+            for each, shape in zip(activations, shapes, strict=True)
+        ]
+
+    def fitting(self, shape: list[int]) -> list[int]:
+        """The first activation, of those with each axis, that may be meant for `shape`."""
+        ranked: list[int] = []
+        axes: list[int] = []
+        sized: list[int] = []
+        for index, (rank, axis, features) in enumerate(self.cases):
+            if rank == len(shape):
+                if axis not in axes:
+                    axes.append(axis)
+                    ranked.append(index)
+                if shape[axis] == features:
+                    sized.append(index)
+        return sized if len(ranked) > 1 else ranked
+
+    def forward(self, x: Tensor) -> Tensor:
+        found = self.fitting(list(x.shape))
+        if len(found) != 1:
+            raise RuntimeError(
+                f"ByShape: the shape {x.shape} does not show which axis holds the features. Give "
+                "each call of this activation a module of its own, and convert again."
+            )
+        for index, activation in enumerate(self.activations):
+            if index == found[0]:
+                x = activation(x)
+        return x
 
 
-def _leave_fast_path(module: nn.Module, replacements: Collection[nn.Module]) -> None:
-    """At inference, torch's transformers run a fused ReLU if they were built with one."""
-    if isinstance(module, nn.TransformerEncoderLayer) and module.activation in replacements:
-        module.activation_relu_or_gelu = 0
-    if isinstance(module, nn.TransformerEncoder) and any(
-        getattr(layer, "activation", None) in replacements for layer in module.layers
-    ):
-        module.use_nested_tensor = False
+def __getattr__(name: str) -> Any:
+    """`replace_relu` can be imported from here too."""
+    if name == "replace_relu":
+        from .conversion import replace_relu
+
+        return replace_relu
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -35,6 +35,13 @@ def test_the_demo_trains_where_relu_does_not(python, tmp_path):
     assert (tmp_path / "deep_digits.png").stat().st_size > 0
 
 
+def test_the_convolutional_example_learns(python, tmp_path):
+    output = python(EXAMPLES / "deep_cnn.py", "--epochs", 2, "--seeds", 2)
+    assert "Swapped 49 ReLUs; initialised 49 layers." in output
+    assert float(re.search(r"SymSum +\S (0\.\d+)", output)[1]) > 0.5
+    assert (tmp_path / "deep_cnn.png").stat().st_size > 0
+
+
 def test_peak_detection_matches_scipy():
     example = runpy.run_path(EXAMPLES / "detect_peaks.py")
     *maps, planted = example["make_maps"](seed=3)

@@ -1,18 +1,30 @@
 """Modules, `replace_relu` and `symlinear_`."""
 
 import copy
+import io
 import math
 import pickle
 from functools import partial
 
+import numpy as np
 import pytest
 import reference
+import timm
 import torch
+from table import with_gradients
 from torch import nn
 from torch.testing import assert_close
 
 import symsum
 from symsum.init import symlinear_
+
+MODULES = [symsum.SymSum, symsum.SoftSymSum, symsum.SoftShrinkHardTanh, symsum.MaxMin]
+
+
+def scripted(module):
+    file = io.BytesIO()
+    torch.jit.save(torch.jit.script(module), file)
+    return torch.jit.load(io.BytesIO(file.getvalue()))
 
 
 @pytest.mark.parametrize(
@@ -20,21 +32,40 @@ from symsum.init import symlinear_
     [
         (symsum.SymSum, reference.symsum, {"dim": -1}),
         (symsum.SoftSymSum, reference.soft_symsum, {"dim": 2, "beta": 0.5, "threshold": 1.0}),
-        (symsum.SoftShrinkHardTanh, reference.softshrink_hardtanh, {"dim": 0, "scale": 2.0}),
+        (symsum.SoftShrinkHardTanh, reference.softshrink_hardtanh, {"dim": 0, "scale": 2}),
         (symsum.MaxMin, reference.maxmin, {"dim": 2, "pairs": "adjacent", "descending": False}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_modules_survive_copying_pickling_and_tracing(module, definition, arguments):
     x, original = torch.randn(3, 4, 6), module(**arguments)
     copies = [copy.deepcopy(original), pickle.loads(pickle.dumps(original))]
     assert all(repr(each) == repr(original) for each in copies)
     assert f"dim={arguments['dim']}" in repr(original)
-    for each in [original, *copies, torch.fx.symbolic_trace(original)]:
+    for each in [original, *copies, torch.fx.symbolic_trace(original), scripted(original)]:
         assert_close(each(x), definition(x, **arguments))
-    if module is not symsum.SoftSymSum:
+    in_place = module(**arguments, inplace=True)
+    expected = with_gradients(partial(definition, **arguments), [x.requires_grad_()])
+    for each in (in_place, scripted(in_place)):
         overwritten = x.clone()
-        assert module(**arguments, inplace=True)(overwritten) is overwritten
-        assert_close(overwritten, definition(x, **arguments))
+        assert each(overwritten) is overwritten
+        assert_close(with_gradients(lambda _, y=overwritten: y, [x]), expected)
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_timm_takes_each_module(module):
+    model = timm.create_model("resnet10t", act_layer=module, num_classes=3)
+    assert any(type(each) is module for each in model.modules())
+    model(torch.randn(2, 3, 32, 32)).sum().backward()
+    assert all(each.grad.isfinite().all() for each in model.parameters())
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_a_dim_must_be_an_integer(module):
+    for dim in (0.5, 1.0, True, None, "1"):
+        with pytest.raises(TypeError, match="dim must be an integer"):
+            module(dim)
+    assert type(module(np.int64(-1)).dim) is int
 
 
 def test_modules_refuse_bad_arguments_when_made():
@@ -57,9 +88,7 @@ class Block(nn.Module):
         return self.relu(y)
 
 
-@pytest.mark.parametrize(
-    "activation", [symsum.SymSum, symsum.SoftSymSum, symsum.SoftShrinkHardTanh, symsum.MaxMin]
-)
+@pytest.mark.parametrize("activation", MODULES)
 def test_a_resnet_trains_after_replace_relu(activation):
     stem, head = [nn.Conv2d(3, 8, 3), nn.ReLU()], [nn.Flatten(), nn.Linear(8 * 36, 4)]
     model = nn.Sequential(*stem, Block(8), Block(8), *head)
@@ -139,3 +168,29 @@ def test_a_transformer_uses_the_replacement_at_inference_too():
     expected = model(x, src_key_padding_mask=padding)
     with torch.no_grad():
         assert_close(model.eval()(x, src_key_padding_mask=padding), expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*(nested|torch.jit)")
+def test_a_whole_transformer_keeps_the_replacement_when_copied():
+    model = nn.Transformer(8, 2, 1, 2, 16, 0.0, nn.ReLU())
+    symsum.replace_relu(model, partial(symsum.SymSum, dim=-1))
+    x = torch.randn(5, 2, 8)
+    for each in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        layers = [*each.encoder.layers, *each.decoder.layers]
+        assert [type(layer.activation) for layer in layers] == [symsum.SymSum] * 3
+        assert all(layer.activation in layer.children() for layer in layers)
+    assert_close(scripted(model)(x, x), model(x, x))
+
+
+def test_replace_relu_warns_when_it_replaces_nothing():
+    with pytest.warns(UserWarning, match="nothing was replaced"):
+        symsum.modules.replace_relu(nn.TransformerEncoderLayer(8, 2))
+
+
+def test_symlinear_for_transposed_convolutions():
+    layer, x = nn.ConvTranspose2d(64, 33, 4, stride=2, bias=False), torch.randn(4, 64, 16, 16)
+    symsum.init.symlinear_(layer.weight, transposed=True)
+    assert_close(layer(symsum.symsum(x)), layer(x))
+    assert symlinear_(layer) is layer
+    assert_close(layer(symsum.symsum(x)), layer(x))
+    assert layer(x)[..., 2:-2, 2:-2].var().item() == pytest.approx(1, abs=0.05)

@@ -23,7 +23,7 @@ def test_pickled_modules_and_state_dicts_open(stored):
     model.load_state_dict(stored["state"])
     assert type(model[2]) is symsum.SoftSymSum
     assert "beta=2" in repr(model)
-    for each in (model, copy.deepcopy(model)):
+    for each in (model, copy.deepcopy(model), torch.jit.script(model)):
         assert_close(each(stored["x"]), stored["y"])
 
 

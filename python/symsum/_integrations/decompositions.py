@@ -13,11 +13,16 @@ FUSED = [*overloads(*ACTIVATIONS, *JACOBIAN_PRODUCTS), ops.where.default]
 KEPT = overloads(*REDUCTIONS, *SEARCHES, ops.count, ops._paired, ops._paired_backward)
 
 
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """A table for `ExportedProgram.run_decompositions`, after which it needs only torch."""
+    return {op: formula(op) for op in FUSED + KEPT}
+
+
 def register_for_export() -> None:
     """The ONNX exporter expands whatever is in this table. `torch.export` keeps the operators."""
     from torch._decomp import decomposition_table
 
-    decomposition_table.update({op: formula(op) for op in FUSED + KEPT})
+    decomposition_table.update(decompositions())
 
 
 def _off_the_cpu(op: Any) -> Callable[..., Any]:
@@ -35,9 +40,9 @@ def register_for_inductor() -> None:
     for op in KEPT:
         make_fallback(op, warn=False, override_decomp=True)
 
-    from torch._inductor.decomposition import decompositions, fast_random_decomps
+    from torch._inductor import decomposition
 
-    decompositions.update({op: formula(op) for op in FUSED})
-    decompositions.update({op: _off_the_cpu(op) for op in KEPT})
+    decomposition.decompositions.update({op: formula(op) for op in FUSED})
+    decomposition.decompositions.update({op: _off_the_cpu(op) for op in KEPT})
     # Anything compiled before this package was imported left a copy of the table.
-    fast_random_decomps.cache_clear()
+    decomposition.fast_random_decomps.cache_clear()

@@ -1,0 +1,231 @@
+"""Runs a model on an example, and notes each activation's axis and the layers that it feeds."""
+
+import bisect
+import contextlib
+import copy
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from ..partners import LAYERS
+from .flow import Flow, Source, along, feature_axis, follow
+from .places import Place, undoing
+
+#: Their results have the features last.
+_FEATURES_LAST = {
+    *("linear", "bilinear", "embedding", "embedding_bag", "lstm", "gru", "rnn_tanh", "rnn_relu"),
+    *("multi_head_attention_forward", "scaled_dot_product_attention"),
+}
+_PRODUCTS = {"matmul", "mm", "bmm", "addmm"}
+#: Where they expect the features, which counts if nothing earlier has said.
+_NORMS = {"batch_norm": 1, "group_norm": 1, "instance_norm": 1}
+
+
+@dataclass(eq=False)
+class Call(Source):
+    """An activation's output."""
+
+    place: Place
+    #: The axis to take if nothing settles it.
+    guess: int | None
+
+
+@dataclass
+class Feed:
+    """A call of a layer on what an activation made."""
+
+    layer: nn.Module
+    #: An element of each of the layer's input features.
+    numbers: Tensor
+    bent: frozenset[str]
+
+
+def _name(function: Any) -> str:
+    """`add` for `add_` and `__add__`, and a property's name for its getter."""
+    name = getattr(function, "__name__", "")
+    return str(getattr(function.__self__, "__name__", "") if name == "__get__" else name).strip("_")
+
+
+def _tensors(value: Any) -> list[Tensor]:
+    """Those that can have a shadow."""
+    leaves = (leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor) and not is_lazy(leaf))
+    return [x for x in leaves if x.layout == torch.strided and not x.is_nested and x.numel()]
+
+
+def run(model: nn.Module, inputs: tuple[Any, ...], *, evaluate: bool) -> None:
+    """Calls `model`, and leaves it, the inputs and the random generators as they were."""
+    buffers = [each for each in model.buffers() if not is_lazy(each)]
+    devices = {x.device for x in [*model.parameters(), *_tensors(inputs)] if x.is_cuda}
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(undoing(model, always=True))
+        stack.enter_context(torch.random.fork_rng(devices))
+        stack.enter_context(torch.no_grad())
+        if "torch._dynamo" in sys.modules:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        # The model gets copies of its buffers, which `undoing` takes away again.
+        copies = {id(each): each.clone() for each in buffers}
+        for module in model.modules():
+            for name, buffer in list(module._buffers.items()):
+                module._buffers[name] = copies.get(id(buffer), buffer)
+            stack.callback(setattr, module, "training", module.training)
+            module.training &= not evaluate
+        model(*tree_map_only(Tensor, Tensor.clone, inputs))
+
+
+class Trace(TorchFunctionMode):
+    """Being a function mode, it also keeps torch's transformers off their fused paths."""
+
+    def __init__(self, model: nn.Module, places: Sequence[Place], bare: set[str]) -> None:
+        super().__init__()
+        self.calls: list[Call] = []
+        self.feeds: list[Feed] = []
+        #: Modules that call one of the `bare` functions, each with its name.
+        self.bare_calls: dict[tuple[nn.Module, str], None] = {}
+        #: Modules in which an activation's output enters a call that cannot be followed.
+        self.dead_ends: dict[tuple[nn.Module, str], None] = {}
+        self._model, self._places, self._bare = model, places, bare
+        self._sources: list[Source] = []
+        self._flows = WeakTensorKeyDictionary()
+        self._running = [model]
+        self._paused = False
+
+    def watch(self, inputs: tuple[Any, ...], *, evaluate: bool) -> None:
+        with undoing(self._model, always=True), contextlib.ExitStack() as hooks:
+            for module in self._model.modules():
+                if not isinstance(module, torch.jit.ScriptModule):
+                    hooks.enter_context(module.register_forward_pre_hook(self._enter))
+                    hooks.enter_context(module.register_forward_hook(self._exit, always_call=True))
+            # Each place gets a probe of its own, even where several hold one module.
+            for place in self._places:
+                held = place.held
+                probe = copy.copy(held) if isinstance(held, nn.Module) else nn.Module()
+                probe.forward = partial(self._activate, place, getattr(held, "forward", held))
+                place.put(probe)
+            with self:
+                run(self._model, inputs, evaluate=evaluate)
+
+    def source_of(self, number: int) -> Source:
+        return self._sources[bisect.bisect(self._sources, number, key=lambda s: s.first) - 1]
+
+    def _enter(self, module: nn.Module, _: object) -> None:
+        self._running.append(module)
+
+    def _exit(self, *_: object) -> None:
+        self._running.pop()
+
+    @contextlib.contextmanager
+    def _pause(self) -> Iterator[None]:
+        before, self._paused = self._paused, True
+        try:
+            yield
+        finally:
+            self._paused = before
+
+    def _flow(self, x: Any) -> Flow | None:
+        flow: Flow | None = self._flows.get(x) if isinstance(x, Tensor) else None
+        return flow
+
+    def _number(self, x: Tensor, make: Callable[[int, torch.Size], Source]) -> Source:
+        first = self._sources[-1].first + self._sources[-1].shape.numel() if self._sources else 0
+        source = make(first, x.shape)
+        self._sources.append(source)
+        numbers = torch.arange(first, first + x.numel(), device="cpu").view(x.shape)
+        self._flows[x] = Flow(numbers, activated=isinstance(source, Call))
+        return source
+
+    def _axis(self, x: Tensor) -> tuple[int | None, bool]:
+        """Its feature axis by what made it, and whether that is sure."""
+        flow = self._flow(x)
+        if flow is None or (last := int(flow.numbers.max())) < 0:
+            return None, False
+        return feature_axis(self.source_of(last), flow.numbers)
+
+    def _activate(
+        self, place: Place, forward: Callable[..., Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        with self._pause():
+            output = forward(*args, **kwargs)
+            for x, y in zip(_tensors((args, kwargs))[:1], _tensors(output), strict=False):
+                axis, sure = self._axis(x)
+                guess = y.dim() - 1 if axis is None and 0 < y.dim() <= 2 else axis
+                make = partial(Call, axis=axis if sure else None, place=place, guess=guess)
+                call = self._number(y, make)
+                assert isinstance(call, Call)
+                self.calls.append(call)
+        return output
+
+    def __torch_function__(
+        self, function: Any, _: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        result = function(*args, **kwargs or {})
+        name = _name(function)
+        if not self._paused and (outputs := _tensors(args[0] if name == "setitem" else result)):
+            self._observe(name, function, args, kwargs or {}, outputs)
+        return result
+
+    def _observe(
+        self, name: str, function: Any, args: Sequence[Any], kwargs: Any, outputs: list[Tensor]
+    ) -> None:
+        inputs, y = _tensors((args, kwargs)), outputs[0]
+        flows = [flow for flow in map(self._flow, inputs) if flow is not None]
+        module, activated = self._running[-1], any(flow.activated for flow in flows)
+        if name in self._bare:
+            self.bare_calls[module, name] = None
+
+        axis = self._made_axis(name, inputs, y)
+        if axis is not None:
+            self._number(y, partial(Source, axis=axis % y.dim()))
+            if activated and isinstance(module, LAYERS):
+                return self._feed(module, flows[0], axis)
+        elif flows:
+            try:
+                followed = follow(name, function, args, kwargs, outputs, self._flow)
+            except (RuntimeError, TypeError, ValueError, IndexError, KeyError):
+                # A rare spelling of a known call, such as a view as another dtype.
+                followed = []
+            for x in outputs:
+                self._flows.pop(x, None)
+            self._flows.update(
+                (x, flow)
+                for x, flow in zip(outputs, followed, strict=False)
+                if x.shape == flow.numbers.shape
+            )
+            if followed or name.endswith("_like") or name.startswith("new_"):
+                return None
+        if activated:
+            self.dead_ends[module, name] = None
+        return None
+
+    def _made_axis(self, name: str, inputs: list[Tensor], y: Tensor) -> int | None:
+        """The axis, from the end, of the features that a call makes, if it is one that does."""
+        if y.dim() == 0 or not inputs:
+            return None
+        if name.startswith("conv") and name.endswith(("1d", "2d", "3d")):
+            return -1 - int(name[-2])
+        if name in _PRODUCTS:
+            # The columns are those of the right operand: a weight's, or a layer's features.
+            right = inputs[-1]
+            weight = isinstance(right if right._base is None else right._base, nn.Parameter)
+            return -1 if weight or self._axis(right) == (right.dim() - 1, True) else None
+        if name in _NORMS and self._flow(inputs[0]) is None:
+            return _NORMS[name] - y.dim()
+        return -1 if name in _FEATURES_LAST else None
+
+    def _feed(self, layer: nn.Module, flow: Flow, axis: int) -> None:
+        numbers = along(flow.numbers, axis)
+        self.feeds.append(Feed(layer, numbers, flow.bent))
+        # An activation whose input did not show its axis takes the one that this layer reads.
+        for call in self.calls:
+            if call.axis is None and (own := numbers[call.holds(numbers)]).numel():
+                axes = range(len(call.shape))
+                varying = (a for a in axes if len(call.coordinates(own, a).unique()) > 1)
+                call.axis = next(varying, None)

@@ -1,0 +1,88 @@
+"""The two halves of a layer's weight, W₁ and W₂, that meet partner features.
+
+While they are equal, the layer sees only each pair's sum, which the activation keeps.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import TypeAlias
+
+import torch
+from torch import Tensor, nn
+
+TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, *TRANSPOSED)
+
+#: Input features, and the partner of each.
+Partners: TypeAlias = tuple[list[int], list[int]]
+Layer: TypeAlias = nn.Module | Tensor
+
+
+def by_input(function: str, layer: Layer) -> Tensor:
+    """A view of the weight with the input features along axis 1. A tensor is taken to be one."""
+    if not isinstance(layer, (Tensor, *LAYERS)):
+        raise TypeError(
+            f"{function}: expected a Linear, Conv or ConvTranspose, or the weight of one, "
+            f"got {type(layer).__name__}"
+        )
+    weight = layer if isinstance(layer, Tensor) else layer.weight
+    if weight.dim() < 2:
+        raise ValueError(f"{function}: weight needs 2 or more dims, got {tuple(weight.shape)}")
+    return weight.transpose(0, 1) if isinstance(layer, TRANSPOSED) else weight
+
+
+def remember(layer: nn.Module, partners: Partners) -> None:
+    """Keeps partners that are not simply the halves, as after a concatenation, on the layer."""
+    vars(layer).pop("_symsum_partners", None)
+    features = list(range(by_input("convert", layer).size(1)))
+    if partners != (features[: len(features) // 2], features[len(features) // 2 :]):
+        vars(layer)["_symsum_partners"] = partners
+
+
+def columns(layer: Layer, inputs: int) -> tuple[slice | list[int], slice | list[int]] | None:
+    """The indices of W₁ and of W₂ among a weight's `inputs`, if it has partners."""
+    remembered: Partners | None = getattr(layer, "_symsum_partners", None)
+    if remembered is None and inputs % 2 == 0:
+        return slice(inputs // 2), slice(inputs // 2, None)
+    return remembered
+
+
+def _halves(function: str, layers: Layer | Iterable[Layer]) -> list[tuple[Tensor, Tensor]]:
+    halves = []
+    for layer in [layers] if isinstance(layers, (Tensor, *LAYERS)) else layers:  # type: ignore[union-attr]
+        weight = by_input(function, layer)
+        weight = weight.to(torch.promote_types(weight.dtype, torch.float32))
+        if getattr(layer, "groups", 1) == 1 and (found := columns(layer, weight.size(1))):
+            halves.append((weight[:, found[0]], weight[:, found[1]]))
+    if not halves:
+        raise ValueError(
+            f"{function}: no layer has partner features; one that is grouped, or has an odd "
+            "number of inputs, has none"
+        )
+    return halves
+
+
+def linearity_penalty(layers: Layer | Iterable[Layer], p: float = 1, eps: float = 0.01) -> Tensor:
+    """The sum over `layers` of the `p`-norm of `|W₁ − W₂| + eps`, to add to a loss.
+
+    A layer that is grouped, or has an odd number of inputs, has no halves and adds nothing.
+    """
+    if not p > 0:
+        raise ValueError(f"linearity_penalty: p must be positive, got {p}")
+    if not 0 <= eps < math.inf:
+        raise ValueError(f"linearity_penalty: eps must be finite and not negative, got {eps}")
+    gaps = [(a - b).abs() + eps for a, b in _halves("linearity_penalty", layers)]
+    # Torch's 1-norm adds in order, and over millions of equal terms loses several digits.
+    norms = [gap.sum() if p == 1 else torch.linalg.vector_norm(gap, p) for gap in gaps]
+    return torch.stack([norm.to(norms[0].device) for norm in norms]).sum()
+
+
+@torch.no_grad()
+def partner_correlation(layers: Layer | Iterable[Layer]) -> float:
+    """Pearson's correlation of W₁ with W₂, over the elements of all `layers` together.
+
+    It is 1 after `init.symlinear_`, and near 0 for independent weights.
+    """
+    sides = zip(*_halves("partner_correlation", layers), strict=True)
+    both = [torch.cat([half.flatten().cpu().double() for half in side]) for side in sides]
+    return torch.stack(both).corrcoef()[0, 1].item()

@@ -1,0 +1,412 @@
+"""`convert`, and the penalty and correlation that go with it."""
+
+import copy
+import io
+import itertools
+import pickle
+from functools import partial
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.testing import assert_close
+from torchvision import models
+
+import symsum
+from symsum.modules import ByShape
+
+OURS = (symsum.SymSum, symsum.SoftSymSum, symsum.SoftShrinkHardTanh, symsum.MaxMin, ByShape)
+
+
+class Net(nn.Module):
+    """Named modules, and a function of them and the input."""
+
+    def __init__(self, function, **modules):
+        super().__init__()
+        self.function = function
+        for name, module in modules.items():
+            setattr(self, name, module)
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def mlp(*sizes):
+    layers = [m for pair in itertools.pairwise(sizes) for m in (nn.Linear(*pair), nn.ReLU())]
+    return nn.Sequential(*layers[:-1])
+
+
+def assert_linear(model, *inputs):
+    """The activations make no difference."""
+    model = copy.deepcopy(model).double().eval()
+    inputs = [x.double() for x in inputs]
+    found = model(*inputs)
+    for module in model.modules():
+        if isinstance(module, OURS):
+            module.forward = lambda x: x
+    assert_close(found, model(*inputs))
+    assert found.std() > 1e-4
+
+
+def dims(record):
+    return [module.dim for module in record.swapped.values()]
+
+
+@pytest.mark.parametrize(
+    "activation", [*OURS[:4], partial(symsum.MaxMin, pairs="adjacent")], ids=str
+)
+def test_a_deep_mlp_starts_out_linear_with_its_variance(activation):
+    model, x = mlp(31, *[256] * 30, 9), torch.randn(16, 31)
+    first = model[0].weight.clone()
+    record = symsum.convert(model, x, activation=activation)
+    assert record.layers == list(model[2::2])
+    assert (dims(record), record.skipped, record.remarks) == ([-1] * 30, [], {})
+    assert torch.equal(model[0].weight, first)
+    assert_linear(model, x)
+    assert_linear(model, torch.randn(3, 5, 31))
+    assert 0.3 < model(x).std() / model[0](x).std() < 3
+    assert symsum.partner_correlation(record.layers) == pytest.approx(1)
+
+
+def without_max_pools(model):
+    for name, module in list(model.named_modules()):
+        if isinstance(module, nn.MaxPool2d):
+            model.set_submodule(
+                name, nn.AvgPool2d(module.kernel_size, module.stride, module.padding)
+            )
+    return model
+
+
+@pytest.mark.parametrize("name", ["resnet18", "vgg11", "squeezenet1_1"])
+def test_torchvision(name):
+    model, x = models.get_model(name, num_classes=10), torch.randn(2, 3, 32, 32)
+    keys, relus = list(model.state_dict()), sum(type(m) is nn.ReLU for m in model.modules())
+    record = symsum.convert(model, x)
+    weighted = [m for m in model.modules() if isinstance(m, nn.Conv2d | nn.Linear)]
+    assert set(record.layers) == set(weighted[1:])
+    assert (len(record.swapped), record.skipped) == (relus, [])
+    assert all(module.inplace for module in record.swapped.values())
+    assert all("max_pool2d" in remark for remark in record.remarks.values())
+    assert list(model.state_dict()) == keys
+    assert symsum.partner_correlation(record.layers) == pytest.approx(1)
+    if name == "vgg11":
+        assert dims(record) == [1] * 8 + [-1] * 2
+        assert_linear(without_max_pools(model), x)
+    else:
+        assert set(dims(record)) == {1}
+        model(x).sum().backward()
+        assert all(each.grad.isfinite().all() for each in model.parameters())
+
+
+def test_mobilenet_names_its_relu6_and_its_depthwise_layers():
+    model, x = models.mobilenet_v2(), torch.randn(1, 3, 32, 32)
+    with pytest.raises(ValueError, match=r"(?s)nothing to swap.*ReLU6"):
+        symsum.convert(model, x)
+    record = symsum.convert(model, x, replace=(nn.ReLU6,))
+    depthwise = [name for name, m in model.named_modules() if getattr(m, "groups", 1) > 1]
+    assert [name for name, reason in record.skipped if "grouped" in reason] == depthwise
+    assert (dims(record), len(record.layers)) == ([1] * 35, 18)
+
+
+def unet():
+    def forward(m, x):
+        top = m.relu(m.down(x))
+        bottom = m.relu(m.middle(F.avg_pool2d(top, 2)))
+        ups = [m.relu(m.up(bottom)), F.interpolate(bottom, scale_factor=2, mode="bilinear")]
+        return m.head(m.relu(m.join(torch.cat([top, x, *ups], dim=1))))
+
+    return Net(
+        forward,
+        relu=nn.ReLU(inplace=True),
+        down=nn.Conv2d(3, 8, 3, padding=1),
+        middle=nn.Conv2d(8, 12, 3, padding=1, padding_mode="reflect"),
+        up=nn.ConvTranspose2d(12, 6, 2, stride=2),
+        join=nn.Conv2d(8 + 3 + 6 + 12, 4, 3),
+        head=nn.Conv2d(4, 2, 1),
+    )
+
+
+def test_a_unet_pairs_each_part_of_a_concatenation_on_its_own():
+    model, x = unet(), torch.randn(2, 3, 8, 8)
+    record = symsum.convert(model, x)
+    assert record.layers == [model.middle, model.up, model.join, model.head]
+    assert (record.skipped, record.remarks) == ([], {})
+    assert_linear(model, x)
+    join = pickle.loads(pickle.dumps(model.join))
+    assert symsum.partner_correlation([join, model.up]) == pytest.approx(1)
+    assert symsum.linearity_penalty([join, model.up], eps=0) == 0
+    symsum.init.symlinear_(model.join, gain=2)
+    assert_linear(model, x)
+
+
+def pad_by_writing(x):
+    wide = x.new_zeros(len(x), 9, x.size(2))
+    wide[:, 1:7] = x
+    return wide
+
+
+@pytest.mark.parametrize(
+    ("between", "layer"),
+    [
+        (lambda x: x.transpose(1, 2), nn.Linear(6, 3)),
+        (lambda x: x.mT.flatten(1), nn.Linear(36, 3)),
+        (lambda x: x.view(len(x), -1), nn.Linear(36, 3)),
+        (lambda x: x.mean(dim=-1), nn.Linear(6, 3)),
+        (lambda x: x[..., -1] * 2, nn.Linear(6, 3)),
+        (lambda x: x[:, torch.tensor([4, 0, 2, 5, 1, 3])], nn.Conv1d(6, 3, 1)),
+        (lambda x: F.pad(x, (1, 1, 2, 1)), nn.Conv1d(9, 3, 1)),
+        (lambda x: torch.cat(x.chunk(3, 1)[::-1], 1), nn.ConvTranspose1d(6, 3, 2)),
+        (pad_by_writing, nn.Conv1d(9, 3, 1)),
+    ],
+)
+def test_partners_are_followed_to_the_layer(between, layer):
+    model = Net(
+        lambda m, x: m.b(between(m.relu(m.a(x)))), a=nn.Conv1d(6, 6, 1), relu=nn.ReLU(), b=layer
+    )
+    x = torch.randn(6, 6, 6)
+    record = symsum.convert(model, x)
+    assert (dims(record), record.layers, record.remarks) == ([1], [layer], {})
+    assert_linear(model, x)
+
+
+@pytest.mark.parametrize(
+    ("forward", "dim"),
+    [
+        (lambda m, x: m.relu(m.linear(x)), -1),
+        (lambda m, x: m.relu(m.linear(x).transpose(1, 2)), 1),
+        (lambda m, x: m.relu(m.norm(m.conv(x.mT).mT) + 1), -1),
+        (lambda m, x: m.relu(x @ m.linear.weight.T), -1),
+        (lambda m, x: m.relu(m.gru(x)[0]), -1),
+        (lambda m, x: m.linear(m.relu(x)), -1),
+        (lambda m, x: m.conv(m.relu(x).mT), -1),
+        (lambda m, x: m.linear(m.relu(m.linear(x).flatten(0, 1))).view_as(x), -1),
+    ],
+)
+def test_time_is_never_taken_for_features_though_all_sizes_agree(forward, dim):
+    layers = {"linear": nn.Linear(8, 8), "conv": nn.Conv1d(8, 8, 1), "norm": nn.LayerNorm(8)}
+    model = Net(forward, relu=nn.ReLU(), gru=nn.GRU(8, 8, batch_first=True), **layers)
+    assert dims(symsum.convert(model, torch.randn(8, 8, 8))) == [dim]
+
+
+@pytest.mark.parametrize("held", ["relu", nn.ReLU(), "gelu"], ids=str)
+@pytest.mark.parametrize("batch_first", [True, False])
+@pytest.mark.filterwarnings("ignore:.*nested")
+def test_a_transformer_stays_causal_and_converted(held, batch_first):
+    model = nn.Transformer(8, 2, 2, 2, 8, 0.0, held, batch_first=batch_first)
+    source, target = torch.randn(2, 8, 8, 8)
+    mask = nn.Transformer.generate_square_subsequent_mask(8)
+    record = symsum.convert(model, (source, target), replace=(nn.ReLU, nn.GELU))
+    layers = [*model.encoder.layers, *model.decoder.layers]
+    assert (dims(record), record.skipped) == ([-1] * 4, [])
+    assert record.layers == [layer.linear2 for layer in layers]
+    assert_linear(model, source, target)
+
+    # Away from the start, a layer that bypassed the activation would show.
+    for layer in record.layers:
+        nn.init.normal_(layer.weight)
+    padding = torch.arange(8) >= torch.arange(1, 9)[:, None]
+    options = {"src_key_padding_mask": padding, "memory_key_padding_mask": padding}
+    expected = model(source, target, tgt_mask=mask, **options)
+    model.eval()
+    with torch.no_grad():
+        for each in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+            assert_close(each(source, target, tgt_mask=mask, **options), expected)
+        time = int(batch_first)
+        changed = model(
+            source, target.index_fill(time, torch.tensor(7), 9), tgt_mask=mask, **options
+        )
+        assert_close(changed.narrow(time, 0, 7), expected.narrow(time, 0, 7))
+
+
+class Shared(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.relu, self.conv = nn.ReLU(), nn.Conv1d(4, 6, 1)
+        self.middle, self.last = nn.Linear(6, width), nn.Linear(width, 2)
+
+    def forward(self, x):
+        return self.last(self.relu(self.middle(self.relu(self.conv(x)).mT)))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_one_attribute_called_on_two_axes():
+    model, x = Shared(10), torch.randn(2, 4, 7)
+    record = symsum.convert(model, x)
+    assert "dim=1" in str(record)
+    assert "dim=-1" in str(record)
+    assert_linear(model, x)
+    assert_linear(model, torch.randn(3, 4, 9))
+    file = io.BytesIO()
+    torch.jit.save(torch.jit.script(model), file)
+    assert_close(torch.jit.load(io.BytesIO(file.getvalue()))(x), model(x))
+    with pytest.raises(RuntimeError, match="does not show which axis"):
+        model(torch.randn(2, 4, 6))
+    with pytest.raises(ValueError, match="a module of its own"):
+        symsum.convert(Shared(6), torch.randn(2, 4, 6))
+
+
+def test_one_attribute_called_on_two_ranks():
+    model = Net(
+        lambda m, x: m.last(m.relu(m.linear(m.relu(m.conv(x)).flatten(2).mT))),
+        relu=nn.ReLU(),
+        conv=nn.Conv2d(4, 4, 1),
+        linear=nn.Linear(4, 4),
+        last=nn.Linear(4, 4),
+    )
+    symsum.convert(model, torch.randn(4, 4, 2, 2))
+    assert_linear(model, torch.randn(3, 4, 4, 4))
+
+
+def test_one_module_in_several_places_stays_shared_where_it_can():
+    relu, turn = nn.ReLU(), Net(lambda _, x: x.mT)
+    convs, linears = [nn.Conv1d(6, 6, 1) for _ in range(2)], [nn.Linear(6, 6) for _ in range(2)]
+    model = nn.Sequential(convs[0], relu, convs[1], relu, turn, linears[0], relu, linears[1])
+    x = torch.randn(6, 6, 6)
+    assert dims(symsum.convert(model, x)) == [1, 1, -1]
+    assert model[1] is model[3]
+    assert_linear(model, x)
+
+
+def test_the_record_says_what_was_left_and_why():
+    class Capped(nn.ReLU):
+        def forward(self, x):
+            return super().forward(x).clamp(max=1)
+
+    def forward(m, x):
+        y = m.relu(m.first(x))
+        rest = m.normed(y) + m.frozen(y) + m.tied(y) + m.gru(y)[0]
+        return m.after_odd(m.odd_relu(m.odd(m.capped(F.relu(rest))))), m.blind(x.sin())
+
+    model = Net(
+        forward,
+        **{name: nn.ReLU() for name in ("relu", "odd_relu", "blind", "unused")},
+        **{name: nn.Linear(4, 4) for name in ("first", "normed", "frozen", "tied")},
+        odd=nn.Linear(4, 5),
+        after_odd=nn.Linear(5, 2),
+        gru=nn.GRU(4, 4),
+        capped=Capped(),
+    )
+    nn.utils.parametrizations.spectral_norm(model.normed)
+    model.frozen.requires_grad_(False)
+    model.tied.weight = model.first.weight
+    before, x = copy.deepcopy(model), torch.randn(2, 3, 4)
+    record = symsum.convert(model, x)
+    assert (list(record.swapped), record.layers) == (["relu", "odd_relu"], [])
+    assert_close(model.state_dict(), before.state_dict(), rtol=0, atol=0)
+    rows = [line.split(maxsplit=2) for line in str(record).splitlines()]
+    assert ["relu", "swapped", "SymSum(dim=-1, inplace=False)"] in rows
+    expected = [
+        *[("blind", "which axis"), ("unused", "never calls"), ("capped", "own forward")],
+        *[("", "F.relu"), ("normed", "computed"), ("frozen", "frozen"), ("tied", "tied")],
+        *[("after_odd", "odd"), ("gru", "feeds gru")],
+    ]
+    for (name, reason), (expected_name, words) in zip(record.skipped, expected, strict=True):
+        assert (name, words in reason, reason in str(record)) == (expected_name, True, True)
+    assert dims(symsum.convert(before, x, dim=2)) == [-1, -1, -1, 2]
+
+
+def test_a_head_that_runs_only_in_training_is_found():
+    model = Net(
+        lambda m, x: m.aux(x) if m.training else m.main(x), main=mlp(4, 6, 2), aux=mlp(4, 8, 2)
+    )
+    assert symsum.convert(model, torch.randn(2, 4)).layers == [model.main[2], model.aux[2]]
+
+
+def busy():
+    """A model with something in every kind of state."""
+    model = nn.Sequential(
+        nn.ReLU(True), nn.Linear(4, 6), nn.BatchNorm1d(6), nn.ReLU(), nn.Dropout()
+    )
+    model.extend([nn.Linear(6, 5), nn.ReLU().eval(), nn.Linear(5, 2)])
+    # Never called, so that the model also runs in training mode.
+    model[1].spare = nn.ReLU()
+    model(torch.randn(8, 4)).sum().backward()
+    return model
+
+
+def state(model):
+    tensors = [*model.state_dict().values(), *(each.grad for each in model.parameters())]
+    modes = [(module.training, len(module._forward_hooks)) for module in model.modules()]
+    return [x.tolist() for x in tensors], modes, torch.get_rng_state().tolist()
+
+
+def test_without_initialising_only_the_activations_change():
+    model, x = busy(), torch.randn(8, 4)
+    before, example, mean = state(model), x.clone(), model[2].running_mean
+    record = symsum.convert(model, x, initialise=False)
+    assert (len(record.swapped), record.layers) == (3, [])
+    assert state(model) == before
+    assert torch.equal(x, example)
+    assert model[2].running_mean is mean
+
+
+@pytest.mark.parametrize(
+    ("options", "shape", "error", "message"),
+    [
+        ({}, (8, 3), RuntimeError, "shapes cannot be multiplied"),
+        ({"activation": symsum.MaxMin}, (8, 4), RuntimeError, "odd number of channels"),
+        ({"activation": nn.GELU}, (8, 4), TypeError, "with a dim"),
+        ({"activation": symsum.SymSum()}, (8, 4), TypeError, "class or a factory"),
+        ({"replace": (nn.SiLU,)}, (8, 4), ValueError, "nothing to swap"),
+        ({"replace": (F.relu,)}, (8, 4), TypeError, "classes of modules"),
+        ({"gain": -1}, (8, 4), ValueError, "gain"),
+        ({"dim": 0.5}, (8, 4), TypeError, "dim must be an integer"),
+    ],
+)
+def test_an_error_changes_nothing(options, shape, error, message):
+    model, x = busy(), torch.randn(shape)
+    before, modules = state(model), list(model.modules())
+    with pytest.raises(error, match=message):
+        symsum.convert(model, x, **options)
+    assert state(model) == before
+    assert list(model.modules()) == modules
+
+
+def test_lazy_half_precision_meta_and_compiled_models():
+    lazy = nn.Sequential(nn.LazyLinear(6), nn.LazyBatchNorm1d(), nn.ReLU(), nn.LazyLinear(2))
+    for model, x in [
+        (lazy, torch.randn(3, 4)),
+        (mlp(4, 6, 2).bfloat16(), torch.randn(3, 4).bfloat16()),
+        (mlp(4, 6, 2).to("meta"), torch.empty(3, 4, device="meta")),
+        (torch.compile(mlp(4, 6, 2), backend="eager"), torch.randn(4)),
+    ]:
+        record = symsum.convert(model, x)
+        assert (dims(record), len(record.layers)) == ([-1], 1)
+        assert all(module.training for module in model.modules())
+        assert model(x).shape == (*x.shape[:-1], 2)
+
+
+@pytest.mark.parametrize(("p", "eps"), [(1, 0.01), (2, 0.0), (3.5, 0.2)])
+def test_the_penalty_and_the_correlation_against_their_definitions(p, eps):
+    linear, conv, up = nn.Linear(6, 3), nn.Conv2d(4, 2, 3), nn.ConvTranspose1d(8, 3, 2)
+    layers = nn.ModuleList(
+        [linear, conv, up, nn.Linear(5, 2), nn.Conv1d(4, 4, 1, groups=2)]
+    ).double()
+    halves = [linear.weight.chunk(2, 1), conv.weight.chunk(2, 1), up.weight.chunk(2, 0)]
+    expected = sum((((a - b).abs() + eps) ** p).sum() ** (1 / p) for a, b in halves)
+    found, weights = (
+        symsum.linearity_penalty(layers, p, eps),
+        [linear.weight, conv.weight, up.weight],
+    )
+    assert_close(found, expected)
+    assert_close(torch.autograd.grad(found, weights), torch.autograd.grad(expected, weights))
+
+    a, b = (torch.cat([x.flatten() for x in side]) for side in zip(*halves, strict=True))
+    pearson = F.cosine_similarity(a - a.mean(), b - b.mean(), dim=0).item()
+    assert symsum.partner_correlation(iter(layers)) == pytest.approx(pearson)
+
+
+def test_the_penalty_has_a_gradient_at_the_start_and_refuses_nonsense():
+    layer = symsum.init.symlinear_(nn.Linear(4, 3))
+    for p in (1, 2):
+        (grad,) = torch.autograd.grad(symsum.linearity_penalty(layer, p, 0), layer.weight)
+        assert grad.eq(0).all()
+    for arguments, error in [
+        (([],), ValueError),
+        (([nn.ReLU()],), TypeError),
+        ((layer, 0), ValueError),
+        ((layer, 1, -1), ValueError),
+    ]:
+        with pytest.raises(error, match="linearity_penalty: "):
+            symsum.linearity_penalty(*arguments)
