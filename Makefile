@@ -78,10 +78,10 @@ test-valgrind:
 		--config 'target."cfg(unix)".runner = "valgrind --quiet --error-exitcode=1 --partial-loads-ok=no"'
 
 # RUSTC_BOOTSTRAP lets a stable compiler use AddressSanitizer. Naming the target keeps it out of
-# the build scripts.
+# the build scripts. One test asks for more memory than there is.
 test-asan:
-	RUSTC_BOOTSTRAP=1 RUSTFLAGS=-Zsanitizer=address cargo test --locked --lib --test kernels \
-		--target $$(rustc --print host-tuple)
+	ASAN_OPTIONS=allocator_may_return_null=1 RUSTC_BOOTSTRAP=1 RUSTFLAGS=-Zsanitizer=address \
+		cargo test --locked --lib --test kernels --target $$(rustc --print host-tuple)
 
 # Needs qemu-user, gcc-aarch64-linux-gnu, and Rust's standard library for the target.
 test-aarch64: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER := aarch64-linux-gnu-gcc

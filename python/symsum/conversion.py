@@ -86,15 +86,19 @@ def _replacement(
         module.dim = dim  # type: ignore[assignment]
         return module
 
+    if fallback is None and any(call.is_disputed for call in calls):
+        return "the layers before and after it have their features on different axes; pass dim="
     for call in calls:
-        if call.axis is None:
-            rank = len(call.shape)
+        if call.axis is None or call.is_disputed:
+            rank, guess = len(call.shape), None if call.is_disputed else call.guess
             fits = fallback is not None and -rank <= fallback < rank
-            call.axis = fallback % rank if fits and fallback is not None else call.guess
+            call.axis = fallback % rank if fits and fallback is not None else guess
     if not calls:
         return "the example never calls it; pass dim=" if fallback is None else make(fallback)
     if any(call.axis is None for call in calls):
         return "no layer before or after it shows which axis holds the features; pass dim="
+    if all(call.axis is not None and call.shape[call.axis] == 1 for call in calls):
+        return "it has one feature, which has no partner"
     if (dim := _one_dim(calls)) is not None:
         return make(dim)
 
@@ -119,10 +123,9 @@ def _survey(
     found = places.find(model, wanted)
     trace = Trace(model, found, {_FUNCTION_NAMES.get(t, t.__name__.lower()) for t in types})
     trace.watch(inputs, evaluate=True)
-    if model.training and {call.place for call in trace.calls} != set(found):
-        # An auxiliary head runs only in training, which this example may be too small for.
-        with contextlib.suppress(Exception):
-            trace.watch(inputs, evaluate=False)
+    # An auxiliary head runs only in training, which this example may be too small for.
+    with contextlib.suppress(Exception):
+        trace.watch(inputs, evaluate=False)
     return found, trace
 
 
@@ -138,12 +141,13 @@ def _left_over(
             t.__name__ for t in types
         ]:
             yield module, "it is compiled by TorchScript; convert first"
+        elif nn.ReLU in types and getattr(module, "nonlinearity", None) == "relu":
+            yield module, "its ReLU is built in"
     for module, function in trace.bare_calls:
         if not isinstance(module, types):
-            yield (
-                module,
-                f"its forward calls F.{function}; make that a module",
-            )
+            is_bare = module is not model and not [*module.children(), *module.parameters()]
+            cure = f"name {type(module).__name__} in replace=" if is_bare else "make that a module"
+            yield module, f"its forward calls F.{function}; {cure}"
 
 
 def convert(

@@ -64,12 +64,19 @@ def symlinear_(
 
     values = values.detach()
     values.normal_(0, deviation * math.sqrt(1 - correlation), generator=generator)
-    if halves is not None and correlation > 0:
+    if halves is None or correlation == 0:
+        return weight
+
+    def draw(columns: int) -> Tensor:
+        shared = values.new_empty(outputs, columns, *kernel)
+        return shared.normal_(0, deviation * math.sqrt(correlation), generator=generator)
+
+    if isinstance(halves[0], slice):
+        # This needs no tensor of indices, which a sharded weight would refuse.
+        values.add_(torch.cat([draw(inputs // 2)] * 2, dim=1))
+    else:
         # Each input has a column of Z, which its partner shares.
-        owner = torch.arange(inputs, device="cpu")
-        owner[halves[1]] = owner[halves[0]].clone()
-        columns, column = owner.unique(return_inverse=True)
-        shared = values.new_empty(outputs, len(columns), *kernel)
-        shared.normal_(0, deviation * math.sqrt(correlation), generator=generator)
-        values.add_(shared.index_select(1, column.to(shared.device)))
+        shared = draw(inputs)
+        shared[:, halves[1]] = shared[:, halves[0]]
+        values.add_(shared)
     return weight

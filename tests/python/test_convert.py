@@ -10,6 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 from torchvision import models
 
@@ -313,14 +314,96 @@ def test_a_head_that_runs_only_in_training_is_found():
     assert symsum.convert(model, torch.randn(2, 4)).layers == [model.main[2], model.aux[2]]
 
 
+def test_calls_made_only_in_training_count():
+    def forward(m, x):
+        hidden = m.relu(m.conv(x.mT)).mT
+        return m.last(m.relu(m.aux(hidden))) if m.training else hidden
+
+    layers = {"conv": nn.Conv1d(8, 8, 1), "aux": nn.Linear(8, 4), "last": nn.Linear(4, 2)}
+    model = Net(forward, relu=nn.ReLU(), **layers).eval()
+    assert symsum.convert(model, torch.randn(2, 6, 8)).layers == [model.aux, model.last]
+    assert isinstance(model.relu, ByShape)
+
+
+@pytest.mark.parametrize(
+    ("forward", "shape", "reason"),
+    [
+        (lambda m, x: m.relu(m.one(x).flatten()), (8, 8), "which axis"),
+        (lambda m, x: m.relu(m.one(x).squeeze(-1)), (8, 8, 8), "which axis"),
+        (lambda m, x: m.relu(m.a(x) @ m.b(x).T).tril() @ x, (8, 8), "which axis"),
+        (lambda m, x: m.relu(m.one(x)), (8, 8), "one feature"),
+        (lambda m, x: m.b(m.relu(m.a(x.mT).mT)), (8, 8, 8), "different axes"),
+    ],
+)
+def test_an_axis_in_doubt_is_not_guessed(forward, shape, reason):
+    model = Net(forward, relu=nn.ReLU(), one=nn.Linear(8, 1), a=nn.Linear(8, 8), b=nn.Linear(8, 8))
+    with pytest.raises(ValueError, match=reason):
+        symsum.convert(model, torch.randn(shape))
+    if reason == "different axes":
+        record = symsum.convert(model, torch.randn(shape), dim=-1)
+        assert (dims(record), record.layers) == ([-1], [model.b])
+
+
+@pytest.mark.parametrize(
+    ("between", "activation", "words"),
+    [
+        (lambda y: y * torch.arange(8), symsum.SymSum, "follows mul"),
+        (lambda y: y + F.max_pool1d(y.mT, 3, 1, 1).mT, symsum.SymSum, "follows max_pool1d"),
+        (lambda y: y, partial(symsum.SoftShrinkHardTanh, scale=0.5), "scale"),
+    ],
+)
+def test_a_layer_that_does_not_start_linear_has_a_remark(between, activation, words):
+    model = Net(
+        lambda m, x: m.b(between(m.relu(m.a(x)))),
+        relu=nn.ReLU(),
+        a=nn.Linear(8, 8),
+        b=nn.Linear(8, 8),
+    )
+    assert words in symsum.convert(model, torch.randn(2, 6, 8), activation=activation).remarks["b"]
+
+
+def test_a_slice_changed_in_place_and_a_recurrent_relu_are_listed():
+    def forward(m, x):
+        hidden = m.a(x)
+        m.relu(hidden[:, :4])
+        return m.rnn(hidden)
+
+    rnn = nn.RNN(8, 8, nonlinearity="relu")
+    model = Net(forward, relu=nn.ReLU(inplace=True), a=nn.Linear(8, 8), rnn=rnn)
+    reasons = dict(symsum.convert(model, torch.randn(2, 8)).skipped)
+    assert "built in" in reasons["rnn"]
+    assert "only in part" in reasons[""]
+
+
+def test_under_autocast_the_new_weights_are_used():
+    model, x = mlp(8, 8, 8), torch.randn(2, 8)
+    with torch.autocast("cpu"):
+        symsum.convert(model, x)
+        found = model(x)
+    with torch.autocast("cpu"):
+        assert torch.equal(found, model(x))
+
+
+def test_a_model_that_differentiates_itself():
+    def forward(m, x):
+        return torch.autograd.grad(m.net(x.requires_grad_()).sum(), x, create_graph=True)[0]
+
+    model = Net(forward, net=mlp(2, 8, 1))
+    assert symsum.convert(model, torch.randn(4, 2)).layers == [model.net[2]]
+    assert all(each.grad is None for each in model.parameters())
+
+
+def test_symlinear_needs_no_data():
+    with FakeTensorMode():
+        assert symsum.init.symlinear_(torch.empty(4, 6)).shape == (4, 6)
+
+
 def busy():
     """A model with something in every kind of state."""
     model = nn.Sequential(
         nn.ReLU(True), nn.Linear(4, 6), nn.BatchNorm1d(6), nn.ReLU(), nn.Dropout()
     )
     model.extend([nn.Linear(6, 5), nn.ReLU().eval(), nn.Linear(5, 2)])
-    # Never called, so that the model also runs in training mode.
-    model[1].spare = nn.ReLU()
     model(torch.randn(8, 4)).sum().backward()
     return model
 

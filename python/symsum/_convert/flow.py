@@ -80,11 +80,17 @@ def _is_pointwise(name: str) -> bool:
     return tagged or name in _ARITHMETIC | _IN_PLACE or "dropout" in name or name.endswith("_norm")
 
 
-def _is_linear(name: str, flows: Sequence[Flow]) -> bool:
+def _is_linear(name: str, operands: Sequence[Any]) -> bool:
     if name in _ARITHMETIC:
-        return len(flows) == 1 or name.endswith(("add", "sub"))
+        tensors = sum(isinstance(x, Tensor) and x.numel() > 1 for x in operands)
+        return tensors <= 1 or name.endswith(("add", "sub"))
     moves = name in _RESHAPES | _MOVES | _JOINS | {"mean", "sum", "pad", "interpolate", "setitem"}
     return moves or "avg_pool" in name or "dropout" in name
+
+
+def _bent(name: str, operands: Sequence[Any], flows: Sequence[Flow]) -> frozenset[str]:
+    own = frozenset() if _is_linear(name, operands) else frozenset([name])
+    return own.union(*(flow.bent for flow in flows if flow.activated))
 
 
 def _resampled(numbers: Tensor, shape: torch.Size) -> Tensor:
@@ -140,15 +146,13 @@ def follow(
     elif flows and (binary or _is_pointwise(name)):
         # Of several operands, the first that is whole, and an activation's before a layer's.
         main = max(flows, key=lambda flow: (flow.numbers.shape == shape, flow.activated))
-        if not _is_linear(name, flows):
-            main = replace(main, bent=main.bent | {name})
-        return [replace(main, numbers=main.numbers.expand(shape))]
+        return [
+            replace(main, numbers=main.numbers.expand(shape), bent=_bent(name, operands, flows))
+        ]
     else:
         return []
 
-    bent = frozenset().union(*(flow.bent for flow in flows if flow.activated))
-    bent |= set() if _is_linear(name, flows) else {name}
-    activated = any(flow.activated for flow in flows)
+    activated, bent = any(flow.activated for flow in flows), _bent(name, operands, flows)
     pieces = [numbers] if isinstance(numbers, Tensor) else numbers
     return [Flow(piece, activated, bent) for piece in pieces]
 

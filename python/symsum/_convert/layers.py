@@ -48,18 +48,23 @@ def choose(
     model: nn.Module, trace: Trace, applied: Callable[[Call], nn.Module | None]
 ) -> tuple[dict[nn.Module, Partners], dict[nn.Module, str], dict[nn.Module, str]]:
     """The layers to initialise, remarks on some of those, and why each other one cannot be."""
-    swapped = [call for call in trace.calls if applied(call) is not None]
+    swapped: dict[object, nn.Module] = {
+        call: module for call in trace.calls if (module := applied(call)) is not None
+    }
     modules = set(model.modules())
     found: dict[nn.Module, list[Partners]] = defaultdict(list)
     flaws: dict[nn.Module, set[str]] = defaultdict(set)
     for feed in trace.feeds:
-        activated = sum(int(call.holds(feed.numbers).sum()) for call in swapped)
+        sources = [trace.source_of(number) for number in feed.numbers.tolist() if number >= 0]
+        activated = [swapped[source] for source in sources if source in swapped]
         if activated and feed.layer in modules:
             partners = _partners(feed, trace, applied)
             found[feed.layer].append(partners)
             flaws[feed.layer] |= {f"it follows {name}" for name in feed.bent}
-            if 2 * len(partners[0]) < activated:
+            if 2 * len(partners[0]) < len(activated):
                 flaws[feed.layer].add("some inputs lack their partners")
+            if any(getattr(module, "scale", 1) != 1 for module in set(activated)):
+                flaws[feed.layer].add("the activation's scale is not 1")
             if partners != found[feed.layer][0]:
                 flaws[feed.layer].add("its calls pair its inputs differently")
 

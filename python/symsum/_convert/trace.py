@@ -5,7 +5,7 @@ import contextlib
 import copy
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -37,6 +37,13 @@ class Call(Source):
     place: Place
     #: The axis to take if nothing settles it.
     guess: int | None
+    #: The axes along which the layers that it feeds read it.
+    read: set[int] = field(default_factory=set)
+
+    @property
+    def is_disputed(self) -> bool:
+        """Whether the layers after it take another axis for the features than the one before."""
+        return self.axis is not None and bool(self.read) and self.axis not in self.read
 
 
 @dataclass
@@ -62,13 +69,14 @@ def _tensors(value: Any) -> list[Tensor]:
 
 
 def run(model: nn.Module, inputs: tuple[Any, ...], *, evaluate: bool) -> None:
-    """Calls `model`, and leaves it, the inputs and the random generators as they were."""
+    """Calls `model` in one mode or the other, and leaves it, the inputs and the random generators as they were."""
     buffers = [each for each in model.buffers() if not is_lazy(each)]
     devices = {x.device for x in [*model.parameters(), *_tensors(inputs)] if x.is_cuda}
     with contextlib.ExitStack() as stack:
         stack.enter_context(undoing(model, always=True))
         stack.enter_context(torch.random.fork_rng(devices))
-        stack.enter_context(torch.no_grad())
+        # Autocast would keep its copies of weights that are about to change.
+        stack.callback(torch.clear_autocast_cache)
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         # The model gets copies of its buffers, which `undoing` takes away again.
@@ -77,7 +85,7 @@ def run(model: nn.Module, inputs: tuple[Any, ...], *, evaluate: bool) -> None:
             for name, buffer in list(module._buffers.items()):
                 module._buffers[name] = copies.get(id(buffer), buffer)
             stack.callback(setattr, module, "training", module.training)
-            module.training &= not evaluate
+            module.training = not evaluate
         model(*tree_map_only(Tensor, Tensor.clone, inputs))
 
 
@@ -156,11 +164,12 @@ class Trace(TorchFunctionMode):
             output = forward(*args, **kwargs)
             for x, y in zip(_tensors((args, kwargs))[:1], _tensors(output), strict=False):
                 axis, sure = self._axis(x)
-                guess = y.dim() - 1 if axis is None and 0 < y.dim() <= 2 else axis
-                make = partial(Call, axis=axis if sure else None, place=place, guess=guess)
+                make = partial(Call, axis=axis if sure else None, place=place, guess=axis)
                 call = self._number(y, make)
                 assert isinstance(call, Call)
                 self.calls.append(call)
+                if y is x and x._base is not None and x._base.numel() > x.numel():
+                    self.dead_ends[place.owner, "a tensor that it changes only in part"] = None
         return output
 
     def __torch_function__(
@@ -223,9 +232,11 @@ class Trace(TorchFunctionMode):
     def _feed(self, layer: nn.Module, flow: Flow, axis: int) -> None:
         numbers = along(flow.numbers, axis)
         self.feeds.append(Feed(layer, numbers, flow.bent))
-        # An activation whose input did not show its axis takes the one that this layer reads.
-        for call in self.calls:
-            if call.axis is None and (own := numbers[call.holds(numbers)]).numel():
-                axes = range(len(call.shape))
-                varying = (a for a in axes if len(call.coordinates(own, a).unique()) > 1)
-                call.axis = next(varying, None)
+        for call in {self.source_of(number) for number in numbers.tolist() if number >= 0}:
+            if isinstance(call, Call):
+                own, axes = numbers[call.holds(numbers)], range(len(call.shape))
+                varying = [a for a in axes if len(call.coordinates(own, a).unique()) > 1]
+                call.read.update(varying)
+                # An activation whose input did not show its axis takes the one that is read.
+                if call.axis is None and varying:
+                    call.axis = varying[0]
