@@ -10,6 +10,7 @@
 #include "ops/where.cpp"
 #include "support/abi.cpp"
 #include "support/autograd.cpp"
+#include "switch/control.cpp"
 
 // To define an operator twice would abort the process, so a second copy of the layer, such as the
 // C++ package's beside the Python package's, calls the operators of the first.
@@ -17,7 +18,7 @@ TORCH_LIBRARY_FRAGMENT(symsum, library) {
   using namespace symsum;
   if (c10::Dispatcher::singleton().findSchema({"symsum::symsum", ""})) return;
   for (const auto define : {activation::define, info::define, paired::define, reduce::define,
-                            search::define, selection::define}) {
+                            search::define, selection::define, overrides::define}) {
     define(library);
   }
   symsum_set_interrupt(interrupt::poll);

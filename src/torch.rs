@@ -8,8 +8,11 @@
 //! # Ok::<(), tch::TchError>(())
 //! ```
 
+mod switch;
+
 use std::pin::Pin;
 
+pub use switch::{Acceleration, accelerate, is_accelerated};
 use tch::{Kind, TchError, Tensor};
 
 use crate::{Comparison, Pairs, Predicate, Value};
@@ -31,6 +34,14 @@ mod ffi {
         fn integers(self: Pin<&mut Call>, values: &[i64]);
         fn none(self: Pin<&mut Call>);
         fn run(self: Pin<&mut Call>, name: &str) -> Result<UniquePtr<Tensor>>;
+
+        fn swap_acceleration(
+            enabled: &mut bool,
+            skip: &mut Vec<String>,
+            least: &mut i64,
+        ) -> Result<()>;
+        #[namespace = "symsum"]
+        fn is_accelerated() -> Result<bool>;
     }
 }
 
@@ -48,6 +59,10 @@ enum Argument<'a> {
 }
 use Argument as A;
 
+fn raised(error: cxx::Exception) -> TchError {
+    TchError::Torch(error.what().into())
+}
+
 fn call(name: &str, arguments: &[Argument]) -> Result {
     let mut call = ffi::new_call();
     for argument in arguments {
@@ -63,7 +78,7 @@ fn call(name: &str, arguments: &[Argument]) -> Result {
             A::None => call.none(),
         }
     }
-    let result = call.pin_mut().run(name).map_err(|error| TchError::Torch(error.what().into()))?;
+    let result = call.pin_mut().run(name).map_err(raised)?;
     // SAFETY: this `at::Tensor` came from `new`, and `tch` takes it over, to `delete` it.
     Ok(unsafe { Tensor::from_ptr(result.into_raw().cast()) })
 }

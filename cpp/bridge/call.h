@@ -1,7 +1,8 @@
-// What `src/torch.rs` calls through `cxx`: any registered operator, by name.
+// What `src/torch.rs` calls through `cxx`: any registered operator, by name, and the switch.
 #pragma once
 
 #include <ATen/core/ivalue.h>
+#include <symsum/accelerate.h>
 
 #include <memory>
 
@@ -44,5 +45,9 @@ class Call {
 };
 
 inline std::unique_ptr<Call> new_call() { return std::make_unique<Call>(); }
+
+/// Replaces the switch's settings with these, and these with what it had. A negative
+/// `min_elements` stands for none.
+void swap_acceleration(bool& enabled, rust::Vec<rust::String>& skip, int64_t& min_elements);
 
 }  // namespace symsum::bridge

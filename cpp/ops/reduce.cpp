@@ -2,52 +2,23 @@
 #include <ATen/ops/real.h>
 #include <symsum/ops.h>
 
-#include "../support/abi.h"
 #include "../support/autograd.h"
-#include "../support/tensors.h"
+#include "../support/reduction.h"
 
 namespace symsum {
 namespace reduce {
 
 using at::Tensor;
-using Dims = at::OptionalIntArrayRef;
-using Dtype = std::optional<at::ScalarType>;
-
-/// For each axis, whether it is reduced.
-c10::SmallVector<bool, 8> reduced_axes(const char* op, const Tensor& x, Dims dims) {
-  check_strided(op, x);
-  const bool all = !dims || dims->empty();
-  c10::SmallVector<bool, 8> reduced(std::max<int64_t>(x.dim(), 1), all);
-  for (const int64_t dim : dims.value_or(at::IntArrayRef())) {
-    const int64_t axis = axis_of(op, x, dim);
-    TORCH_CHECK(!reduced[axis], op, ": dim ", axis, " appears multiple times in the list of dims");
-    reduced[axis] = true;
-  }
-  return reduced;
-}
 
 Tensor allocate_result(const char* op, const Tensor& x, Dims dims, bool keepdim,
                        at::ScalarType dtype) {
-  const auto reduced = reduced_axes(op, x, dims);
-  SymSizes sizes;
-  for (int64_t axis = 0; axis < x.dim(); ++axis) {
-    if (!reduced[axis] || keepdim) sizes.push_back(reduced[axis] ? 1 : x.sym_size(axis));
-  }
-  return allocate(x, sizes, dtype);
+  return allocate(x, result_sizes(x, reduced_axes(op, x, dims), keepdim), dtype);
 }
 
 void run(const char* op, decltype(symsum_sum) kernel, const Tensor& x, Dims dims,
          const Tensor& out) {
   const at::IntArrayRef list = dims.value_or(at::IntArrayRef());
   abi::check(op, kernel(abi::in(x), list.data(), list.size(), abi::fresh(out), abi::threads()));
-}
-
-/// Torch converts the input to the result's dtype first. Whether skipping that loses nothing.
-bool sums_directly(at::ScalarType from, at::ScalarType to) {
-  if (!abi::dtype(from)) return false;
-  if (abi::is_float(from))
-    return from == to || (abi::is_float(to) && elementSize(to) > elementSize(from));
-  return !abi::is_float(to) || (from != at::kLong && elementSize(to) >= 4);
 }
 
 template <bool mean>

@@ -3,7 +3,6 @@
 #include <symsum/ops.h>
 
 #include <limits>
-#include <memory>
 
 #include "../support/abi.h"
 #include "../support/tensors.h"
@@ -109,16 +108,12 @@ Tensor find_composite(const Tensor& x, std::string_view op, const Value& value, 
 }
 
 Tensor indices(const char* name, const Tensor& x, SymsumPredicate test, bool flat) {
-  size_t count = 0;
-  SymsumMatches* found = nullptr;
-  abi::check(name, symsum_find(abi::in(x), test, &count, &found, abi::threads()));
-  const std::unique_ptr<SymsumMatches, decltype(&symsum_matches_free)> matches(found,
-                                                                               symsum_matches_free);
-  const auto rows = static_cast<int64_t>(count);
+  const abi::Matches matches(name, x, test, abi::threads());
+  const int64_t rows = matches.count();
   const Tensor out =
       flat ? allocate(x, {rows}, at::kLong)
            : Tensor(at::detail::empty_strided_cpu({rows, x.dim()}, {1, rows}, at::kLong));
-  abi::check(name, symsum_matches_write(matches.get(), abi::fresh(out), abi::threads()));
+  matches.write(abi::fresh(out));
   return out;
 }
 
@@ -154,10 +149,8 @@ template <class Value>
 Tensor count_cpu(const Tensor& x, std::string_view op, const Value& value) {
   const auto test = predicate("count", x, op, number("count", x, value));
   if (!test) return count_composite(x, op, value);
-  size_t count = 0;
-  abi::check("count", symsum_count(abi::in(x), *test, &count, abi::threads()));
   Tensor out = allocate(x, {}, at::kLong);
-  *out.mutable_data_ptr<int64_t>() = static_cast<int64_t>(count);
+  *out.mutable_data_ptr<int64_t>() = abi::count("count", x, *test, abi::threads());
   return out;
 }
 

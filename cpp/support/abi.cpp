@@ -61,6 +61,12 @@ const SymsumExecutor* threads() {
   return &executor;
 }
 
+const SymsumExecutor* this_thread() {
+  static constexpr SymsumExecutor executor{nullptr, [](void*, size_t count, size_t, SymsumTask task,
+                                                       void* work) { task(work, 0, count); }};
+  return &executor;
+}
+
 void check_overlap(const char* op, const at::Tensor& x) {
   // A compiler sees the overlap, or fails to, as it does for torch's own in-place operators.
   if (x.unsafeGetTensorImpl()->has_symbolic_sizes_strides() || x.is_non_overlapping_and_dense()) {
@@ -73,6 +79,25 @@ void check(const char* op, SymsumStatus status) {
   if (status == SYMSUM_STATUS_INTERRUPTED) interrupt::rethrow();
   TORCH_CHECK_INDEX(status != SYMSUM_STATUS_BAD_DIM, op, ": ", symsum_last_error());
   TORCH_CHECK(status == SYMSUM_STATUS_OK, op, ": ", symsum_last_error());
+}
+
+int64_t count(const char* op, const at::Tensor& x, SymsumPredicate test,
+              const SymsumExecutor* threads) {
+  size_t count = 0;
+  check(op, symsum_count(in(x), test, &count, threads));
+  return static_cast<int64_t>(count);
+}
+
+Matches::Matches(const char* op, const at::Tensor& x, SymsumPredicate test,
+                 const SymsumExecutor* threads)
+    : op_(op), threads_(threads) {
+  SymsumMatches* found = nullptr;
+  check(op, symsum_find(in(x), test, &count_, &found, threads));
+  found_.reset(found);
+}
+
+void Matches::write(const Argument& out) const {
+  check(op_, symsum_matches_write(found_.get(), out, threads_));
 }
 
 }  // namespace symsum::abi

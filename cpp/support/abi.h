@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 #include <symsum/symsum.h>
 
+#include <memory>
 #include <optional>
 
 namespace symsum::abi {
@@ -31,10 +32,34 @@ Argument fresh(const at::Tensor& tensor);
 /// Torch's own thread pool.
 const SymsumExecutor* threads();
 
+/// The calling thread alone.
+const SymsumExecutor* this_thread();
+
 /// Refuses a tensor, on any device, that has several elements at one address.
 void check_overlap(const char* op, const at::Tensor& x);
 
 /// Throws what torch would for a failed call, naming `op`.
 void check(const char* op, SymsumStatus status);
+
+inline constexpr SymsumPredicate kNonZero{SYMSUM_COMPARISON_NE, SYMSUM_DTYPE_I64, 0, 0};
+
+/// How many elements of a tensor meet a predicate.
+int64_t count(const char* op, const at::Tensor& x, SymsumPredicate test,
+              const SymsumExecutor* threads);
+
+/// The elements of a tensor that met a predicate.
+class Matches {
+ public:
+  Matches(const char* op, const at::Tensor& x, SymsumPredicate test, const SymsumExecutor* threads);
+  int64_t count() const { return static_cast<int64_t>(count_); }
+  void write(const Argument& out) const;
+
+ private:
+  const char* op_;
+  const SymsumExecutor* threads_;
+  size_t count_ = 0;
+  std::unique_ptr<SymsumMatches, decltype(&symsum_matches_free)> found_{nullptr,
+                                                                        symsum_matches_free};
+};
 
 }  // namespace symsum::abi

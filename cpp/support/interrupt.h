@@ -21,8 +21,12 @@ inline constexpr std::chrono::milliseconds kPeriod{100};
 /// What a handler raised during this thread's call.
 inline thread_local std::exception_ptr raised;
 
+/// Set while this thread stands in for a kernel of torch's, whose caller expects no Python to run.
+inline thread_local bool muted = false;
+
 /// For `symsum_set_interrupt`.
 inline int poll() noexcept {
+  if (muted) return 0;
   // Python runs handlers on the main thread alone.
   if (syscall(SYS_gettid) != getpid()) return 0;
   static std::chrono::steady_clock::time_point last;

@@ -1,5 +1,7 @@
 """Fused PyTorch operators, written in Rust, that run at the speed of memory."""
 
+import _symsum_autoload
+
 from . import _integrations, init  # noqa: F401  (importing the first registers it)
 from ._integrations.decompositions import decompositions
 from .activations import (
@@ -17,6 +19,7 @@ from .paired import paired_kernel, paired_linear, paired_rbf
 from .partners import linearity_penalty, partner_correlation
 from .reductions import mean, sum
 from .search import count, count_nonzero, find, nonzero, where
+from .switch import accelerate, is_accelerated
 
 __all__ = [
     "Conversion",
@@ -24,12 +27,14 @@ __all__ = [
     "SoftShrinkHardTanh",
     "SoftSymSum",
     "SymSum",
+    "accelerate",
     "convert",
     "count",
     "count_nonzero",
     "decompositions",
     "find",
     "init",
+    "is_accelerated",
     "linearity_penalty",
     "maxmin",
     "maxmin_",
@@ -49,3 +54,6 @@ __all__ = [
     "where",
 ]
 __version__ = "0.1.0"
+
+if _symsum_autoload.is_asked_for():
+    accelerate()

@@ -1,10 +1,11 @@
-"""`python -m symsum`: build, info and bench."""
+"""`python -m symsum`: build, info, compare and bench."""
 
 import argparse
 import os
 import sys
 from pathlib import Path
 
+from . import _compare
 from ._ops import LAYER
 from .bench import SUITES
 
@@ -33,11 +34,32 @@ def _picture(text: str) -> Path:
     return _output(text)
 
 
+def _script(text: str) -> str:
+    if not Path(text).is_file():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a file")
+    return text
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m symsum")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("build", help="compile the layer for this torch, and print its path")
     commands.add_parser("info", help="describe this machine, and warn of what would slow it")
+    compare = commands.add_parser(
+        "compare", help="run a script, and report what the switch would gain and change"
+    )
+    compare.add_argument(
+        "--skip",
+        action="append",
+        default=[],
+        metavar="OP",
+        help="as in accelerate; may be repeated",
+    )
+    compare.add_argument("--min-elements", type=int, metavar="N", help="as in accelerate")
+    compare.add_argument("script", type=_script, help="a Python file")
+    compare.add_argument(
+        "arguments", nargs=argparse.REMAINDER, help="passed to the script"
+    ).required = False
     bench = commands.add_parser("bench", help="time the operators against their peers")
     bench.add_argument("suite", nargs="?", choices=SUITES, help="default: all")
     bench.add_argument("--quick", action="store_true", help="fewer cases, and no torch.compile")
@@ -66,6 +88,12 @@ def main() -> None:
     if command == "build":
         # Importing the package has built it.
         print(LAYER)
+        return
+    if command == "compare":
+        # The parser drops a `--` that follows the script, so the arguments are taken as typed.
+        after = len(sys.argv) - len(options["arguments"])
+        options["arguments"] = sys.argv[after - (sys.argv[after - 1] == "--") :]
+        _compare.run(**options)
         return
     try:
         if command == "info":

@@ -177,7 +177,7 @@ def load() -> Path:
     """Registers `torch.ops.symsum` unless something has, and returns the file that did."""
     if not hasattr(torch.ops.symsum, "symsum"):
         _load_or_build()
-    if not hasattr(torch.ops.symsum, "_layer_file"):
+    if not hasattr(torch.ops.symsum, "_accelerate"):
         raise ImportError(
             "this process has already loaded the operators of an older symsum, which this one "
             "cannot use. Load only one, or rebuild the other from this version."

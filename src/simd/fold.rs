@@ -106,12 +106,14 @@ unsafe fn fold<S: Simd, P: Partial, const LEN: usize>(
     rows: usize,
 ) {
     let lanes = P::Vector::<S>::LEN;
+    // As in torch, a sum starts from 0, so that it is never -0.
+    let zero = P::Vector::<S>::splat(simd, P::default());
     let whole = if LEN.is_power_of_two() { rows - rows % lanes } else { 0 };
     // SAFETY: every read is of a row that has a sum.
     unsafe {
         // Adding neighbours halves the number of vectors, until one holds a sum in each lane.
         for row in (0..whole).step_by(lanes) {
-            let mut vectors = [P::Vector::<S>::splat(simd, P::default()); LEN];
+            let mut vectors = [zero; LEN];
             for (i, vector) in vectors.iter_mut().enumerate() {
                 *vector = load(simd, terms.add(row * LEN + i * lanes));
             }
@@ -121,12 +123,12 @@ unsafe fn fold<S: Simd, P: Partial, const LEN: usize>(
                     vectors[i] = even + odd;
                 }
             }
-            store(vectors[0], sums.add(row));
+            store(vectors[0] + zero, sums.add(row));
         }
         // With the length a constant, the compiler vectorises this across rows.
         for i in whole..rows {
             let row = terms.cast::<[P; LEN]>().add(i).read_unaligned();
-            sums.add(i).write(row[1..].iter().fold(row[0], |sum, &term| sum.plus(term)));
+            sums.add(i).write(row.iter().fold(P::default(), |sum, &term| sum.plus(term)));
         }
     }
 }

@@ -8,9 +8,12 @@ import sys
 
 import pytest
 import torch
+from matplotlib import colors, image
 
+import symsum
 from symsum.__main__ import main
-from symsum.bench import SUITES, command, harness, layouts, machine, peers, tables
+from symsum.bench import SUITES, accelerate, command, harness, layouts, machine, peers, tables
+from symsum.switch import control
 
 
 @pytest.fixture
@@ -36,19 +39,41 @@ def test_each_suite_agrees_with_its_peers_and_saves_its_results(bench, suite, tm
     output = bench(
         suite, "--quick", "--threads", 2, *(f"--{kind}={path}" for kind, path in files.items())
     )
-    assert "speed-up" in output
 
     saved = json.loads(files["json"].read_text())
     assert saved["format_version"] == 1
     assert saved["machine"]["versions"]["torch"] in torch.__version__
+    module = importlib.import_module(f"symsum.bench.{suite}")
+    quick = [(case.series, case.label) for case in module.cases(True, "cpu") if case.quick]
+    assert [(result["series"], result["label"]) for result in saved["results"]] == quick
+    lines = [" ".join(line.split()) for line in output.splitlines()]
     for result in saved["results"]:
+        timings = result["timings"]
         assert (result["suite"], result["threads"]) == (suite, 2)
-        assert {"symsum", "floor"} < set(result["timings"])
-        assert all(0 < t["q1"] <= t["median"] <= t["q3"] for t in result["timings"].values())
+        assert {"symsum", "floor"} < set(timings)
+        assert all(0 < t["q1"] <= t["median"] <= t["q3"] for t in timings.values())
+        ours, start = timings["symsum"]["median"], lines.index(f"{result['series']}, 2 threads")
+        row = next(line for line in lines[start:] if line.startswith(result["label"]))
+        assert row.startswith(f"{result['label']} {ours * 1e6:.1f} ")
+        for name, timing in timings.items():
+            ratio = timing["median"] / ours
+            shown = {"symsum": "", "floor": f" {1 / ratio:.2f}×"}.get(name)
+            loss, win = f" {1 / ratio:.2f}× slower", f" {ratio:.2f}×"
+            assert (shown if shown is not None else loss if ratio < 1 / tables.TIE else win) in row
+
     with files["csv"].open() as file:
-        flags = [row["noisy"] for row in csv.DictReader(file)]
-    assert flags == [str(r["noisy"]) for r in saved["results"] for _ in r["timings"]]
-    assert files["plot"].read_bytes().startswith(b"\x89PNG")
+        rows = [
+            (r["label"], r["contender"], float(r["median"]), r["noisy"])
+            for r in csv.DictReader(file)
+        ]
+    assert rows == [
+        (result["label"], name, timing["median"], str(result["noisy"]))
+        for result in saved["results"]
+        for name, timing in result["timings"].items()
+    ]
+    # Symsum's own line is the first colour of the cycle.
+    pixels = image.imread(files["plot"])[..., :3]
+    assert (abs(pixels - colors.to_rgb("C0")).max(-1) < 0.01).sum() > 1000
 
 
 def test_a_missing_peer_is_named_and_skipped(bench, monkeypatch):
@@ -64,20 +89,22 @@ def test_a_missing_peer_is_named_and_skipped(bench, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "arguments",
+    ("arguments", "cause"),
     [
-        ["--threads", 0],
-        ["--json", "no/such/folder.json"],
-        ["--plot", "out.pgf"],
-        ["--threads", 1, "sum"],
-        ["sum", "--device", "cuda"],
-        ["sum", "--only", "?"],
+        (["--threads", 0], "expected a positive integer, got '0'"),
+        (["--json", "no/such/folder.json"], "not a file in a folder that exists"),
+        (["--plot", "out.pgf"], "must end in .png"),
+        (["--threads", 1, "sum"], "name the suite first"),
+        (["sum", "--device", "cuda"], "--device cuda: "),
+        (["sum", "--only", "?"], "no case has '?'"),
     ],
 )
-def test_bad_flags_stop_before_any_timing(bench, arguments):
+def test_bad_flags_stop_before_any_timing(bench, arguments, cause, capsys, monkeypatch):
+    monkeypatch.setattr(command, "measure", lambda *_: pytest.fail("something was timed"))
     with pytest.raises(SystemExit) as stop:
         bench(*arguments)
-    assert stop.value.code
+    assert stop.value.code not in (0, None)
+    assert cause in str(stop.value.code) + capsys.readouterr().err
 
 
 def test_a_peer_that_disagrees_is_an_error():
@@ -129,7 +156,22 @@ def test_steady_times_are_still_noisy_if_the_cores_were_taken():
     assert harness.Result("sum", "series", "case", 1, 2, timings, 200).noisy
 
 
-@pytest.mark.parametrize("suite", SUITES)
+def test_the_switchs_suite_times_torch_with_it_off_and_symsum_with_it_on():
+    case = next(case for case in accelerate.cases(True, "cpu") if case.quick)
+    contest, states = case.prepare(), set()
+    run = contest.ours
+    for name in ("symsum", "torch", "forced"):
+        noting = lambda name=name: states.add((name, *control("_acceleration")[::2])) or run()  # noqa: E731
+        if name == "symsum":
+            contest.ours = noting
+        else:
+            contest.peers[name] = noting
+    with symsum.accelerate(False):
+        harness.measure(contest, 0)
+    assert states == {("symsum", True, None), ("torch", False, None), ("forced", True, 0)}
+
+
+@pytest.mark.parametrize("suite", layouts.SERIES)
 def test_the_awkward_layouts_agree_with_their_peers(suite):
     for case in layouts.cases(suite):
         torch.manual_seed(0)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <symsum/accelerate.h>
 
 #include <cstdint>
 #include <optional>

@@ -8,6 +8,7 @@ import torch
 from rich.console import Console
 from rich.progress import track
 
+from ..switch import accelerate
 from . import SUITES, files, layouts, machine, peers, tables
 from .harness import Disagreement, Result, measure, steady_allocator
 
@@ -28,7 +29,9 @@ def _run_suite(suite: str, quick: bool, threads: list[int], device: str, only: s
         torch.set_num_threads(count)
         torch.manual_seed(0)
         try:
-            timings, preemptions = measure(case.prepare(), QUICK if quick else FULL, device)
+            # Torch must be itself, whatever the environment or the last case has set.
+            with accelerate(False):
+                timings, preemptions = measure(case.prepare(), QUICK if quick else FULL, device)
         except Disagreement as error:
             sys.exit(f"{case.series} {case.label}: {error}")
         results.append(

@@ -39,6 +39,8 @@ class Contest:
     floors: Callable[[int], Sequence[Run]] = lambda _: ()
     #: The error allowed to a peer, as a share of the largest value.
     tolerance: float = 0.0
+    #: Called, untimed, with a contender's name before its turn.
+    set_up: Callable[[str], object] = lambda _: None
 
 
 @dataclass
@@ -152,21 +154,26 @@ def measure(
 
     Also returns how often a second this process lost a core meanwhile.
     """
-    clock = _cuda_clock if device == "cuda" else _cpu_clock
     runs = {OURS: contest.ours, **contest.yardsticks, **contest.peers}
-    first = {name: clock(run, 1) for name, run in runs.items()}
-    ours = _tensors(contest.ours())
-    for name, peer in contest.peers.items():
-        check(name, peer(), ours, contest.tolerance)
+
+    def clock(name: str, calls: int) -> float:
+        contest.set_up(name)
+        return (_cuda_clock if device == "cuda" else _cpu_clock)(runs[name], calls)
+
+    def result(name: str) -> Any:
+        contest.set_up(name)
+        return runs[name]()
+
+    first = {name: clock(name, 1) for name in runs}
+    ours = _tensors(result(OURS))
+    for name in contest.peers:
+        check(name, result(name), ours, contest.tolerance)
     ways = contest.floors(sum(each.nbytes for each in ours))
     del ours
     floors = {f"{FLOOR} {i}": run for i, run in enumerate(ways)}
-    first |= {name: clock(run, 1) for name, run in floors.items()}
     runs |= floors
-    calls = {
-        name: max(1, round(BATCH / min(clock(run, 1) for _ in range(2))))
-        for name, run in runs.items()
-    }
+    first |= {name: clock(name, 1) for name in floors}
+    calls = {name: max(1, round(BATCH / min(clock(name, 1) for _ in range(2)))) for name in runs}
 
     samples: dict[str, list[float]] = {name: [] for name in runs}
     order = random.Random(0)
@@ -177,8 +184,8 @@ def measure(
             # Whoever runs next inherits the cache and the freed buffers, so the order varies, and
             # each contender first runs untimed for as long.
             for name in order.sample(list(runs), len(runs)):
-                clock(runs[name], calls[name])
-                samples[name].append(clock(runs[name], calls[name]))
+                clock(name, calls[name])
+                samples[name].append(clock(name, calls[name]))
     finally:
         gc.enable()
     preemptions = (_preemptions() - before) / (time.perf_counter() - start)

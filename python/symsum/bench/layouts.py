@@ -77,7 +77,7 @@ SERIES: dict[str, dict[str, Callable[..., Contest]]] = {
 
 
 def cases(suite: str) -> Iterator[Case]:
-    for name, contest in SERIES[suite].items():
+    for name, contest in SERIES.get(suite, {}).items():
         series = f"layouts: {name}"
         for layout, make in LAYOUTS.items():
             for shape in SHAPES:

@@ -18,6 +18,18 @@ int main() {
   TORCH_CHECK(symsum::where(x < 0)[1].equal(at::where(x < 0)[1]));
   TORCH_CHECK(symsum::where(x < 0, 0, x).equal(x.relu()));
 
+  // Torch adds these in float32 alone, and so loses the ones.
+  const at::Tensor terms = at::ones({1 << 12, 2, 2, 2});
+  terms.select(0, 0).fill_(1 << 25);
+  const auto total = [&] { return terms.sum({0, 2})[0][0].item<double>(); };
+  const double theirs = total();
+  {
+    const symsum::AccelerateGuard on({.skip = {"where"}, .min_elements = 0});
+    TORCH_CHECK(symsum::is_accelerated());
+    TORCH_CHECK(total() != theirs && total() == symsum::sum(terms, {0, 2})[0][0].item<double>());
+  }
+  TORCH_CHECK(!symsum::is_accelerated() && total() == theirs);
+
   // Neither Python nor the Rust library's symbols are in the process's namespace.
   TORCH_CHECK(!dlsym(RTLD_DEFAULT, "Py_Initialize") && !dlsym(RTLD_DEFAULT, "symsum_sum"));
   std::cout << "C++ consumer: ok\n";

@@ -1,0 +1,40 @@
+// The overrides of `nonzero` and `where`.
+#pragma once
+
+#include <ATen/ops/result_type.h>
+
+#include "thresholds.h"
+
+namespace symsum::overrides {
+
+inline Outcome nonzero(Attempt& call, const Tensor& x) {
+  if (call.is_small(x.numel()) || x.dim() == 0) return kSmall;
+  if (!abi::dtype(x.scalar_type())) return kDtype;
+  // Torch counts first, which for int64 it does quickly, and stops there if there is nothing. That
+  // needs no staging, so we do the same.
+  if (x.dtype() == at::kLong && !call.reaches(131072)) return kTorchIsFast;
+  if (!x.is_contiguous() && abi::count("nonzero", x, abi::kNonZero, call.threads()) == 0) {
+    return call.result({0, x.dim()}, at::kLong, {1, 0});
+  }
+  const abi::Matches matches("nonzero", x, abi::kNonZero, call.threads());
+  Tensor out = call.result({matches.count(), x.dim()}, at::kLong, {1, matches.count()});
+  matches.write(call.target(out));
+  return out;
+}
+
+inline Outcome where(Attempt& call, const Tensor& mask, const Tensor& a, const Tensor& b) {
+  if (call.is_small(broadcast_elements({&mask, &a, &b}))) return kSmall;
+  if (mask.dtype() != at::kBool || !abi::dtype(a.scalar_type()) || !abi::dtype(b.scalar_type())) {
+    return kDtype;
+  }
+  const at::ScalarType dtype = a.dtype() == b.dtype() ? a.scalar_type() : at::result_type(a, b);
+  if (!call.reaches(where_threshold({&mask, &a, &b}, elementSize(dtype)))) return kTorchIsFast;
+  const Tensor yes = a.dtype() == dtype ? a : a.to(dtype),
+               no = b.dtype() == dtype ? b : b.to(dtype);
+  Tensor out = call.result({&mask, &yes, &no}, dtype);
+  abi::check("where", symsum_where(abi::in(mask), abi::in(yes), abi::in(no), call.target(out),
+                                   call.threads()));
+  return out;
+}
+
+}  // namespace symsum::overrides

@@ -1,0 +1,33 @@
+"""What `import torch` loads, through the entry point `torch.backends`, for `SYMSUM_ACCELERATE`.
+
+It lies outside the package so that, without the variable, none of symsum is imported.
+"""
+
+import logging
+import os
+
+# A warning would be an exception under `-W error`, and no exception may leave `import torch`.
+_log = logging.getLogger("symsum")
+_ON, _OFF = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
+
+
+def _value() -> str:
+    return os.environ.get("SYMSUM_ACCELERATE", "").strip().lower()
+
+
+def start() -> None:
+    if _value() in _OFF:
+        return
+    if _value() not in _ON:
+        _log.warning("symsum: SYMSUM_ACCELERATE is %r, not 1 or 0, so the switch is off.", _value())
+        return
+    try:
+        # The package turns the switch on as its last step. It may be what is importing torch, and
+        # be half initialised now.
+        import symsum  # noqa: F401
+    except Exception as error:
+        _log.warning("symsum: SYMSUM_ACCELERATE is set, but the switch stays off: %s", error)
+
+
+def is_asked_for() -> bool:
+    return _value() in _ON

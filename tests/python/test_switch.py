@@ -1,0 +1,300 @@
+"""Turning the switch on and off, and the rest of PyTorch with it on."""
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing import assert_close
+
+import symsum
+from symsum.switch import control
+
+NAMES = control("_overrides")
+
+
+@pytest.fixture(autouse=True)
+def _off():
+    with symsum.accelerate(False):
+        yield
+
+
+@contextlib.contextmanager
+def taking(*names):
+    """Asserts that exactly these overrides take calls."""
+    before = {name: control("_calls_taken", name) for name in NAMES}
+    yield
+    assert {name for name in NAMES if control("_calls_taken", name) > before[name]} == set(names)
+
+
+def program(x):
+    positive = torch.where(x > 0, x, 0.0)
+    return positive.sum(-1) * x.mean(-1) + positive.count_nonzero(-1)
+
+
+PROGRAM = ("where", "sum", "mean", "count_nonzero")
+
+
+def test_it_acts_at_once_and_a_context_restores_every_setting():
+    x = torch.randn(9, 3)
+    symsum.accelerate(skip=["mean"], min_elements=0)
+    with contextlib.suppress(ZeroDivisionError), symsum.accelerate(False), taking():
+        assert not symsum.is_accelerated()
+        program(x)
+        raise ZeroDivisionError
+    assert symsum.is_accelerated()
+    with taking("where", "sum", "count_nonzero"):
+        program(x)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_skipped_op_is_left_alone_with_all_that_its_kernel_calls(name):
+    x = torch.randn(9, 3)
+    call = {"where": lambda: x.where(x > 0, x), "nonzero": x.nonzero}.get(name)
+    call = call or (lambda: getattr(x, name)(1))
+    with symsum.accelerate(min_elements=0), taking(name):
+        call()
+    with symsum.accelerate(skip=name, min_elements=0), taking():
+        call()
+
+
+def test_the_thresholds():
+    small, large = torch.randn(9, 3), torch.randn(100_000, 3)
+    with symsum.accelerate():
+        with taking():
+            program(small), small.nonzero(), large.sum()
+        with taking(*NAMES):
+            program(large), large.nonzero()
+    for least, names in [(27, ["sum"]), (28, [])]:
+        with symsum.accelerate(min_elements=least), taking(*names):
+            small.sum()
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"skip": ["sum", "sin"]}, ValueError, "'sin' is not.*" + ", ".join(NAMES)),
+        ({"skip": [torch.sum]}, TypeError, "skip takes names"),
+        ({"min_elements": -1}, ValueError, "negative"),
+        ({"min_elements": 0.5}, TypeError, "integer"),
+        ({"enabled": "0"}, TypeError, "True or False"),
+    ],
+)
+def test_bad_settings_change_nothing(options, error, message):
+    with pytest.raises(error, match=message):
+        symsum.accelerate(**options)
+    assert control("_acceleration") == (False, [], None)
+
+
+def test_the_docs_list_the_ops():
+    page = (Path(__file__).parents[2] / "docs/switch.md").read_text()
+    table = page.split("## The ops")[1].split("\n## ")[0]
+    assert re.findall(r"^\| `(\w+)` \|", table, re.MULTILINE) == NAMES
+
+
+def gradients(x):
+    x = x.clone().requires_grad_()
+    (first,) = torch.autograd.grad(program(x).square().sum(), x, create_graph=True)
+    return first, *torch.autograd.grad(first.square().sum(), x)
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        gradients,
+        lambda x: torch.func.jvp(program, (x,), (x.cos(),)),
+        torch.vmap(program),
+        torch.func.jacrev(program),
+        torch.func.functionalize(program),
+        torch.inference_mode()(program),
+        torch.autocast("cpu")(program),
+        lambda x: torch.jit.trace(program, x[:1])(x),
+        lambda x: make_fx(program, tracing_mode="symbolic")(x)(x),
+        lambda x: torch.compile(program, backend="aot_eager", fullgraph=True)(x),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_what_sits_above_the_kernels(run):
+    x = torch.randn(4, 5, 3, dtype=torch.float64)
+    expected = run(x)
+    with symsum.accelerate(min_elements=0), taking(*PROGRAM):
+        assert_close(run(x), expected)
+
+
+def test_inductor():
+    def run(x):
+        return program(x)[program(x).nonzero()[:, 0]]
+
+    x = torch.randn(50, 3)
+    expected = run(x)
+    with symsum.accelerate(min_elements=0):
+        assert_close(torch.compile(run)(x), expected)
+
+
+def test_flipping_is_no_part_of_a_trace():
+    def run(x):
+        with symsum.accelerate():
+            return x + symsum.is_accelerated()
+
+    assert "symsum" not in make_fx(run)(torch.ones(1)).code
+    with FakeTensorMode():
+        run(torch.ones(1))
+    assert torch.compile(run, backend="eager")(torch.ones(1)) == 2
+    assert not symsum.is_accelerated()
+
+
+def test_tensors_that_are_not_plain_memory():
+    x = torch.randn(8, 3)
+    others = [x.to_sparse(), torch._efficientzerotensor(8, 3), torch._neg_view(x), x.to("meta")]
+    others += [x.view(8, 3, *[1] * 20), torch.nested.as_nested_tensor([x, x], layout=torch.jagged)]
+    expected = [each.sum(-1) for each in others]
+    with symsum.accelerate(min_elements=0):
+        for each, theirs in zip(others, expected, strict=True):
+            found = each.sum(-1)
+            assert_close(*(y.values() if y.is_nested else y for y in (found, theirs)))
+
+
+def test_it_declines_while_subnormals_are_flushed():
+    x = torch.full((9, 3), 1e-40)
+    torch.set_flush_denormal(True)
+    try:
+        with symsum.accelerate(min_elements=0), taking():
+            program(x), x.nonzero()
+    finally:
+        torch.set_flush_denormal(False)
+
+
+def test_no_memory_is_torchs_own_error():
+    mask = torch.ones((), dtype=torch.bool).expand(2**25, 2**25)
+    messages = []
+    for enabled in (False, True):
+        with symsum.accelerate(enabled), pytest.raises(RuntimeError) as error:
+            torch.where(mask, 1.0, 0.0)
+        messages.append(str(error.value))
+    assert messages[0] == messages[1]
+
+
+def test_it_can_be_flipped_while_threads_run_ops():
+    x, stop = torch.randint(-5, 5, (20_000, 3)).double(), threading.Event()
+    expected = program(x), x.nonzero()
+
+    def work():
+        while not stop.is_set():
+            assert_close((program(x), x.nonzero()), expected)
+
+    with ThreadPoolExecutor(3) as pool, taking(*NAMES):
+        workers = [pool.submit(work) for _ in range(3)]
+        for turn in range(300):
+            symsum.accelerate(turn % 2 == 0, skip=NAMES[turn % 5 :][:1])
+            stop.wait(0.001)
+        stop.set()
+        for worker in workers:
+            worker.result()
+
+
+def test_the_first_flip_is_silent_and_safe_beside_threads(python):
+    script = """
+import os, threading, torch, symsum
+os.dup2(1, 2)
+torch.set_warn_always(True)
+x, done, wrong = torch.ones(5000, 2), [], []
+def work():
+    while not done:
+        wrong.extend(set(x.sum(1).tolist()) - {2})
+threads = [threading.Thread(target=work) for _ in range(3)]
+for thread in threads: thread.start()
+symsum.accelerate()
+done.append(x.nonzero())
+for thread in threads: thread.join()
+print(wrong)
+"""
+    assert python("-W", "error", "-c", script) == "[]\n"
+
+
+def test_a_forked_child_hangs_on_nothing_that_torch_does_not(python):
+    """After the parent has used OpenMP, a child must keep off it."""
+    script = """
+import os, signal, torch, symsum
+symsum.accelerate(min_elements=0)
+torch.set_num_threads(2)
+torch.ones(10**6, 3).sum(1)
+if os.fork() == 0:
+    signal.alarm(60)
+    x = torch.ones(10_900, 3, dtype=torch.float64)
+    torch.where(x > 0, x, x).sum(1), x.nonzero(), x.count_nonzero(0)
+    os._exit(0)
+print(os.wait()[1])
+"""
+    assert python("-c", script) == "0\n"
+
+
+def test_an_op_that_another_library_overrides_stays_theirs(python):
+    script = """
+import torch, symsum
+library = torch.library.Library("aten", "IMPL")
+library.impl("nonzero", lambda x: torch.tensor(7), "CPU")
+symsum.accelerate(min_elements=0)
+print(torch.ones(3).nonzero().item(), torch.ones(3).sum().item())
+"""
+    assert python("-c", script) == "7 3.0\n"
+
+
+WORKERS = """
+import sys, torch
+
+def taken(_):
+    count = torch.ops.symsum._calls_taken
+    before = count("sum")
+    assert torch.ones(100_000, 3).sum(1).eq(3).all()
+    return count("sum") - before
+
+if __name__ == "__main__":
+    loaders = [
+        torch.utils.data.DataLoader([0], num_workers=1, collate_fn=taken, multiprocessing_context=c)
+        for c in ("fork", "spawn")
+    ]
+    print([taken(0), *(n for loader in loaders for n in loader)])
+"""
+
+
+def test_the_variable_reaches_a_program_and_its_workers(python, tmp_path):
+    (tmp_path / "train.py").write_text(WORKERS)
+    assert python("train.py", SYMSUM_ACCELERATE="1") == "[1, 1, 1]\n"
+
+
+@pytest.mark.parametrize(
+    ("first", "value", "expected"),
+    [("torch", "", "False False"), ("torch", "0", "False False"), ("symsum", "1", "True True")],
+)
+def test_the_variable_and_the_order_of_imports(python, first, value, expected):
+    script = f"""
+import os; os.dup2(1, 2)
+import sys, {first}
+loaded = "symsum" in sys.modules
+import symsum
+print(loaded, symsum.is_accelerated())
+"""
+    assert python("-W", "error", "-c", script, SYMSUM_ACCELERATE=value) == expected + "\n"
+
+
+@pytest.mark.parametrize(
+    ("environment", "cause"),
+    [({"SYMSUM_SIMD": "mmx"}, "SYMSUM_SIMD"), ({"SYMSUM_ACCELERATE": "2"}, "not 1 or 0")],
+)
+def test_a_switch_that_cannot_start_leaves_torch_working(environment, cause):
+    result = subprocess.run(
+        [sys.executable, "-W", "error", "-c", "import torch; print(torch.ones(3).sum().item())"],
+        env=os.environ | {"SYMSUM_ACCELERATE": "1"} | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert (result.returncode, result.stdout) == (0, "3.0\n")
+    assert cause in result.stderr
