@@ -11,19 +11,27 @@ export PATH := $(VENV)/bin:$(PATH)
 export LIBTORCH_USE_PYTORCH := 1
 
 PY := $(VENV)/bin/python
+# Two processes share the cores, so their OpenMP threads must not spin.
+PYTEST := OMP_WAIT_POLICY=passive $(PY) -m pytest --numprocesses 2 --dist loadfile
 INSTALL := $(VENV)/bin/uv pip install --quiet
 TORCH_DIR = $(shell $(PY) -c 'import sysconfig; print(sysconfig.get_path("platlib"))')/torch
 NATIVE := Cargo.toml Cargo.lock python/hatch_build.py python/symsum/_layer.py $(shell find src cpp -type f)
 CPP := $(shell find cpp tests -name '*.cpp' -o -name '*.h' -o -name '*.c' | grep -v /target/)
 
-.PHONY: demo install test test-rust test-python test-consumers test-wheel test-huge test-valgrind \
+.PHONY: demo install test test-rust test-python test-consumers test-quick test-wheel test-huge test-valgrind \
 	test-asan test-aarch64 fuzz lint format header bench wheel gpu-wheels gpu-check
-.NOTPARALLEL:
+# Cargo and CMake count the cores for themselves.
+unexport MAKEFLAGS
 
 demo: install
 	$(PY) python/examples/deep_digits.py
 
-test: test-rust test-python test-consumers
+test: test-python test-rust test-consumers
+
+QUICK := activations autograd paired reductions search spellings switch_parity
+test-quick: install $(VENV)/.dev
+	cargo test --locked --release --test kernels
+	$(PYTEST) $(QUICK:%=tests/python/test_%.py)
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -46,7 +54,7 @@ test-rust: $(VENV)/.base
 	cargo test --locked --features torch
 
 test-python: install $(VENV)/.dev
-	$(PY) -m pytest
+	$(PYTEST)
 
 test-consumers: $(VENV)/.dev
 	cmake -S cpp -B build/layer -DCMAKE_PREFIX_PATH=$(TORCH_DIR) -DCMAKE_INSTALL_PREFIX=$(CURDIR)/build/prefix

@@ -11,12 +11,12 @@ fn compile_layer() {
     use std::path::PathBuf;
 
     println!("cargo::rerun-if-changed=cpp");
-    println!("cargo::rerun-if-changed=src/torch.rs");
+    println!("cargo::rerun-if-changed=src/torch/mod.rs");
     // `torch-sys` has found libtorch; the layer must be built against the same one.
     let lib = std::env::var_os("DEP_TCH_LIBTORCH_LIB").expect("torch-sys names libtorch's folder");
     let lib = PathBuf::from(lib);
 
-    let mut build: cc::Build = cxx_build::bridge("src/torch.rs");
+    let mut build: cc::Build = cxx_build::bridge("src/torch/mod.rs");
     build
         .file("cpp/layer.cpp")
         .file("cpp/bridge/call.cpp")

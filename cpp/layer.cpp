@@ -17,6 +17,13 @@
 TORCH_LIBRARY_FRAGMENT(symsum, library) {
   using namespace symsum;
   if (c10::Dispatcher::singleton().findSchema({"symsum::symsum", ""})) return;
+  // An exception here would abort the process too.
+  if (symsum_abi_version() < SYMSUM_ABI_VERSION) {
+    TORCH_WARN("symsum: this layer needs version ", SYMSUM_ABI_VERSION,
+               " of the kernels' C ABI, but was linked with ", symsum_abi_version(),
+               ". Rebuild both.");
+    return;
+  }
   for (const auto define : {activation::define, info::define, paired::define, reduce::define,
                             search::define, selection::define, overrides::define}) {
     define(library);

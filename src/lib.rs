@@ -17,32 +17,25 @@
 //!
 //! The `torch` feature adds the module `torch`: the same operators on `tch` tensors, with autograd.
 
-mod context;
-mod copy;
-mod dtype;
-mod error;
+mod driver;
 mod ffi;
-mod flat;
-mod interrupt;
-mod layout;
 mod ops;
-mod pages;
-mod parallel;
-mod scratch;
+mod runtime;
 mod simd;
+mod tensor;
 #[cfg(feature = "torch")]
 pub mod torch;
-mod view;
 
-pub use context::Context;
-pub use dtype::{DType, Element};
-pub use error::{Error, Result};
 pub use half::{bf16, f16};
 pub use ops::activation::{Activation, Pairs};
 pub use ops::paired::Paired;
-pub use ops::reduce::{count_nonzero, mean, sum};
-pub use ops::search::{Comparison, Matches, Predicate, Value, count, select};
-pub use pages::advise_huge_pages;
-pub use parallel::{Executor, Rayon, Serial, Task};
+pub use ops::search::{Comparison, Matches, Predicate, Value, count};
+pub use ops::select::select;
+pub use ops::sum::{count_nonzero, mean, sum};
+pub use runtime::context::Context;
+pub use runtime::executor::{Executor, Rayon, Serial, Task};
+pub use runtime::pages::advise_huge_pages;
 pub use simd::SimdLevel;
-pub use view::{View, ViewMut};
+pub use tensor::dtype::{DType, Element};
+pub use tensor::error::{Error, Result};
+pub use tensor::view::{View, ViewMut};

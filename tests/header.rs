@@ -6,8 +6,9 @@ fn the_c_header_is_current() {
     cbindgen::Builder::new()
         .with_config(cbindgen::Config::from_file("cpp/cbindgen.toml").unwrap())
         .with_src("src/ffi/mod.rs")
-        .with_src("src/dtype.rs")
+        .with_src("src/tensor/dtype.rs")
         .with_src("src/ops/search/predicate.rs")
+        .with_src("src/ops/activation/registry.rs")
         .generate()
         .unwrap()
         .write(&mut generated);

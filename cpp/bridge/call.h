@@ -1,4 +1,4 @@
-// What `src/torch.rs` calls through `cxx`: any registered operator, by name, and the switch.
+// What `src/torch/mod.rs` calls through `cxx`: any registered operator, by name, and the switch.
 #pragma once
 
 #include <ATen/core/ivalue.h>

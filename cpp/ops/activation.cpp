@@ -1,37 +1,41 @@
-// The activations: their arguments, schemas and public functions.
+// The activations: their registration and public functions.
 #include <symsum/ops.h>
 
 #include "activation/operator.h"
+#include "activation/rules/maxmin.h"
+#include "activation/rules/soft_symsum.h"
+#include "activation/rules/softshrink_hardtanh.h"
+#include "activation/rules/symsum.h"
 
 namespace symsum {
 namespace activation {
 
-Spec parse_symsum(int64_t dim) { return {SYMSUM_RULE_SYMSUM, dim}; }
+using Symsum = Operator<plain::kTraits, plain::parse>;
+using Soft = Operator<soft::kTraits, soft::parse>;
+using Shrink = Operator<shrink::kTraits, shrink::parse>;
+using Maxmin = Operator<sorted::kTraits, sorted::parse>;
 
-Spec parse_soft(int64_t dim, double beta, double threshold) {
-  return {SYMSUM_RULE_SOFT_SYMSUM, dim, beta, threshold};
+constexpr auto kAll = []<class... Each>(Each...) {
+  return std::array{std::pair{&Each::kOwn, &Each::define}...};
+}(Symsum(), Soft(), Shrink(), Maxmin());
+
+const Traits& traits_of(int64_t id) {
+  for (const auto& [traits, _] : kAll) {
+    if (traits->id == id) return *traits;
+  }
+  TORCH_CHECK(false, "symsum: unknown activation rule ", id);
 }
 
-Spec parse_shrink(int64_t dim, double scale) {
-  return {SYMSUM_RULE_SOFTSHRINK_HARDTANH, dim, scale};
+/// Each one's id by its name, from which Python learns of them.
+c10::Dict<std::string, int64_t> ids() {
+  c10::Dict<std::string, int64_t> ids;
+  for (const auto& [traits, _] : kAll) ids.insert(traits->op, static_cast<int64_t>(traits->id));
+  return ids;
 }
-
-Spec parse_maxmin(int64_t dim, std::string_view pairs, bool descending) {
-  TORCH_CHECK(pairs == "halves" || pairs == "adjacent",
-              "maxmin: pairs must be 'halves' or 'adjacent', got '", pairs, "'");
-  return {SYMSUM_RULE_MAXMIN, dim, double(pairs == "adjacent"), double(descending)};
-}
-
-using Symsum = Operator<SYMSUM_RULE_SYMSUM, parse_symsum>;
-using Soft = Operator<SYMSUM_RULE_SOFT_SYMSUM, parse_soft>;
-using Shrink = Operator<SYMSUM_RULE_SOFTSHRINK_HARDTANH, parse_shrink>;
-using Maxmin = Operator<SYMSUM_RULE_MAXMIN, parse_maxmin>;
 
 void define(torch::Library& library) {
-  Symsum::define(library, "int dim=1");
-  Soft::define(library, "int dim=1, float beta=3.0, float threshold=20.0");
-  Shrink::define(library, "int dim=1, float scale=1.0");
-  Maxmin::define(library, "int dim=1, str pairs='halves', bool descending=True");
+  for (const auto& [_, define] : kAll) define(library);
+  library.def("_activations() -> Dict(str, int)", ids);
   Vjp::define(library);
   Jvp::define(library);
   mask::define(library);

@@ -103,7 +103,7 @@ Tensor cpu(int64_t kind, const Tensor& x1, const Tensor& x2, const Tensor& gamma
 }
 
 Tensor call(int64_t kind, const Tensor& x1, const Tensor& x2, const Tensor& gamma) {
-  return call_op<cpu>("_paired", kind, x1, x2, gamma);
+  return via_dispatcher<cpu>("_paired", kind, x1, x2, gamma);
 }
 
 /// `gradient(i, input)` for each of x1, x2 and gamma that is wanted.
@@ -157,7 +157,7 @@ Tensors backward(const autograd::Call& call) {
   const Wanted wanted{call.wanted[0], call.wanted[1], call.wanted[2]};
   const bool fused = std::ranges::all_of(std::array{call.grad, x1, x2, gamma}, autograd::is_final);
   const auto kernel = [&] {
-    return call_op<backward_cpu>("_paired_backward", kind, x1, x2, gamma, call.grad, wanted);
+    return via_dispatcher<backward_cpu>("_paired_backward", kind, x1, x2, gamma, call.grad, wanted);
   };
   const Tensors found =
       fused ? autograd::below(kernel) : backward_composite(kind, x1, x2, gamma, call.grad, wanted);

@@ -60,7 +60,7 @@ struct Sum {
   }
 
   static Tensor call(const Tensor& x, Dims dims, bool keepdim, Dtype dtype) {
-    return call_op<cpu>(kName, x, dims, keepdim, dtype);
+    return via_dispatcher<cpu>(kName, x, dims, keepdim, dtype);
   }
 
   // Saved: the input's sizes; then its dtype, keepdim, and which axes were reduced.
@@ -147,7 +147,7 @@ at::Tensor mean(const at::Tensor& x, reduce::Dims dim, bool keepdim, reduce::Dty
 }
 
 at::Tensor count_nonzero(const at::Tensor& x, reduce::Dims dim) {
-  return call_op<reduce::count_cpu>("count_nonzero", x, dim);
+  return via_dispatcher<reduce::count_cpu>("count_nonzero", x, dim);
 }
 
 }  // namespace symsum

@@ -184,14 +184,16 @@ void define(torch::Library& library) {
 
 }  // namespace search
 
-at::Tensor nonzero(const at::Tensor& x) { return call_op<search::nonzero_cpu>("nonzero", x); }
+at::Tensor nonzero(const at::Tensor& x) {
+  return via_dispatcher<search::nonzero_cpu>("nonzero", x);
+}
 
 at::Tensor find(const at::Tensor& x, std::string_view op, const at::Scalar& value, bool flat) {
-  return call_op<search::find_cpu<at::Scalar>>("find", x, op, value, flat);
+  return via_dispatcher<search::find_cpu<at::Scalar>>("find", x, op, value, flat);
 }
 
 at::Tensor count(const at::Tensor& x, std::string_view op, const at::Scalar& value) {
-  return call_op<search::count_cpu<at::Scalar>>("count", x, op, value);
+  return via_dispatcher<search::count_cpu<at::Scalar>>("count", x, op, value);
 }
 
 std::vector<at::Tensor> where(const at::Tensor& condition) {

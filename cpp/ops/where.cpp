@@ -149,7 +149,7 @@ void define(torch::Library& library) {
 }  // namespace selection
 
 at::Tensor where(const at::Tensor& condition, const at::Tensor& a, const at::Tensor& b) {
-  return call_op<selection::cpu>("where", condition, a, b);
+  return via_dispatcher<selection::cpu>("where", condition, a, b);
 }
 
 at::Tensor where(const at::Tensor& condition, const at::Scalar& a, const at::Tensor& b) {

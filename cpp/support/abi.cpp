@@ -78,6 +78,8 @@ void check_overlap(const char* op, const at::Tensor& x) {
 void check(const char* op, SymsumStatus status) {
   if (status == SYMSUM_STATUS_INTERRUPTED) interrupt::rethrow();
   TORCH_CHECK_INDEX(status != SYMSUM_STATUS_BAD_DIM, op, ": ", symsum_last_error());
+  TORCH_CHECK_WITH(OutOfMemoryError, status != SYMSUM_STATUS_OUT_OF_MEMORY, op, ": ",
+                   symsum_last_error());
   TORCH_CHECK(status == SYMSUM_STATUS_OK, op, ": ", symsum_last_error());
 }
 

@@ -54,9 +54,10 @@ inline c10::OperatorHandle find_schema(const std::string& name) {
                                                         parsed.overload_name.c_str());
 }
 
-/// Calls the operator whose kernel is `kernel` through the dispatcher.
+/// Calls the operator `name` through the dispatcher. `kernel` is one of its kernels, which gives it
+/// its signature and a cached handle of its own.
 template <auto kernel, class... Args>
-decltype(auto) call_op(const char* name, Args&&... args) {
+decltype(auto) via_dispatcher(const char* name, Args&&... args) {
   static const auto op = find_schema(name).typed<std::remove_pointer_t<decltype(kernel)>>();
   return op.call(std::forward<Args>(args)...);
 }

@@ -87,11 +87,11 @@ void define(torch::Library& library) {
 }  // namespace overrides
 
 Acceleration accelerate(const Acceleration& wanted) {
-  const auto [enabled, skip, min_elements] =
-      call_op<overrides::set>("_accelerate", wanted.enabled, wanted.skip, wanted.min_elements);
+  const auto [enabled, skip, min_elements] = via_dispatcher<overrides::set>(
+      "_accelerate", wanted.enabled, wanted.skip, wanted.min_elements);
   return {enabled, skip, min_elements};
 }
 
-bool is_accelerated() { return std::get<0>(call_op<overrides::settings>("_acceleration")); }
+bool is_accelerated() { return std::get<0>(via_dispatcher<overrides::settings>("_acceleration")); }
 
 }  // namespace symsum

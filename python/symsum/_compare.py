@@ -1,4 +1,4 @@
-"""`python -m symsum compare`: runs a script with both kernels, and says what the switch would do."""
+"""`python -m symsum compare`: runs a script on both kernels, and says what the switch would do."""
 
 import atexit
 import os
@@ -45,7 +45,7 @@ def _counts(counts: dict[str, float] | dict[str, int]) -> str:
 
 
 def _table(records: dict[str, Record]) -> Table:
-    table = Table(box=box.HORIZONTALS, show_edge=False, padding=0)
+    table = Table(box=box.HORIZONTALS, show_edge=False, pad_edge=False)
     table.add_column("op", no_wrap=True)
     table.add_column("calls\ntaken", justify="right", no_wrap=True)
     table.add_column("calls declined,\nand why")

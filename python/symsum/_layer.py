@@ -177,9 +177,9 @@ def load() -> Path:
     """Registers `torch.ops.symsum` unless something has, and returns the file that did."""
     if not hasattr(torch.ops.symsum, "symsum"):
         _load_or_build()
-    if not hasattr(torch.ops.symsum, "_accelerate"):
+    if not hasattr(torch.ops.symsum, "_activations"):
         raise ImportError(
-            "this process has already loaded the operators of an older symsum, which this one "
-            "cannot use. Load only one, or rebuild the other from this version."
+            "this process has loaded the operators or the kernels of an older symsum, which this "
+            "one cannot use. Load only one, or rebuild the other from this version."
         )
     return Path(torch.ops.symsum._layer_file())

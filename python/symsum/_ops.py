@@ -10,13 +10,11 @@ from . import _layer
 LAYER = _layer.load()
 ops = torch.ops.symsum
 
-#: Each takes `(x, dim, ...)`. They are in the order of `SymsumRule` in the C header.
-ACTIVATIONS = [ops.symsum, ops.soft_symsum, ops.softshrink_hardtanh, ops.maxmin]
-IN_PLACE = {
-    ops.symsum_: ops.symsum,
-    ops.softshrink_hardtanh_: ops.softshrink_hardtanh,
-    ops.maxmin_: ops.maxmin,
+#: Each takes `(x, dim, ...)`, and has its `SymsumRule` of the C header.
+ACTIVATIONS: dict[Any, int] = {
+    getattr(ops, name): rule for name, rule in ops._activations().items()
 }
+IN_PLACE = {getattr(ops, name): op for op in ACTIVATIONS if hasattr(ops, name := f"{op.__name__}_")}
 #: Each takes `(rule, dim, a, b, vector, x)`.
 JACOBIAN_PRODUCTS = [ops._activation_vjp, ops._activation_jvp]
 #: They write and read the packed mask.

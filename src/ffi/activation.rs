@@ -5,22 +5,8 @@ use std::ops::Range;
 
 use super::executor::{SymsumExecutor, call, call_in_place};
 use super::status::{SymsumStatus, guard};
-use super::tensor::{self, SymsumTensor, apart, array, input, output, room, write};
-use crate::{Activation, Context, Error, Pairs, Result, View, ViewMut};
-
-/// The activations. `R` rolls the `C` channels of `dim` forward by `C / 2`.
-#[derive(Clone, Copy)]
-#[repr(u32)]
-pub enum SymsumRule {
-    /// `max(x, 0) + R(min(x, 0))`. No parameters.
-    Symsum = 0,
-    /// `softplus(x) - R(softplus(-x))`. Parameters: beta, threshold. It has no mask.
-    SoftSymsum = 1,
-    /// `hardtanh(x) + scale * R(softshrink(x, 1))`. Parameter: scale.
-    SoftshrinkHardtanh = 2,
-    /// Sorts each pair of channels. Parameters, each 0 or 1: adjacent (else halves), descending.
-    Maxmin = 3,
-}
+use super::tensor::{self, SymsumTensor, apart, array, check_array, input, output, write};
+use crate::{Activation, Context, Result, View, ViewMut};
 
 /// An activation with its arguments.
 #[derive(Clone, Copy)]
@@ -36,18 +22,7 @@ pub struct SymsumActivation {
 
 impl SymsumActivation {
     fn parse(self) -> Result<(Activation, isize)> {
-        let [a, b] = self.params;
-        let pairs = if a == 0.0 { Pairs::Halves } else { Pairs::Adjacent };
-        let rules = [
-            (SymsumRule::Symsum, Activation::SymSum),
-            (SymsumRule::SoftSymsum, Activation::SoftSymSum { beta: a, threshold: b }),
-            (SymsumRule::SoftshrinkHardtanh, Activation::SoftShrinkHardTanh { scale: a }),
-            (SymsumRule::Maxmin, Activation::MaxMin { pairs, descending: b != 0.0 }),
-        ];
-        match rules.into_iter().find(|&(rule, _)| rule as u32 == self.rule) {
-            Some((_, activation)) => Ok((activation, tensor::dim(self.dim))),
-            None => Err(Error::Invalid(format!("unknown activation rule {}", self.rule))),
-        }
+        Ok((Activation::from_id(self.rule, self.params)?, tensor::dim(self.dim)))
     }
 }
 
@@ -66,8 +41,9 @@ unsafe fn mask_to_write<'a>(
         return Ok(None);
     }
     apart("mask", addresses(mask, len), others)?;
+    check_array("mask", mask, len)?;
     // SAFETY: promised by the caller, and none of `others` shares the bytes.
-    unsafe { room("mask", mask, len) }.map(Some)
+    Ok(Some(unsafe { std::slice::from_raw_parts_mut(mask.cast(), len) }))
 }
 
 /// Writes to `len` the bytes of mask that go with the output `y`. It looks only at the dtype,
@@ -101,7 +77,7 @@ pub unsafe extern "C" fn symsum_activation_forward(
         let x = input("x", x)?;
         let mut y = output("y", y, &[x.addresses()])?;
         let mask = mask_to_write(mask, mask_len, &[x.addresses(), y.0.addresses()])?;
-        activation.apply(context, &x, dim, &mut y, mask)
+        activation.apply((context, dim), Some(&x), &mut y, mask)
     })
 }
 
@@ -119,7 +95,7 @@ pub unsafe extern "C" fn symsum_activation_forward_in_place(
         let (activation, dim) = activation.parse()?;
         let mut x = output("x", x, &[])?;
         let mask = mask_to_write(mask, mask_len, &[x.0.addresses()])?;
-        activation.apply_in_place(context, &mut x, dim, mask)
+        activation.apply((context, dim), None, &mut x, mask)
     })
 }
 

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use super::status::{SymsumStatus, guard};
-use crate::error::ensure;
+use crate::tensor::error::ensure;
 use crate::{Context, Executor, Result, Task};
 
 /// Does tasks `begin` to `end - 1` of `work`.

@@ -18,6 +18,16 @@ use tensor::SymsumTensor;
 
 use crate::{SimdLevel, ViewMut};
 
+/// The version of this interface. A library serves every program compiled with its own version of
+/// this header, or an earlier one.
+pub const SYMSUM_ABI_VERSION: u32 = 2;
+
+/// The `SYMSUM_ABI_VERSION` of the library that is linked. The first version lacks this entry.
+#[unsafe(no_mangle)]
+pub extern "C" fn symsum_abi_version() -> u32 {
+    SYMSUM_ABI_VERSION
+}
+
 /// Writes the name of the SIMD level in use, with its terminator, to `name`, which holds 16 bytes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn symsum_simd_level(name: *mut c_char) -> SymsumStatus {

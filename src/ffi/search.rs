@@ -3,7 +3,7 @@
 use super::executor::{SymsumExecutor, call};
 use super::status::SymsumStatus;
 use super::tensor::{SymsumTensor, input, output, write};
-use crate::error::ensure;
+use crate::tensor::error::ensure;
 use crate::{Comparison, DType, Error, Matches, Predicate, Result, Value};
 
 /// A condition on each element: `element comparison value`.

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::interrupt::Interrupted;
+use crate::runtime::interrupt::Interrupted;
 use crate::{Error, Result};
 
 /// How a call ended. Unless it is `INTERNAL` or `INTERRUPTED`, a call that failed wrote nothing.
@@ -23,6 +23,8 @@ pub enum SymsumStatus {
     Internal = 4,
     /// The function given to `symsum_set_interrupt` stopped it.
     Interrupted = 5,
+    /// There is no memory for a buffer that grows with the input.
+    OutOfMemory = 6,
 }
 
 thread_local! {
@@ -41,6 +43,7 @@ pub(super) fn guard(body: impl FnOnce() -> Result<()>) -> SymsumStatus {
         Ok(Ok(())) => return SymsumStatus::Ok,
         Ok(Err(error @ Error::Dim { .. })) => (SymsumStatus::BadDim, error.to_string()),
         Ok(Err(error @ Error::DType { .. })) => (SymsumStatus::BadDtype, error.to_string()),
+        Ok(Err(error @ Error::OutOfMemory(_))) => (SymsumStatus::OutOfMemory, error.to_string()),
         Ok(Err(error)) => (SymsumStatus::BadArgument, error.to_string()),
         Err(panic) if panic.is::<Interrupted>() => {
             (SymsumStatus::Interrupted, "interrupted".into())

@@ -1,11 +1,10 @@
 //! Checking C's pointers and sizes on their way to becoming views.
 
 use std::ffi::c_void;
-use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use crate::error::ensure;
-use crate::layout::Dims;
+use crate::tensor::error::ensure;
+use crate::tensor::layout::Dims;
 use crate::{DType, Error, Result, View, ViewMut};
 
 /// A strided tensor in the caller's memory.
@@ -35,21 +34,7 @@ pub(super) unsafe fn array<'a, T>(name: &str, data: *const T, len: usize) -> Res
     Ok(unsafe { std::slice::from_raw_parts(data, len) })
 }
 
-/// Memory to fill, which need not be initialised.
-///
-/// # Safety
-/// A non-null `data` points to `len` writable bytes, which nothing else accesses for `'a`.
-pub(super) unsafe fn room<'a>(
-    name: &str,
-    data: *mut u8,
-    len: usize,
-) -> Result<&'a mut [MaybeUninit<u8>]> {
-    check_array(name, data, len)?;
-    // SAFETY: checked above, and promised by the caller.
-    Ok(unsafe { std::slice::from_raw_parts_mut(data.cast(), len) })
-}
-
-fn check_array<T>(name: &str, data: *const T, len: usize) -> Result<()> {
+pub(super) fn check_array<T>(name: &str, data: *const T, len: usize) -> Result<()> {
     ensure!(!data.is_null() && data.is_aligned(), "{name} is null or misaligned");
     ensure!(len <= isize::MAX as usize / size_of::<T>(), "the length of {name} overflows: {len}");
     Ok(())
@@ -80,7 +65,7 @@ pub(super) unsafe fn input<'a>(name: &str, tensor: Option<&'a SymsumTensor>) -> 
     unsafe {
         let sizes = unsigned(name, "sizes", array("sizes", tensor.sizes, tensor.rank)?)?;
         let strides = if tensor.strides.is_null() {
-            crate::layout::row_major(&sizes)
+            crate::tensor::layout::row_major(&sizes)
         } else {
             unsigned(name, "strides", array("strides", tensor.strides, tensor.rank)?)?
         };

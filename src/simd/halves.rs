@@ -1,34 +1,11 @@
 //! float16 and bfloat16, held as 16-bit integers and computed in float32.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, f32x16, i16x16, mask16x16, u16x16, u32x8, u32x16};
+use fearless_simd::{f32x8, f32x16, i16x16, u16x16, u32x8, u32x16};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use super::Float;
-use super::float::split_bits;
-
-/// Where `raw` is positive or NaN, and where it is negative or NaN; a zero counts by its sign.
-/// As signed integers, the negative numbers are exactly those up to -infinity.
-#[inline(always)]
-fn sides<S: Simd>(raw: i16x16<S>, minus_infinity: u16) -> [mask16x16<S>; 2] {
-    [raw.simd_gt(minus_infinity as i16), (raw ^ i16::MIN).simd_gt(minus_infinity as i16)]
-}
-
-#[inline(always)]
-fn signs<S: Simd>(raw: i16x16<S>, minus_infinity: u16) -> [u64; 2] {
-    let [plus, minus] = sides(raw, minus_infinity);
-    let (above, below) = (plus & !raw.simd_eq(0), minus & !raw.simd_eq(i16::MIN));
-    split_bits(above.narrow(below)).map(|bits| bits ^ 0xffff)
-}
-
-/// Picks `max(a, 0) + min(b, 0)` from `a`, `b`, zero and `sum`. Both ends of a pair need the same
-/// sum, so they share its conversions.
-#[inline(always)]
-fn add_opposite<S: Simd>([a, b, sum]: [i16x16<S>; 3], minus_infinity: u16) -> i16x16<S> {
-    let ([plus, _], [_, minus]) = (sides(a, minus_infinity), sides(b, minus_infinity));
-    plus.select(minus.select(sum, a), b & minus.to_vector())
-}
 
 /// Rounds the bits of floats so that their upper halves are the nearest bfloat16.
 ///
@@ -41,6 +18,7 @@ fn round_bf16<S: Simd, V: SimdInt<S, Element = u32>>(bits: V) -> V {
 
 impl Float for bf16 {
     type Real = f32;
+    type Stored = i16;
     type Raw<S: Simd> = i16x16<S>;
 
     #[inline(always)]
@@ -55,25 +33,20 @@ impl Float for bf16 {
         low.relaxed_narrow(high).bitcast()
     }
 
-    #[inline(always)]
-    fn signs<S: Simd>(raw: i16x16<S>) -> [u64; 2] {
-        signs(raw, Self::NEG_INFINITY.to_bits())
-    }
-
     /// Adds the even lanes and the odd lanes where they lie, which needs no shuffle.
     #[inline(always)]
-    fn add_opposite<S: Simd>(a: i16x16<S>, b: i16x16<S>) -> i16x16<S> {
+    fn add<S: Simd>(a: i16x16<S>, b: i16x16<S>) -> i16x16<S> {
         const UPPER: u32 = 0xffff_0000;
         let (x, y): (u32x8<S>, u32x8<S>) = (a.bitcast(), b.bitcast());
         let lower = f32x8::from_bits(x << 16) + f32x8::from_bits(y << 16);
         let upper = f32x8::from_bits(x & UPPER) + f32x8::from_bits(y & UPPER);
-        let sum = round_bf16(lower.to_bits()) >> 16 | round_bf16(upper.to_bits()) & UPPER;
-        add_opposite([a, b, sum.bitcast()], Self::NEG_INFINITY.to_bits())
+        (round_bf16(lower.to_bits()) >> 16 | round_bf16(upper.to_bits()) & UPPER).bitcast()
     }
 }
 
 impl Float for f16 {
     type Real = f32;
+    type Stored = i16;
     type Raw<S: Simd> = i16x16<S>;
 
     #[inline(always)]
@@ -103,17 +76,6 @@ impl Float for f16 {
             return fearless_simd::i16x8::simd_from(vector.simd, low).combine(high);
         }
         i16x16::load_array(vector.simd, narrow_f16(vector.to_array()))
-    }
-
-    #[inline(always)]
-    fn signs<S: Simd>(raw: i16x16<S>) -> [u64; 2] {
-        signs(raw, Self::NEG_INFINITY.to_bits())
-    }
-
-    #[inline(always)]
-    fn add_opposite<S: Simd>(a: i16x16<S>, b: i16x16<S>) -> i16x16<S> {
-        let sum = Self::narrow(Self::widen(a) + Self::widen(b));
-        add_opposite([a, b, sum], Self::NEG_INFINITY.to_bits())
     }
 }
 

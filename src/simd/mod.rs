@@ -5,46 +5,28 @@
 //! features are enabled once, by [`dispatch`]; everything below it must be `#[inline(always)]`.
 
 mod float;
-mod fold;
 mod halves;
+mod key;
 mod level;
 mod math;
-mod rows;
 
-pub(crate) use fearless_simd::prelude::{Select, Simd, SimdBase, SimdFloat, SimdMask};
-pub(crate) use float::{Float, Real, Vector};
-pub(crate) use fold::{Partial, SHORT_ROW, fold_short_rows};
+pub(crate) use fearless_simd::prelude::{Select, Simd, SimdBase, SimdElement, SimdFloat, SimdMask};
+pub(crate) use float::{Float, Real, Vector, split_bits};
+pub(crate) use key::{Key, KeyMask};
 pub use level::SimdLevel;
 pub(crate) use level::{BASELINE, Baseline, Token, dispatch};
 pub(crate) use math::{exp, log1p_unit};
-pub(crate) use rows::{Reader, store_before};
 
 /// Bytes in a vector, and in a cache line.
 pub(crate) const VECTOR_BYTES: usize = 64;
-/// The most lanes in a vector that is summed or converted: those of 32-bit numbers.
-pub(crate) const MOST_LANES: usize = VECTOR_BYTES / 4;
 /// Distant stretches to read side by side. One core then has more cache misses in flight, and reads
 /// main memory about a third faster than along one. More gain nothing, and evict each other.
 pub(crate) const STREAMS: usize = 4;
 
-/// Reads a whole vector.
-///
-/// # Safety
-/// `V::LEN` elements are readable at `from`, which need not be aligned.
+/// A mask for the lanes of `like`, from a bit each.
 #[inline(always)]
-pub(crate) unsafe fn load<S: Simd, V: SimdBase<S>>(simd: S, from: *const V::Element) -> V {
-    // SAFETY: `V::Array` is exactly those elements.
-    V::load_array(simd, unsafe { from.cast::<V::Array>().read_unaligned() })
-}
-
-/// Writes a whole vector.
-///
-/// # Safety
-/// `V::LEN` elements are writable at `to`, which need not be aligned.
-#[inline(always)]
-pub(crate) unsafe fn store<S: Simd, V: SimdBase<S>>(vector: V, to: *mut V::Element) {
-    // SAFETY: `V::Array` is exactly those elements.
-    unsafe { to.cast::<V::Array>().write_unaligned(vector.to_array()) }
+pub(crate) fn mask_of<S: Simd, V: SimdBase<S>>(like: V, bits: u64) -> V::Mask {
+    V::Mask::from_bitmask(like.token(), bits)
 }
 
 /// Starts fetching the cache lines of `bytes` bytes at `address`, which need not be valid.
@@ -57,12 +39,6 @@ pub(crate) fn prefetch(address: *const u8, bytes: usize) {
         // SAFETY: a prefetch never faults, and every x86-64 has the instruction.
         unsafe { _mm_prefetch::<_MM_HINT_T0>(address.wrapping_add(64 * line).cast()) };
     }
-}
-
-/// Zero where `mask` is clear, even in place of a NaN or an infinity.
-#[inline(always)]
-pub(crate) fn zero_unless<S: Simd, V: SimdBase<S>>(mask: V::Mask, vector: V) -> V {
-    mask.select(vector, V::splat(vector.token(), Default::default()))
 }
 
 /// A vector of `f32` or `f64`, with the shorthands that rules are written in.
@@ -82,7 +58,7 @@ pub(crate) trait Lanes<S: Simd>: SimdFloat<S, Element: Real> {
     /// Zero where `mask` is clear.
     #[inline(always)]
     fn only(self, mask: Self::Mask) -> Self {
-        zero_unless(mask, self)
+        mask.select(self, self.constant(0.0))
     }
 }
 

@@ -4,4 +4,5 @@ mod activation;
 mod paired;
 mod reduce;
 mod search;
+mod select;
 mod support;

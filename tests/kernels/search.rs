@@ -2,7 +2,7 @@ use fastrand::Rng;
 use symsum::{Comparison, Context, DType, Matches, Predicate, Value, View, ViewMut, count, select};
 
 use crate::support::{Layout, Number, Tensor, assert_close, awkward, for_floats, for_integers};
-use crate::support::{random_shape, refused, seeded_contexts, sources};
+use crate::support::{random_shape, refused, seeded_contexts};
 
 type Compare = fn(&f64, &f64) -> bool;
 const COMPARISONS: [(&str, Compare); 6] = [
@@ -86,12 +86,30 @@ fn check_nonzero<T: Number>(rng: &mut Rng, sizes: &[usize], density: f64) {
 #[test]
 fn random_shapes_layouts_and_lengths() {
     let rng = &mut Rng::with_seed(13);
-    for len in 0..=200 {
+    for len in (0..=260).chain([511, 512, 513, 1023, 1024, 1025, 4095, 4097]) {
         for sizes in [vec![len], random_shape(rng)] {
             let density = rng.f64();
             for_floats!(check_nonzero(rng, &sizes, density));
-            check_nonzero::<bool>(rng, &sizes, density);
+            for_integers!(check_nonzero(rng, &sizes, density));
         }
+    }
+}
+
+#[test]
+fn every_comparison_in_every_layout() {
+    fn run<T: Number>(rng: &mut Rng, layout: Layout) {
+        for comparison in COMPARISONS {
+            let large = [vec![67, 1000], vec![9, 33, 70]][rng.usize(..2)].clone();
+            let sizes = if rng.u8(..6) == 0 { large } else { random_shape(rng) };
+            let (x, value) =
+                (Tensor::<T>::random(rng, &sizes, layout, awkward), awkward(rng).round());
+            check(rng, &x, comparison, value);
+        }
+    }
+    let rng = &mut Rng::with_seed(16);
+    for layout in Layout::ALL {
+        for_floats!(run(rng, layout));
+        for_integers!(run(rng, layout));
     }
 }
 
@@ -133,54 +151,6 @@ fn integers_compare_exactly_or_as_the_floats_they_round_to() {
     // SAFETY: the four bytes outlive the view.
     let bools = unsafe { View::from_raw(bytes.as_ptr(), DType::Bool, &[4], &[1]) }.unwrap();
     assert_eq!(count(context, &bools, Predicate(Comparison::Eq, Value::Int(1))), 3);
-}
-
-#[test]
-fn select_broadcasts_all_three() {
-    fn run<T: Number>(rng: &mut Rng, sizes: &[usize]) {
-        let full = rng.usize(..3);
-        let [c, a, b] = [0, 1, 2].map(|operand| {
-            let (keep, from) = (
-                if operand == full { 3 } else { rng.u8(..4) },
-                usize::from(operand != full && rng.bool()),
-            );
-            sizes
-                .iter()
-                .skip(from)
-                .map(|&size| if rng.u8(..3) < keep { size } else { 1 })
-                .collect::<Vec<_>>()
-        });
-        let layouts = [Layout::any(rng), Layout::any(rng), Layout::any(rng), Layout::writable(rng)];
-        let condition = Tensor::<bool>::random(rng, &c, layouts[0], |rng| f64::from(rng.bool()));
-        let (a, b) = (
-            Tensor::<T>::random(rng, &a, layouts[1], awkward),
-            Tensor::<T>::random(rng, &b, layouts[2], awkward),
-        );
-        let spread = |values: Vec<f64>, own: &[usize]| {
-            sources(own, sizes).into_iter().map(move |i| values[i])
-        };
-        let sides = spread(a.values(), &a.sizes).zip(spread(b.values(), &b.sizes));
-        let exact: Vec<f64> = spread(condition.values(), &c)
-            .zip(sides)
-            .map(|(c, (a, b))| if c == 1.0 { a } else { b })
-            .collect();
-        for (context, rng) in &mut seeded_contexts(rng) {
-            let mut out = Tensor::<T>::blank(rng, sizes, layouts[3]);
-            select(context, &condition.view(), &a.view(), &b.view(), &mut out.view_mut()).unwrap();
-            assert_close(&out, &exact, |_| 0.0, (&c, &a.sizes, &b.sizes));
-        }
-    }
-    let rng = &mut Rng::with_seed(15);
-    for i in 0..200 {
-        let sizes = match i % 10 {
-            0 => vec![7, 5003],
-            3 => vec![37, 23, 3, 2],
-            5 if i < 100 => vec![17, 67, 65],
-            _ => random_shape(rng),
-        };
-        for_floats!(run(rng, &sizes));
-        run::<u8>(rng, &sizes);
-    }
 }
 
 #[test]

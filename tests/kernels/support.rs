@@ -74,6 +74,8 @@ pub enum Layout {
 }
 
 impl Layout {
+    pub const ALL: [Self; 4] = [Self::RowMajor, Self::Permuted, Self::Sliced, Self::Expanded];
+
     pub fn writable(rng: &mut Rng) -> Self {
         [Self::RowMajor, Self::Permuted, Self::Sliced][rng.usize(..3)]
     }

@@ -37,10 +37,10 @@ limit = psutil.Process().memory_info().vms + (768 << 20)
 resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
 try:
     symsum.sum(x.transpose(1, 2), 0)
-except RuntimeError as error:
+except torch.OutOfMemoryError as error:
     print(error)
 print("last", symsum.sum(x, 0)[-1, -1].item())
 """
     output = python("-c", script)
-    assert f"not enough memory to reorder {8192**2} sums" in output
+    assert f"not enough memory to reorder {8192**2} results" in output
     assert "last 2" in output

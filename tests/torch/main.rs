@@ -200,3 +200,13 @@ fn the_switch_puts_torchs_sum_on_these_kernels() {
     assert_eq!(ours::accelerate(off).unwrap(), on);
     assert!(!ours::is_accelerated().unwrap() && total().equal(&theirs));
 }
+
+#[test]
+fn each_kind_reaches_torch_as_itself() {
+    use Kind::*;
+    let x = Tensor::ones([3], (Float, Device::Cpu));
+    for kind in [Uint8, Int8, Int16, Int, Int64, Half, Float, Double, ComplexFloat, Bool, BFloat16]
+    {
+        assert_eq!(ours::sum(&x, &[], false, Some(kind)).unwrap().kind(), kind);
+    }
+}

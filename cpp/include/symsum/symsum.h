@@ -15,6 +15,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// The version of this interface. A library serves every program compiled with its own version of
+// this header, or an earlier one.
+#define SYMSUM_ABI_VERSION 2
+
 // How a call ended. Unless it is `INTERNAL` or `INTERRUPTED`, a call that failed wrote nothing.
 enum SymsumStatus
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
@@ -33,6 +37,8 @@ enum SymsumStatus
   SYMSUM_STATUS_INTERNAL = 4,
   // The function given to `symsum_set_interrupt` stopped it.
   SYMSUM_STATUS_INTERRUPTED = 5,
+  // There is no memory for a buffer that grows with the input.
+  SYMSUM_STATUS_OUT_OF_MEMORY = 6,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -77,7 +83,7 @@ typedef uint32_t SymsumDtype;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
-// The activations. `R` rolls the `C` channels of `dim` forward by `C / 2`.
+// The ids of the activations. `R` rolls the `C` channels of `dim` forward by `C / 2`.
 enum SymsumRule
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
   : uint32_t
@@ -207,6 +213,9 @@ typedef struct SymsumPredicate {
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// The `SYMSUM_ABI_VERSION` of the library that is linked. The first version lacks this entry.
+uint32_t symsum_abi_version(void);
 
 // Writes the name of the SIMD level in use, with its terminator, to `name`, which holds 16 bytes.
 SymsumStatus symsum_simd_level(char *name);

@@ -9,7 +9,6 @@
 
 namespace symsum::activation {
 
-using at::Tensor;
 using autograd::Call;
 using autograd::Saved;
 using autograd::Tensors;
@@ -28,7 +27,7 @@ struct Shared<function> {
 
   /// Calls the operator `name`, which has this signature, through the dispatcher.
   static Result call(const char* name, const Spec& spec, Args... args) {
-    return call_op<kernel>(name, spec.rule, spec.dim, spec.a, spec.b, args...);
+    return via_dispatcher<kernel>(name, spec.rule, spec.dim, spec.a, spec.b, args...);
   }
 };
 
@@ -61,7 +60,7 @@ struct Product {
 
   static Tensor composite(const Spec& spec, const Tensor& vector, const Tensor& x) {
     spec.check(vector, x);
-    return formula::like(x, kFormula(spec, vector, x, formula::slopes));
+    return formula::like(x, kFormula(spec, vector, x, spec.traits().slopes));
   }
 
   static Tensor call(const Spec& spec, const Tensor& vector, const Tensor& x) {
@@ -78,7 +77,7 @@ struct Product {
     } else if (call.wanted[1]) {
       const Tensor &of_output = transposed ? vector : call.grad,
                    &of_input = transposed ? call.grad : vector;
-      grads[1] = (formula::vjp(spec, of_output, x, formula::bends) * of_input).to(x.dtype());
+      grads[1] = (formula::vjp(spec, of_output, x, spec.traits().bends) * of_input).to(x.dtype());
     }
     return grads;
   }
@@ -96,8 +95,8 @@ struct Product {
     if (tangent(vector).defined()) change = call(spec, tangent(vector).to(x.dtype()), primal(x));
     if (tangent(x).defined() && !spec.traits().piecewise) {
       const Tensor bent =
-          transposed ? kFormula(spec, primal(vector), primal(x), formula::bends) * tangent(x)
-                     : kFormula(spec, primal(vector) * tangent(x), primal(x), formula::bends);
+          transposed ? kFormula(spec, primal(vector), primal(x), spec.traits().bends) * tangent(x)
+                     : kFormula(spec, primal(vector) * tangent(x), primal(x), spec.traits().bends);
       change = autograd::plus(change, bent.to(x.dtype()));
     }
     if (change.defined()) autograd::set_tangent(result, change);

@@ -8,14 +8,16 @@
 
 namespace symsum::activation {
 
-template <SymsumRule rule, auto parse>
+template <const Traits& traits, auto parse>
 struct Operator;
 
-template <SymsumRule rule, class... Args, Spec (*parse)(Args...)>
-struct Operator<rule, parse> {
-  static constexpr const Traits& kOwn = kTraits[rule];
+template <const Traits& traits, class... Args, Spec (*parse)(Args...)>
+struct Operator<traits, parse> {
+  static constexpr const Traits& kOwn = traits;
 
-  static Tensor call(const Tensor& x, Args... args) { return call_op<cpu>(kOwn.op, x, args...); }
+  static Tensor call(const Tensor& x, Args... args) {
+    return via_dispatcher<cpu>(kOwn.op, x, args...);
+  }
 
   static Tensor& call_(Tensor& x, Args... args) {
     static const auto op = find_schema(kOwn.op + std::string("_")).typed<decltype(cpu_)>();
@@ -103,8 +105,9 @@ struct Operator<rule, parse> {
     return x;
   }
 
-  /// Defines the operator, and its in-place form if it has one. `arguments` are those after `x`.
-  static void define(torch::Library& library, const std::string& arguments) {
+  /// Defines the operator, and its in-place form if it has one.
+  static void define(torch::Library& library) {
+    const std::string arguments = kOwn.arguments;
     Definition(library, kOwn.op, "(Tensor x, " + arguments + ") -> Tensor")
         .on(Key::CPU, cpu)
         .on(Key::Meta, meta)

@@ -1,29 +1,43 @@
 // An activation with its arguments, and the checks that every device shares.
 #pragma once
 
-#include <cfloat>
-#include <cmath>
-
 #include "../../support/abi.h"
 #include "../../support/dispatch.h"
 
 namespace symsum::activation {
 
-struct Traits {
-  const char* op;
-  const char* node;
-  /// Piecewise linear: it has a mask and an in-place form, and no curvature.
-  bool piecewise;
-  bool takes_integers;
+using at::Tensor;
+struct Spec;
+
+/// Each activation is `stay(x) + R(cross(x))`, where `R` moves every channel to its partner.
+struct Parts {
+  Tensor stay;
+  Tensor cross;
 };
 
-/// Indexed by `SymsumRule`.
-inline constexpr Traits kTraits[] = {
-    {"symsum", "SymsumBackward", true, true},
-    {"soft_symsum", "SoftSymsumBackward", false, false},
-    {"softshrink_hardtanh", "SoftshrinkHardtanhBackward", true, false},
-    {"maxmin", "MaxminBackward", true, true},
+/// `by` times some derivative of the two parts at `x`.
+using Derivative = Parts (*)(const Spec&, const Tensor& x, const Parts& by);
+
+/// All that the layer knows of an activation. Each has a file in `rules`.
+struct Traits {
+  SymsumRule id;
+  const char* op;
+  /// Those of its schema, after `x`.
+  const char* arguments;
+  const char* node;
+  /// Piecewise linear: it has a mask and an in-place form, and no `bends`.
+  bool piecewise = true;
+  bool takes_integers = false;
+  /// Refuses bad parameters, given the number of channels.
+  void (*check)(const Spec&, const c10::SymInt&) = [](const Spec&, const c10::SymInt&) {};
+  /// Whether each channel's partner is its neighbour.
+  bool (*adjacent)(const Spec&) = [](const Spec&) { return false; };
+  /// Its formula in ATen ops, with the first and second derivatives.
+  Parts (*parts)(const Spec&, const Tensor&);
+  Derivative slopes, bends = nullptr;
 };
+
+const Traits& traits_of(int64_t id);
 
 /// The operators that all activations share take this as `int rule, int dim, float a, float b`.
 struct Spec {
@@ -32,10 +46,7 @@ struct Spec {
   double a = 0;
   double b = 0;
 
-  const Traits& traits() const {
-    TORCH_CHECK(0 <= rule && rule < std::ssize(kTraits), "symsum: unknown activation rule ", rule);
-    return kTraits[rule];
-  }
+  const Traits& traits() const { return traits_of(rule); }
 
   operator SymsumActivation() const { return {static_cast<uint32_t>(rule), dim, {a, b}}; }
 
@@ -49,17 +60,7 @@ struct Spec {
     TORCH_CHECK(abi::is_float(type) || (is_signed && traits().takes_integers), op,
                 ": unsupported dtype ", type, "; expected float32, float64, float16",
                 traits().takes_integers ? ", bfloat16 or a signed integer" : " or bfloat16");
-    if (rule == SYMSUM_RULE_SOFT_SYMSUM) {
-      TORCH_CHECK(FLT_MIN <= a && a <= FLT_MAX, op,
-                  ": beta must be positive and within float32's range, got ", a);
-      TORCH_CHECK(!std::isnan(b), op, ": threshold must not be NaN");
-    } else if (rule == SYMSUM_RULE_SOFTSHRINK_HARDTANH) {
-      TORCH_CHECK(std::isfinite(a), op, ": scale must be finite, got ", a);
-    } else if (rule == SYMSUM_RULE_MAXMIN) {
-      const c10::SymInt channels = x.dim() == 0 ? 1 : x.sym_size(axis);
-      TORCH_CHECK(channels % 2 == 0, op, ": dim ", dim, " has an odd number of channels, ",
-                  channels);
-    }
+    traits().check(*this, x.dim() == 0 ? 1 : x.sym_size(axis));
   }
 
   /// The CPU kernels make this check themselves.

@@ -69,7 +69,7 @@ def _tensors(value: Any) -> list[Tensor]:
 
 
 def run(model: nn.Module, inputs: tuple[Any, ...], *, evaluate: bool) -> None:
-    """Calls `model` in one mode or the other, and leaves it, the inputs and the random generators as they were."""
+    """Calls `model`, and leaves it, the inputs and the random generators as they were."""
     buffers = [each for each in model.buffers() if not is_lazy(each)]
     devices = {x.device for x in [*model.parameters(), *_tensors(inputs)] if x.is_cuda}
     with contextlib.ExitStack() as stack:

@@ -15,15 +15,14 @@ from .._ops import ACTIVATIONS, IN_PLACE, formula, ops
 from . import kernel
 from .launch import Spec, launch
 
-#: Each activation's number in the C ABI.
-RULES = {op: rule for rule, op in enumerate(ACTIVATIONS)}
-
 
 def _spec(op: Any, given: tuple[Any, ...]) -> Spec:
     """From the arguments after `x`. The dispatcher drops those at the end that are defaults."""
     defaults = [argument.default_value for argument in op.default._schema.arguments[1:]]
     dim, *parameters = *given, *defaults[len(given) :]
-    return Spec(RULES[op], dim, *(p == "adjacent" if isinstance(p, str) else p for p in parameters))
+    return Spec(
+        ACTIVATIONS[op], dim, *(p == "adjacent" if isinstance(p, str) else p for p in parameters)
+    )
 
 
 def _prepare(op: Any, *args: Any) -> Any:

@@ -7,11 +7,12 @@ parameters. A piece is two bits.
 import triton
 import triton.language as tl
 
-# The values of `SymsumRule` in the C header.
-SYMSUM = tl.constexpr(0)
-SOFT_SYMSUM = tl.constexpr(1)
-SOFTSHRINK_HARDTANH = tl.constexpr(2)
-MAXMIN = tl.constexpr(3)
+from .._ops import ACTIVATIONS, ops
+
+SYMSUM = tl.constexpr(ACTIVATIONS[ops.symsum])
+SOFT_SYMSUM = tl.constexpr(ACTIVATIONS[ops.soft_symsum])
+SOFTSHRINK_HARDTANH = tl.constexpr(ACTIVATIONS[ops.softshrink_hardtanh])
+MAXMIN = tl.constexpr(ACTIVATIONS[ops.maxmin])
 
 
 @triton.jit

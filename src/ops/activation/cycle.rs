@@ -6,48 +6,50 @@
 
 use super::kernel::{Job, Kernel, Shape};
 use super::plan::{Plan, TILE};
-use crate::flat::Flat;
-use crate::scratch::Scratch;
-use crate::{Context, View};
+use crate::driver::{Stage, Tile, Walk};
+use crate::{Context, ViewMut};
 
-/// # Safety
-/// `x` is writable and has the plan's shape and dtype; `kernel` reads one input and no mask.
-pub(super) unsafe fn sweep(context: &Context, plan: &Plan, kernel: &dyn Kernel, x: &View) {
+/// `x` has the plan's shape and dtype, and `kernel` reads one input and no mask.
+pub(super) fn sweep(context: &Context, plan: &Plan, kernel: &dyn Kernel, x: &ViewMut) {
     let Plan { row, middle: inner, shift, dtype, .. } = *plan;
-    let x = Flat::new(x, &plan.order);
+    // SAFETY: the caller has borrowed `x` exclusively, and each task keeps to its own columns.
+    let walk = unsafe { Walk::writing(x, &plan.order, &[&x.0]) };
     // A step takes several whole channels, or a strip of the columns of one.
     let (strips, advance) = (inner.div_ceil(TILE), (TILE / inner).max(1) * inner);
 
     context.run(plan.len / row * strips, row / strips * dtype.size(), &|tasks| {
-        let mut scratch: [Scratch; 5] = Default::default();
-        let [middle, low, high, next, result] =
-            scratch.each_mut().map(|scratch| scratch.reserve(TILE * dtype.size()));
-        // SAFETY: every range is at most a tile, which the buffers hold, and lies in the task's
-        // own columns of its own row.
-        unsafe {
-            let apply = |own: *mut u8, partner: *mut u8, start: usize, len: usize| {
-                let runs = [own.cast_const(), partner, partner, partner];
-                let job = Job::new(Shape::Straight, len, [runs; 2], [result; 2]);
-                kernel.run(context.simd, dtype, &job);
-                x.scatter(start..start + len, result);
-            };
-            let read = |start: usize, len: usize, buffer| x.gather(start..start + len, buffer);
-            for task in tasks {
-                let column = task % strips * TILE;
-                let (start, columns) = (task / strips * row + column, TILE.min(inner - column));
-                read(start + shift, columns, middle);
-                for done in (0..shift).step_by(advance) {
-                    let at = start + done;
-                    let len = if strips > 1 { columns } else { advance.min(shift - done) };
-                    read(at, len, low);
-                    read(at + shift, len, high);
-                    read(at + shift + inner, len, next);
-                    apply(low, next, at, len);
-                    apply(high, low, at + shift, len);
-                }
-                read(start + 2 * shift, columns, high);
-                apply(high, middle, start + 2 * shift, columns);
+        let [middle, low, high, next, result] = &mut <[Stage; 5]>::default();
+        let mut apply = |own: Tile<u8>, partner: Tile<u8>, start: usize, len: usize| {
+            let target = walk.write(start..start + len, len.next_multiple_of(plan.lanes), result);
+            let runs = [own, partner, partner, partner];
+            kernel.run(
+                context.simd,
+                dtype,
+                &Job::new(Shape::Straight, len, [runs; 2], [target.tile; 2]),
+            );
+            target.finish();
+        };
+        for task in tasks {
+            let column = task % strips * TILE;
+            let (start, columns) = (task / strips * row + column, TILE.min(inner - column));
+            let middle = copy(&walk, start + shift, columns, middle);
+            for done in (0..shift).step_by(advance) {
+                let (at, len) =
+                    (start + done, if strips > 1 { columns } else { advance.min(shift - done) });
+                let (low, high) = (copy(&walk, at, len, low), copy(&walk, at + shift, len, high));
+                apply(low, copy(&walk, at + shift + inner, len, next), at, len);
+                apply(high, low, at + shift, len);
             }
+            apply(
+                copy(&walk, start + 2 * shift, columns, high),
+                middle,
+                start + 2 * shift,
+                columns,
+            );
         }
     });
+}
+
+fn copy<'a>(walk: &'a Walk, start: usize, len: usize, stage: &'a mut Stage) -> Tile<'a, u8> {
+    walk.copy(0, [0, TILE], start..start + len, stage)
 }

@@ -4,7 +4,7 @@ use std::ops::Add;
 
 use super::Activation;
 use super::kernel::{Job, Kernel, Shape};
-use crate::dtype::with_width;
+use crate::tensor::dtype::with_width;
 use crate::{DType, Error, Result, SimdLevel, View};
 
 #[derive(Clone, Copy)]
@@ -14,9 +14,7 @@ pub(super) enum Integers {
 }
 
 impl Integers {
-    pub fn new(activation: Activation, tensor: &View) -> Result<Self> {
-        let signed = matches!(tensor.dtype(), DType::I8 | DType::I16 | DType::I32 | DType::I64);
-        tensor.expect_kind("the tensor", signed, "a signed integer")?;
+    pub fn new(activation: Activation) -> Result<Self> {
         match activation {
             Activation::SymSum => Ok(Self::SymSum),
             Activation::MaxMin { descending, .. } => Ok(Self::MaxMin { descending }),
@@ -36,21 +34,21 @@ impl Integers {
 }
 
 impl Kernel for Integers {
+    fn check(&self, tensor: &View) -> Result<()> {
+        let signed = matches!(tensor.dtype(), DType::I8 | DType::I16 | DType::I32 | DType::I64);
+        tensor.expect_kind("the tensor", signed, "a signed integer")
+    }
+
     fn reverse(&self) -> bool {
         false
     }
 
-    unsafe fn run(&self, _: SimdLevel, dtype: DType, job: &Job) {
-        let (rule, Job { shape, len, rows, pitch, inputs: [runs, _], outputs, .. }) = (*self, *job);
-        // SAFETY: the caller provides `len` elements in each run that the shape has, and a bit for
-        // each at `first`. Both of a pair are read before either is written.
+    fn run(&self, _: SimdLevel, dtype: DType, job: &Job) {
+        let (rule, &Job { shape, len, rows, pitch, inputs: [runs, _], outputs, .. }) = (*self, job);
+        // Both of a pair are read before either is written.
         with_width!(dtype.size(), T => for start in (0..rows).map(|row| row * pitch) {
-            let get = |run: usize, i: usize| unsafe {
-                runs[run].cast::<T>().add(start + i).read_unaligned()
-            };
-            let set = |run: usize, i: usize, value: T| unsafe {
-                outputs[run].cast::<T>().add(start + i).write_unaligned(value)
-            };
+            let get = |run: usize, i: usize| runs[run].cast::<T>().part(start, len).get(i);
+            let set = |run: usize, i, value: T| outputs[run].cast().part(start, len).set(i, value);
             let ends = |partners: [usize; 2]| for i in 0..len {
                 let near = rule.value(get(0, i), get(partners[0], i), true);
                 let far = rule.value(get(1, i), get(partners[1], i), false);
@@ -64,7 +62,7 @@ impl Kernel for Integers {
                     set(0, i, rule.value(get(0, i), get(1, i), false));
                 },
                 Shape::Blend { first } => for i in 0..len {
-                    let first = unsafe { first.add(i / 8).read() } >> (i % 8) & 1 == 1;
+                    let first = first[i / 8] >> (i % 8) & 1 == 1;
                     set(0, i, rule.value(get(0, i), get(1 + usize::from(first), i), first));
                 },
             }

@@ -1,33 +1,38 @@
 //! The SIMD loops that every pass of every activation runs in.
 
 use super::pass::{MaskUse, Pass, Step};
-use super::rules::{First, Pair, mask_of};
-use crate::DType;
-use crate::SimdLevel;
-use crate::dtype::with_float;
-use crate::simd::{Float, Select, Simd, SimdBase, dispatch, prefetch};
+use super::rules::{First, Pair};
+use crate::driver::{Tile, TileMut};
+use crate::simd::{Float, Select, Simd, SimdBase, SimdElement, dispatch, mask_of};
+use crate::tensor::dtype::with_float;
+use crate::{DType, Result, SimdLevel, View};
+
+/// From the first row's runs on, in each input.
+pub(super) type Inputs<'a, T = u8> = [[Tile<'a, T>; 4]; 2];
+/// Two bits an element, in the order of the loop: to read, or to write.
+pub(super) type Bits<'a> = (Tile<'a, u8>, TileMut<'a, u8>);
+/// A vector of each input.
+type Loaded<T, S> = [<T as Float>::Raw<S>; 2];
 
 /// Work on contiguous memory: the runs that `shape` describes, in each of `rows` rows.
 #[derive(Clone, Copy)]
-pub(super) struct Job {
-    pub shape: Shape,
+pub(super) struct Job<'a, T = u8> {
+    pub shape: Shape<'a>,
     /// Elements in a run.
     pub len: usize,
     pub rows: usize,
     /// Elements from one row to the next.
     pub pitch: usize,
-    /// The first row's runs, in each input.
-    pub inputs: [[*const u8; 4]; 2],
-    pub outputs: [*mut u8; 2],
-    /// Two bits an element, in the order of the loop.
-    pub mask: *mut u8,
+    pub inputs: Inputs<'a, T>,
+    pub outputs: [TileMut<'a, T>; 2],
+    pub mask: Bits<'a>,
     /// Bytes from one row's bits to the next's.
     pub mask_pitch: usize,
     pub prefetch: bool,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Shape {
+pub(super) enum Shape<'a> {
     /// Runs 0 and 1 are each other's partners. They hold at least a vector; a ragged end is
     /// covered by a vector that overlaps the one before.
     Pairs,
@@ -37,54 +42,61 @@ pub(super) enum Shape {
     Straight,
     /// Run 0 takes its partners from run 2 where its bit in `first` is set, else from run 1.
     /// All have room for whole vectors.
-    Blend { first: *const u8 },
+    Blend { first: &'a [u8] },
 }
 
-impl Job {
+impl<'a> Job<'a> {
     /// A job with one row and no mask.
-    pub fn new(
-        shape: Shape,
+    pub fn new(shape: Shape<'a>, len: usize, inputs: Inputs<'a>, to: [TileMut<'a, u8>; 2]) -> Self {
+        let (outputs, mask, prefetch) = (to, (Tile::EMPTY, Tile::EMPTY), false);
+        Self { shape, len, rows: 1, pitch: 0, inputs, outputs, mask, mask_pitch: 0, prefetch }
+    }
+
+    /// As elements of `T`, for a loop that reads `runs` runs of `inputs` inputs, and writes
+    /// `outputs`. All are cut to the last row's `len`, so that one check serves them all.
+    #[inline(always)]
+    pub fn cut<T: SimdElement>(
+        &self,
+        [inputs, runs, outputs]: [usize; 3],
         len: usize,
-        inputs: [[*const u8; 4]; 2],
-        outputs: [*mut u8; 2],
-    ) -> Self {
-        let mask = std::ptr::null_mut();
-        Self {
-            shape,
-            len,
-            rows: 1,
-            pitch: 0,
-            inputs,
-            outputs,
-            mask,
-            mask_pitch: 0,
-            prefetch: false,
+    ) -> Job<'a, T> {
+        let (all, mut from, mut to) =
+            ((self.rows - 1) * self.pitch + len, [[Tile::EMPTY; 4]; 2], [Tile::EMPTY; 2]);
+        for (from, tiles) in from.iter_mut().zip(&self.inputs).take(inputs) {
+            for (from, tile) in from.iter_mut().zip(tiles).take(runs) {
+                *from = tile.cast().part(0, all);
+            }
         }
+        for (to, tile) in to.iter_mut().zip(&self.outputs).take(outputs) {
+            *to = tile.cast().part(0, all);
+        }
+        let Self { shape, len, rows, pitch, mask, mask_pitch, prefetch, .. } = *self;
+        Job { shape, len, rows, pitch, inputs: from, outputs: to, mask, mask_pitch, prefetch }
     }
 }
 
 /// A pass with its types erased, so that the traversal is compiled once.
 pub(super) trait Kernel: Sync {
+    /// Refuses a tensor of a dtype that it does not take.
+    fn check(&self, tensor: &View) -> Result<()>;
     fn reverse(&self) -> bool;
-
-    /// # Safety
-    /// The pointers that the pass uses are valid as [`Shape`] describes, for elements of `dtype`.
-    unsafe fn run(&self, level: SimdLevel, dtype: DType, job: &Job);
+    fn run(&self, level: SimdLevel, dtype: DType, job: &Job);
 }
 
 impl<P: Pass> Kernel for P {
+    fn check(&self, tensor: &View) -> Result<()> {
+        tensor.expect_float("the tensor")
+    }
+
     fn reverse(&self) -> bool {
         P::REVERSE
     }
 
-    unsafe fn run(&self, level: SimdLevel, dtype: DType, job: &Job) {
-        // SAFETY: passed on from the caller.
-        with_float!(dtype, T => dispatch!(level, simd => unsafe {
-            match job.shape {
-                Shape::Pairs => pairs::<_, T, P, true>(simd, *self, *job),
-                Shape::Ends => pairs::<_, T, P, false>(simd, *self, *job),
-                Shape::Straight | Shape::Blend { .. } => blend::<_, T, P>(simd, *self, *job),
-            }
+    fn run(&self, level: SimdLevel, dtype: DType, job: &Job) {
+        with_float!(dtype, T => dispatch!(level, simd => match job.shape {
+            Shape::Pairs => pairs::<_, T, P, true>(simd, *self, job),
+            Shape::Ends => pairs::<_, T, P, false>(simd, *self, job),
+            Shape::Straight | Shape::Blend { .. } => blend::<_, T, P>(simd, *self, job),
         }))
     }
 }
@@ -93,33 +105,30 @@ impl<P: Pass> Kernel for P {
 /// memory.
 const AHEAD: usize = 3072;
 
-/// # Safety
-/// As for [`Kernel::run`], with [`Shape::Pairs`] if `MUTUAL` and else [`Shape::Ends`].
+/// [`Shape::Pairs`] if `MUTUAL`, and else [`Shape::Ends`].
 #[inline(always)]
-unsafe fn pairs<S: Simd, T: Float, P: Pass, const MUTUAL: bool>(simd: S, pass: P, job: Job) {
+fn pairs<S: Simd, T: Float, P: Pass, const MUTUAL: bool>(simd: S, pass: P, job: &Job) {
+    let job = job.cut([P::INPUTS, if MUTUAL { 2 } else { 4 }, 2], job.len);
     for row in 0..job.rows {
-        let (start, mut mask) = (row * job.pitch, job.mask.wrapping_add(row * job.mask_pitch));
+        let (start, mut slots) = (row * job.pitch, row * job.mask_pitch);
         let (mut next, last) = (start, start + job.len - T::LANES);
         loop {
             let at = next.min(last);
             if job.prefetch {
                 look_ahead::<T, P>(&job, 2 * next - start, 2 * T::LANES);
             }
-            // SAFETY: a whole vector at `at` lies inside each run, and the mask has two slots a
-            // turn. All loads precede the stores, so an output may be an input.
-            unsafe {
-                let own =
-                    [fetch::<S, T, P>(simd, &job, 0, at), fetch::<S, T, P>(simd, &job, 1, at)];
-                let partner = if MUTUAL {
-                    [own[1], own[0]]
-                } else {
-                    [fetch::<S, T, P>(simd, &job, 2, at), fetch::<S, T, P>(simd, &job, 3, at)]
-                };
-                let left = step::<S, T, P>(pass, own[0], partner[0], First::MAX, &mut mask);
-                let right = step::<S, T, P>(pass, own[1], partner[1], 0, &mut mask);
-                T::store_raw(left, job.outputs[0].cast::<T>().add(at));
-                T::store_raw(right, job.outputs[1].cast::<T>().add(at));
-            }
+            // All loads precede the stores, so an output may be an input.
+            let own = [fetch::<S, T, P>(simd, &job, 0, at), fetch::<S, T, P>(simd, &job, 1, at)];
+            let partner = if MUTUAL {
+                [own[1], own[0]]
+            } else {
+                [fetch::<S, T, P>(simd, &job, 2, at), fetch::<S, T, P>(simd, &job, 3, at)]
+            };
+            let mask = take_slots::<T, P>(job.mask, &mut slots, 2);
+            let left = step::<S, T, P>(pass, [own[0], partner[0]], First::MAX, mask, 0);
+            let right = step::<S, T, P>(pass, [own[1], partner[1]], 0, mask, 1);
+            job.outputs[0].store(at, left);
+            job.outputs[1].store(at, right);
             if next >= last {
                 break;
             }
@@ -128,110 +137,104 @@ unsafe fn pairs<S: Simd, T: Float, P: Pass, const MUTUAL: bool>(simd: S, pass: P
     }
 }
 
-/// # Safety
-/// As for [`Kernel::run`], with [`Shape::Straight`] or [`Shape::Blend`].
+/// [`Shape::Straight`] or [`Shape::Blend`].
 #[inline(always)]
-unsafe fn blend<S: Simd, T: Float, P: Pass>(simd: S, pass: P, job: Job) {
+fn blend<S: Simd, T: Float, P: Pass>(simd: S, pass: P, job: &Job) {
     // With no bits of its own, every vector reads the same zeros.
     let (first, advance) = match job.shape {
-        Shape::Blend { first } => (first, T::LANES / 8),
-        _ => ([0u8; 8].as_ptr(), 0),
+        Shape::Blend { first } => (Tile::of(first), T::LANES / 8),
+        _ => (Tile::of(&[0; 8]), 0),
     };
+    let job = job.cut([P::INPUTS, 3, 1], job.len.next_multiple_of(T::LANES));
     for row in 0..job.rows {
-        let mut mask = job.mask.wrapping_add(row * job.mask_pitch);
+        let mut slots = row * job.mask_pitch;
         for vector in 0..job.len.div_ceil(T::LANES) {
             let at = row * job.pitch + vector * T::LANES;
             if job.prefetch {
                 look_ahead::<T, P>(&job, at, T::LANES);
             }
-            // SAFETY: the runs, the mask and `first` all have room for whole vectors.
-            unsafe {
-                let first = read_bits::<T>(first.add(vector * advance));
-                let own = fetch::<S, T, P>(simd, &job, 0, at);
-                // Most vectors lie on one side of the seam.
-                let partner = if first == 0 {
-                    fetch::<S, T, P>(simd, &job, 1, at)
-                } else if first == (1 << T::LANES) - 1 {
-                    fetch::<S, T, P>(simd, &job, 2, at)
-                } else {
-                    let ([a, x], [b, y]) =
-                        (fetch::<S, T, P>(simd, &job, 2, at), fetch::<S, T, P>(simd, &job, 1, at));
-                    [mask_of(a, first).select(a, b), mask_of(a, first).select(x, y)]
-                };
-                let result = step::<S, T, P>(pass, own, partner, first, &mut mask);
-                T::store_raw(result, job.outputs[0].cast::<T>().add(at));
-            }
+            let (first, own) =
+                (read_bits::<T>(first, vector * advance), fetch::<S, T, P>(simd, &job, 0, at));
+            // Most vectors lie on one side of the seam.
+            let partner = if first == 0 {
+                fetch::<S, T, P>(simd, &job, 1, at)
+            } else if first == (1 << T::LANES) - 1 {
+                fetch::<S, T, P>(simd, &job, 2, at)
+            } else {
+                let ([a, x], [b, y]) =
+                    (fetch::<S, T, P>(simd, &job, 2, at), fetch::<S, T, P>(simd, &job, 1, at));
+                [mask_of(a, first).select(a, b), mask_of(a, first).select(x, y)]
+            };
+            let mask = take_slots::<T, P>(job.mask, &mut slots, 1);
+            job.outputs[0].store(at, step::<S, T, P>(pass, [own, partner], first, mask, 0));
         }
     }
 }
 
 /// Prefetches `len` elements of every tensor, some way past `at`.
 #[inline(always)]
-fn look_ahead<T: Float, P: Pass>(job: &Job, at: usize, len: usize) {
-    let (offset, bytes) = (at * size_of::<T>() + AHEAD, len * size_of::<T>());
+fn look_ahead<T: Float, P: Pass>(job: &Job<T::Stored>, at: usize, len: usize) {
     for input in &job.inputs[..P::INPUTS] {
-        prefetch(input[0].wrapping_add(offset), bytes);
+        input[0].prefetch(at + AHEAD / size_of::<T>(), len);
     }
-    prefetch(job.outputs[0].wrapping_add(offset), bytes);
+    job.outputs[0].prefetch(at + AHEAD / size_of::<T>(), len);
 }
 
 /// Loads a vector from one run of each input that the pass has.
-///
-/// # Safety
-/// Each of those runs holds a whole vector at `at`.
 #[inline(always)]
-unsafe fn fetch<S: Simd, T: Float, P: Pass>(
+fn fetch<S: Simd, T: Float, P: Pass>(
     simd: S,
-    job: &Job,
+    job: &Job<T::Stored>,
     run: usize,
     at: usize,
-) -> [T::Raw<S>; 2] {
+) -> Loaded<T, S> {
     let mut vectors = [T::Raw::<S>::splat(simd, Default::default()); 2];
     for (vector, runs) in vectors.iter_mut().zip(&job.inputs).take(P::INPUTS) {
-        // SAFETY: the caller keeps `at` inside the run.
-        *vector = unsafe { T::load_raw(simd, runs[run].cast::<T>().add(at)) };
+        *vector = runs[run].load(simd, at);
     }
     vectors
 }
 
-/// Applies the pass to one vector of each input, and moves `mask` past its slot: a bit a lane,
-/// twice.
-///
-/// # Safety
-/// If the pass uses the mask, the slot at `mask` is valid for that use.
+/// The next `count` slots of the mask, as far as the pass uses it. Each has a bit a lane, twice.
 #[inline(always)]
-unsafe fn step<S: Simd, T: Float, P: Pass>(
-    pass: P,
-    own: [T::Raw<S>; 2],
-    partner: [T::Raw<S>; 2],
-    first: First,
-    mask: &mut *mut u8,
-) -> T::Raw<S> {
-    let plane = T::LANES / 8;
-    let inputs =
-        [Pair { own: own[0], partner: partner[0] }, Pair { own: own[1], partner: partner[1] }];
-    let mut step = Step::<S, T> { inputs, first, piece: [0; 2] };
-    // SAFETY: if the pass uses the mask, the caller provides a slot of two planes.
-    unsafe {
-        if P::MASK == MaskUse::Read {
-            step.piece = [read_bits::<T>(*mask), read_bits::<T>(mask.add(plane))];
-        }
-        let result = pass.step(&mut step);
-        if P::MASK == MaskUse::Write {
-            let bits = step.piece[0] | step.piece[1] << T::LANES;
-            mask.copy_from_nonoverlapping(bits.to_le_bytes().as_ptr(), 2 * plane);
-        }
-        *mask = mask.wrapping_add(2 * plane);
-        result
+fn take_slots<'a, T: Float, P: Pass>(mask: Bits<'a>, at: &mut usize, count: usize) -> Bits<'a> {
+    let bytes = count * T::LANES / 4;
+    let at = std::mem::replace(at, *at + bytes);
+    match P::MASK {
+        MaskUse::None => (Tile::EMPTY, Tile::EMPTY),
+        MaskUse::Read => (mask.0.part(at, bytes), Tile::EMPTY),
+        MaskUse::Write => (Tile::EMPTY, mask.1.part(at, bytes)),
     }
 }
 
-/// # Safety
-/// `from` holds a bit for each lane.
+/// Applies the pass to one vector of each input and its partner, with one `slot` of `mask`.
 #[inline(always)]
-unsafe fn read_bits<T: Float>(from: *const u8) -> u64 {
+fn step<S: Simd, T: Float, P: Pass>(
+    pass: P,
+    [own, partner]: [Loaded<T, S>; 2],
+    first: First,
+    mask: Bits,
+    slot: usize,
+) -> T::Raw<S> {
+    let (at, plane) = (slot * T::LANES / 4, T::LANES / 8);
+    let inputs =
+        [Pair { own: own[0], partner: partner[0] }, Pair { own: own[1], partner: partner[1] }];
+    let mut step = Step::<S, T> { inputs, first, piece: [0; 2] };
+    if P::MASK == MaskUse::Read {
+        step.piece = [read_bits::<T>(mask.0, at), read_bits::<T>(mask.0, at + plane)];
+    }
+    let result = pass.step(&mut step);
+    if P::MASK == MaskUse::Write {
+        let bits = step.piece[0] | step.piece[1] << T::LANES;
+        mask.1.skip(at).copy_from(Tile::of(&bits.to_le_bytes()[..2 * plane]));
+    }
+    result
+}
+
+/// A bit for each lane.
+#[inline(always)]
+fn read_bits<T: Float>(from: Tile<u8>, at: usize) -> u64 {
     let mut bytes = [0; 8];
-    // SAFETY: the caller provides a bit a lane.
-    unsafe { from.copy_to_nonoverlapping(bytes.as_mut_ptr(), T::LANES / 8) };
+    TileMut::of_mut(&mut bytes).copy_from(from.part(at, T::LANES / 8));
     u64::from_le_bytes(bytes)
 }

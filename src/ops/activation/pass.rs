@@ -1,7 +1,7 @@
 //! The passes over a tensor that a rule gives rise to, each as one step on a vector.
 
-use super::rules::{First, Pair, Piece, Piecewise, Rule, mask_of, widen};
-use crate::simd::{Float, Lanes, Select, Simd};
+use super::rules::{First, Pair, Piece, Piecewise, Raws, Rule, widen};
+use crate::simd::{Float, Lanes, Select, Simd, mask_of};
 
 /// What a pass does with the packed mask.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub(super) enum MaskUse {
 
 /// The operands of one step. Those that a pass does not use are never loaded.
 pub(super) struct Step<S: Simd, T: Float> {
-    pub inputs: [Pair<T::Raw<S>>; 2],
+    pub inputs: [Raws<T, S>; 2],
     pub first: First,
     pub piece: Piece,
 }

@@ -7,9 +7,9 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
-use crate::error::ensure;
-use crate::layout::{self, Dims};
 use crate::simd::VECTOR_BYTES;
+use crate::tensor::error::ensure;
+use crate::tensor::layout::{self, Dims};
 use crate::{DType, Result, View};
 
 /// Elements a tile, or a piece of one run of a long row: a staged copy stays in the first-level

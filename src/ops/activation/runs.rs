@@ -9,7 +9,7 @@ use super::plan::Plan;
 /// Runs of equal length that one loop walks side by side.
 #[derive(Clone, Copy)]
 pub(super) struct Runs {
-    pub shape: Shape,
+    pub shape: Shape<'static>,
     pub len: usize,
     /// Where in the row each starts. The loop reads the first `read`, and writes the first
     /// `written`.

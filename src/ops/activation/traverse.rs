@@ -1,29 +1,30 @@
 //! The traversal that all activations share: it hands tiles to a kernel, staging those that are
 //! strided, ragged or about to be overwritten.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::kernel::{Job, Kernel, Shape};
+use super::kernel::{Bits, Job, Kernel, Shape};
 use super::plan::{Cut, PER_BYTE, Plan};
 use super::runs::{FirstBits, Runs};
-use crate::flat::{Flat, Target};
-use crate::parallel::Shared;
-use crate::scratch::Scratch;
-use crate::{Context, View};
+use crate::driver::{Shared, Stage, Target, Tile, Walk};
+use crate::{Context, View, ViewMut};
 
 /// Where no tile is staged, this many elements run as one job, which hides the cost of its set-up.
 const JOINED: usize = 1 << 16;
+
+/// The bits of a mask that a pass reads, and those that it writes. Either may be empty.
+pub(super) type Mask<'a> = (&'a [u8], &'a mut [MaybeUninit<u8>]);
 
 /// One pass over tensors that all have the plan's shape and dtype.
 pub(super) struct Traversal<'a> {
     context: &'a Context<'a>,
     plan: &'a Plan,
     kernel: &'a dyn Kernel,
-    inputs: SmallVec<[Flat<'a>; 2]>,
-    output: Option<Flat<'a>>,
-    mask: Shared<u8>,
+    walk: Walk<'a>,
+    mask: (&'a [u8], Shared<'a, u8>),
     /// Whether the input must be staged because it is the output. Ends of whole vectors load both
     /// partners before they store either; any other loop would read what it has overwritten.
     stage_input: bool,
@@ -33,134 +34,116 @@ pub(super) struct Traversal<'a> {
 
 /// A thread's buffers.
 #[derive(Default)]
-struct Staging {
-    inputs: [[Scratch; 4]; 2],
-    outputs: [Scratch; 2],
+struct Stages {
+    inputs: [[Stage; 4]; 2],
+    outputs: [Stage; 2],
     first: FirstBits,
 }
 
 impl<'a> Traversal<'a> {
-    /// Runs `kernel` over every tile. Without an `output`, only the mask is written.
-    ///
-    /// # Safety
-    /// The tensors have the plan's shape and dtype, and there are as many inputs as the kernel
-    /// reads. `output` is writable, and either apart from the inputs or, if the plan's tiles are
-    /// closed, the same tensor as the first. `mask` has the plan's size if the kernel uses it.
-    pub unsafe fn run(
+    /// Runs `kernel` over every tile. Without an `output`, only the mask is written. It may be the
+    /// first input, if the plan's tiles are closed.
+    pub fn run(
         context: &'a Context<'a>,
         plan: &'a Plan,
         kernel: &'a dyn Kernel,
         inputs: &[&'a View<'a>],
-        output: Option<&'a View<'a>>,
-        mask: *mut u8,
+        output: Option<&'a ViewMut>,
+        mask: Mask<'a>,
     ) {
         if plan.len == 0 {
             return;
         }
-        let in_place = inputs.first().map(|input| input.data) == output.map(|output| output.data);
-        let behind = if kernel.reverse() { plan.row - plan.shift } else { plan.shift };
-        let this = Self {
-            context,
-            plan,
-            kernel,
-            inputs: inputs.iter().map(|input| Flat::new(input, &plan.order)).collect(),
-            output: output.map(|output| Flat::new(output, &plan.order)),
-            mask: Shared(mask),
-            stage_input: in_place && (plan.middle > 0 || !plan.shift.is_multiple_of(plan.lanes)),
-            behind,
+        let in_place = inputs.first().map(|input| input.data) == output.map(|output| output.0.data);
+        assert!(!in_place || plan.tiles_are_closed());
+        // SAFETY: the caller has borrowed the output exclusively. Each tile has its own range of it
+        // and of the mask. In place, all that a tile uses lies in that range.
+        let (walk, mask) = unsafe {
+            let walk = match output {
+                Some(output) => Walk::writing(output, &plan.order, inputs),
+                None => Walk::new(inputs[0].sizes(), &plan.order, inputs),
+            };
+            (walk, (mask.0, Shared::new(mask.1)))
         };
-        let dense = this.output.as_ref().is_some_and(Flat::is_dense)
-            && this.inputs.iter().all(Flat::is_dense);
-        let joinable = dense && !this.stage_input && plan.pieces == 1;
+        let behind = if kernel.reverse() { plan.row - plan.shift } else { plan.shift };
+        let stage_input = in_place && (plan.middle > 0 || !plan.shift.is_multiple_of(plan.lanes));
+        let joinable = output.is_some() && walk.is_dense() && !stage_input && plan.pieces == 1;
         let joined = if joinable { JOINED / (plan.rows * plan.row) } else { 1 };
-        let count = plan.tiles();
+        let (this, count) =
+            (Self { context, plan, kernel, walk, mask, stage_input, behind }, plan.tiles());
         context.run(count, plan.len / count * plan.dtype.size(), &|tiles| {
-            let (mut staging, mut tile) = (Staging::default(), tiles.start);
+            let (mut stages, mut tile) = (Stages::default(), tiles.start);
             while tile < tiles.end {
                 // The tiles at the tensor's two ends may have to be staged, so they run alone.
                 let most = if tile > 0 { (tile + joined).min(count - 1) } else { 0 };
                 let next = most.clamp(tile + 1, tiles.end);
-                // SAFETY: passed on from the caller, and the executor gave this thread these tiles.
-                unsafe { this.tiles(tile..next, &mut staging) };
+                this.tiles(tile..next, &mut stages);
                 tile = next;
             }
         });
     }
 
     /// Runs one piece of a long row, or some tiles of whole rows.
-    ///
-    /// # Safety
-    /// No other thread runs these tiles. The same goes for the three methods below.
-    unsafe fn tiles(&self, tiles: Range<usize>, staging: &mut Staging) {
+    fn tiles(&self, tiles: Range<usize>, stages: &mut Stages) {
         let Plan { len, row, rows, pieces, cut, .. } = *self.plan;
         let whole = tiles.start * rows..(tiles.end * rows).min(len / row);
-        // SAFETY: passed on from the caller.
-        unsafe {
-            match cut {
-                Cut::Blend => self.blend(whole, staging),
-                Cut::Pairs if pieces == 1 => self.whole_rows(whole, staging),
-                Cut::Pairs => {
-                    for runs in [Runs::ends, Runs::middle].map(|runs| runs(self.plan, self.behind))
-                    {
-                        self.piece(runs, tiles.start / pieces, tiles.start % pieces, staging);
-                    }
+        match cut {
+            Cut::Blend => self.blend(whole, stages),
+            Cut::Pairs if pieces == 1 => self.whole_rows(whole, stages),
+            Cut::Pairs => {
+                for runs in [Runs::ends, Runs::middle].map(|runs| runs(self.plan, self.behind)) {
+                    self.piece(runs, tiles.start / pieces, tiles.start % pieces, stages);
                 }
             }
         }
     }
 
-    unsafe fn blend(&self, rows: Range<usize>, staging: &mut Staging) {
-        let Plan { row, lanes, dtype, .. } = *self.plan;
+    fn blend(&self, rows: Range<usize>, stages: &mut Stages) {
+        let Plan { row, lanes, dtype, prefetch, .. } = *self.plan;
         let range = rows.start * row..rows.end * row;
         let padded = range.len().next_multiple_of(lanes);
-        let first = staging.first.get(padded, row, self.behind).as_ptr();
-        // SAFETY: the rows are the caller's. The windows have a row's margin in all, for the
-        // partners behind and ahead, which only fill lanes that are thrown away.
-        unsafe {
-            let windows = self.windows(self.behind, &range, padded + row, &mut staging.inputs);
-            let starts = [self.behind, 0, row, 0].map(|at| at * dtype.size());
-            let inputs = windows.map(|window| starts.map(|start| window.wrapping_add(start)));
-            let target = self.target(range.clone(), padded, &mut staging.outputs[0]);
-            self.execute(&Job {
-                mask: self.mask.at(range.start / PER_BYTE),
-                prefetch: self.plan.prefetch,
-                ..Job::new(Shape::Blend { first }, range.len(), inputs, [target.start; 2])
-            });
-            target.finish();
-        }
+        let shape = Shape::Blend { first: stages.first.get(padded, row, self.behind) };
+        // The windows have a row's margin in all, for the partners behind and ahead, which only
+        // fill lanes that are thrown away.
+        let windows = self.windows([self.behind, padded + row], &range, &mut stages.inputs);
+        let inputs =
+            windows.map(|window| [self.behind, 0, row, 0].map(|at| window.skip(at * dtype.size())));
+        let target = self.walk.write(range.clone(), padded, &mut stages.outputs[0]);
+        let mask = self.mask_from(range.start / PER_BYTE);
+        let job = Job::new(shape, range.len(), inputs, [target.tile; 2]);
+        self.execute(&Job { mask, prefetch, ..job });
+        target.finish();
     }
 
-    unsafe fn whole_rows(&self, rows: Range<usize>, staging: &mut Staging) {
+    fn whole_rows(&self, rows: Range<usize>, stages: &mut Stages) {
         let Plan { row, middle, lanes, dtype, .. } = *self.plan;
         let (range, mask_pitch) = (rows.start * row..rows.end * row, self.plan.row_bytes());
-        // SAFETY: the rows are the caller's. The middle's last vector may read past them, for
-        // which the windows have room, and spills into the far end, which is written after it.
-        unsafe {
-            let room = range.len() + if middle > 0 { lanes } else { 0 };
-            let windows = self.windows(0, &range, room, &mut staging.inputs);
-            let target = self.target(range.clone(), range.len(), &mut staging.outputs[0]);
-            for runs in [Runs::middle, Runs::ends].map(|runs| runs(self.plan, self.behind)) {
-                if runs.len == 0 {
-                    continue;
-                }
-                let starts = runs.starts.map(|at| at * dtype.size());
-                let inputs = windows.map(|window| starts.map(|start| window.wrapping_add(start)));
-                let outputs = [0, 1].map(|run| target.start.add(starts[run]));
-                self.execute(&Job {
-                    rows: rows.len(),
-                    pitch: row,
-                    mask: self.mask.at(rows.start * mask_pitch + runs.mask),
-                    mask_pitch,
-                    prefetch: self.plan.prefetch && runs.written == 2,
-                    ..Job::new(runs.shape, runs.len, inputs, outputs)
-                });
+        // The middle's last vector may read past the rows, and spills into the far end, which is
+        // written after it.
+        let room = range.len() + if middle > 0 { lanes } else { 0 };
+        let windows = self.windows([0, room], &range, &mut stages.inputs);
+        let target = self.walk.write(range.clone(), range.len(), &mut stages.outputs[0]);
+        for runs in [Runs::middle, Runs::ends].map(|runs| runs(self.plan, self.behind)) {
+            if runs.len == 0 {
+                continue;
             }
-            target.finish();
+            let starts = runs.starts.map(|at| at * dtype.size());
+            let inputs = windows.map(|window| starts.map(|start| window.skip(start)));
+            let outputs = [0, 1].map(|run| target.tile.skip(starts[run]));
+            self.execute(&Job {
+                rows: rows.len(),
+                pitch: row,
+                mask: self.mask_from(rows.start * mask_pitch + runs.mask),
+                mask_pitch,
+                prefetch: self.plan.prefetch && runs.written == 2,
+                ..Job::new(runs.shape, runs.len, inputs, outputs)
+            });
         }
+        target.finish();
     }
 
     /// Runs the same columns of each of `runs`, in the long row `index`.
-    unsafe fn piece(&self, runs: Runs, index: usize, piece: usize, staging: &mut Staging) {
+    fn piece(&self, runs: Runs, index: usize, piece: usize, stages: &mut Stages) {
         let Plan { row, lanes, .. } = *self.plan;
         let columns = self.plan.piece(piece, runs.len);
         let (start, len) = (index * row + columns.start, columns.len());
@@ -170,63 +153,45 @@ impl<'a> Traversal<'a> {
         let stretch = |run: usize| start + runs.starts[run]..start + runs.starts[run] + len;
         let room =
             if matches!(runs.shape, Shape::Straight) { len.next_multiple_of(lanes) } else { len };
-        // SAFETY: the stretches that are written are the caller's piece, and all lie in the row.
         // In place the row is even, so only a ragged end overlaps what it has written.
-        unsafe {
-            let mut inputs = [[std::ptr::null(); 4]; 2];
-            for ((input, to), scratch) in
-                self.inputs.iter().zip(&mut inputs).zip(&mut staging.inputs)
-            {
-                for run in 0..runs.read {
-                    to[run] = if self.stage_input && !len.is_multiple_of(lanes) {
-                        input.stage(0, stretch(run), room, &mut scratch[run])
-                    } else {
-                        input.read(stretch(run), room, &mut scratch[run])
-                    };
-                }
+        let read =
+            if self.stage_input && !len.is_multiple_of(lanes) { Walk::copy } else { Walk::read };
+        let mut inputs = [[Tile::EMPTY; 4]; 2];
+        for (input, stages) in stages.inputs.iter_mut().enumerate().take(self.walk.inputs()) {
+            for (run, stage) in stages.iter_mut().enumerate().take(runs.read) {
+                inputs[input][run..].fill(read(&self.walk, input, [0, room], stretch(run), stage));
             }
-            let targets: SmallVec<[Target; 2]> = (0..runs.written)
-                .map(|run| self.target(stretch(run), room, &mut staging.outputs[run]))
-                .collect();
-            let outputs = [targets[0].start, targets[runs.written - 1].start];
-            let bits = runs.mask + runs.written * columns.start / PER_BYTE;
-            let mask = self.mask.at(index * self.plan.row_bytes() + bits);
-            self.execute(&Job { mask, ..Job::new(runs.shape, len, inputs, outputs) });
-            targets.into_iter().for_each(|target| target.finish());
         }
+        let stages = stages.outputs.iter_mut().enumerate().take(runs.written);
+        let targets: SmallVec<[Target; 2]> =
+            stages.map(|(run, stage)| self.walk.write(stretch(run), room, stage)).collect();
+        let outputs = [targets[0].tile, targets[runs.written - 1].tile];
+        let bits = runs.mask + runs.written * columns.start / PER_BYTE;
+        let mask = self.mask_from(index * self.plan.row_bytes() + bits);
+        self.execute(&Job { mask, ..Job::new(runs.shape, len, inputs, outputs) });
+        targets.into_iter().for_each(Target::finish);
     }
 
-    /// For each input, `room` elements that hold `range` after a margin of `before`.
-    ///
-    /// # Safety
-    /// `range` lies inside the tensors.
-    unsafe fn windows(
-        &self,
-        before: usize,
+    /// `range` of each input, with a margin and room as for [`Walk::read`].
+    fn windows<'s>(
+        &'s self,
+        room: [usize; 2],
         range: &Range<usize>,
-        room: usize,
-        scratch: &mut [[Scratch; 4]; 2],
-    ) -> [*const u8; 2] {
-        let read = if self.stage_input { Flat::stage } else { Flat::read_with_margin };
-        let mut windows = [std::ptr::null(); 2];
-        for ((input, window), [scratch, ..]) in self.inputs.iter().zip(&mut windows).zip(scratch) {
-            // SAFETY: passed on from the caller.
-            *window = unsafe { read(input, before, range.clone(), room, scratch) };
+        stages: &'s mut [[Stage; 4]; 2],
+    ) -> [Tile<'s, u8>; 2] {
+        let read = if self.stage_input { Walk::copy } else { Walk::read };
+        let mut windows = [Tile::EMPTY; 2];
+        for (input, [stage, ..]) in stages.iter_mut().enumerate().take(self.walk.inputs()) {
+            windows[input] = read(&self.walk, input, room, range.clone(), stage);
         }
         windows
     }
 
-    fn target(&self, range: Range<usize>, room: usize, scratch: &mut Scratch) -> Target<'_> {
-        match &self.output {
-            Some(output) => output.target(range, room, scratch),
-            None => Target::discarded(scratch.reserve(room * self.plan.dtype.size())),
-        }
+    fn mask_from(&self, at: usize) -> Bits<'_> {
+        (Tile::of(self.mask.0).skip(at), self.mask.1.tile().skip(at))
     }
 
-    /// # Safety
-    /// As for [`Kernel::run`].
-    unsafe fn execute(&self, job: &Job) {
-        // SAFETY: passed on from the caller.
-        unsafe { self.kernel.run(self.context.simd, self.plan.dtype, job) }
+    fn execute(&self, job: &Job) {
+        self.kernel.run(self.context.simd, self.plan.dtype, job);
     }
 }

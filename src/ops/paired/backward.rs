@@ -1,15 +1,15 @@
-//! The gradients. Each batch is weighed, and then its rows' slopes are written or added up.
+//! The gradients. A task owns some rows of an input's. It weighs each batch of the pairs that those
+//! rows are in, and writes or adds up the slopes.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::plan::{CACHED, EACH, PAIR, Part, ROW, STREAMED, Span, Strip};
+use super::plan::{CACHED, EACH, Nest, PAIR, Part, ROW, STREAMED, Span, Strip};
 use super::traverse::{Buffers, Traversal};
 use super::{Paired, kernel};
-use crate::copy::{Grid, copy_grid, copy_run};
-use crate::dtype::with_width;
-use crate::parallel::{Shared, Shares, TASKS};
-use crate::scratch::Scratch;
-use crate::simd::{Float, Partial, Real, dispatch, load, store_before};
+use crate::driver::reduce::Number;
+use crate::driver::{Grid, Shared, Shares, Stage, TASKS, Target, Tile};
+use crate::simd::{Float, Real, dispatch};
 
 /// A row in fewer pairs than this may be too little work for a batch, and needs no 64-bit totals.
 const FEW_SHARERS: usize = 32;
@@ -22,284 +22,197 @@ const WIDE: usize = PART_TOTALS / 2;
 /// Batches whose shares of gamma's gradient are held at a time, however many pairs there are.
 const ROUND: usize = 1 << 16;
 
-impl<T: Float<Real: Partial>> Traversal<'_, T> {
-    /// Fills `buffers.sums` with what multiplies each pair's slopes, and returns the batch's share
-    /// of gamma's gradient. The value is computed again, so nothing rounded is reused.
-    ///
-    /// # Safety
-    /// As for [`Self::batch`].
-    #[inline(never)]
-    unsafe fn weigh(&self, span: Span, buffers: &mut Buffers<T>) -> f64 {
-        // SAFETY: the batch's gradients are elements of `each`; the buffers have a vector to spare.
-        unsafe {
-            if self.paired != Paired::Linear {
-                self.sums(span, buffers);
-            }
-            let Buffers { sums, raw, .. } = buffers;
-            let Strip { first, step, count } = span.along(EACH);
-            copy_run(self.each.data.cast::<T>().add(first), step, raw.as_mut_ptr(), 1, count);
-            dispatch!(self.context.simd, simd => {
-                kernel::weights::<_, T>(simd, self.paired, raw, span.pairs, sums)
-            })
-        }
-    }
+/// Where an input's gradient goes, if anywhere.
+type Wanted<'a> = Option<Shared<'a, u8>>;
+/// The rows that it owns, and its part of their work.
+type Task = (Span, Part);
 
-    /// Writes the gradient of each input whose `to` is not null, and returns gamma's.
-    ///
-    /// # Safety
-    /// A non-null `to` has room, row-major, for an input whose rows are each in one pair.
-    pub unsafe fn backward_unshared(mut self, to: [*mut T; 2]) -> f64 {
-        if self.paired != Paired::Linear {
-            self.share_sums();
-        }
-        let nest = self.nest(self.axes(|_| true), CACHED);
-        let (mut for_gamma, mut round) = (0.0, vec![0.0; nest.batches().min(ROUND)]);
-        let to = to.map(Shared);
-        for first in (0..nest.batches()).step_by(ROUND) {
-            let batches = first..nest.batches().min(first + ROUND);
-            let shares = Shared(round.as_mut_ptr());
-            // SAFETY: the spans come from the tensors' own axes. Each task writes its own columns
-            // of its own rows, and the first of a batch writes that batch's share.
-            self.for_each_part(&nest, batches.clone(), |index, span, part, buffers| unsafe {
-                let share = self.weigh(span, buffers);
-                if part.index == 0 {
-                    shares.at(index - first).write(share);
-                }
-                for columns in self.segments(part) {
-                    let batch = self.batch(span, &columns, buffers);
-                    let Buffers { sums, terms, gradients, .. } = buffers;
-                    let targets = [0, 1].map(|side| {
-                        self.target(to[side].0, span.along(PAIR), &columns, &mut gradients[side])
-                    });
-                    let packed = targets.each_ref().map(|target| target.packed);
-                    dispatch!(self.context.simd, simd => {
-                        batch.write_gradients::<_, T>(simd, sums, terms, packed);
-                    });
-                    targets.iter().for_each(|target| target.finish());
-                }
-            });
-            for_gamma = round[..batches.len()].iter().fold(for_gamma, |sum, share| sum + share);
-        }
-        for_gamma
-    }
+/// How a task gathers its rows' slopes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Gather {
+    /// Each row is in one pair, so its slopes are its gradient.
+    Nothing,
+    /// It owns many narrow rows that few pairs share. A batch is one pair of each.
+    Rows,
+    /// It owns one row. A batch is some of that row's pairs.
+    Row,
+}
 
-    /// Writes the first input's gradient, summing over the pairs that share each of its rows.
-    ///
-    /// # Safety
-    /// `to` has room for that input, row-major, and its rows are not empty.
-    pub unsafe fn backward_shared(mut self, to: *mut T) {
-        if self.width > WIDE {
+/// How a backward pass is cut into tasks: a batch of `owners`, in one of `parts`.
+struct Plan {
+    gather: Gather,
+    owners: Nest,
+    /// The pairs that an owned row is in.
+    sharers: Nest,
+    parts: usize,
+    /// Whether a part is some of the columns. Otherwise it is some of the sharers, and the parts
+    /// must be added up.
+    by_columns: bool,
+}
+
+/// A thread's buffers, beside those for the sums.
+#[derive(Default)]
+struct Gradients<R> {
+    stages: [Stage; 2],
+    /// Padded to whole vectors, as `totals` is.
+    rows: Vec<R>,
+    totals: Vec<f64>,
+}
+
+impl<T: Float<Real: Number>> Traversal<'_, T> {
+    /// Writes the gradient of each input that has a place in `to`, row-major, and returns gamma's.
+    /// If `shared`, only the first has one, its rows are each in several pairs, and what is
+    /// returned means nothing.
+    pub fn backward(mut self, to: [Wanted; 2], shared: bool) -> f64 {
+        if shared && self.width > WIDE {
             self.parts = self.parts.max(2);
         }
         if self.paired != Paired::Linear {
             self.share_sums();
         }
-        let sharing = self.axes(|own| !own).len();
-        // SAFETY: passed on from the caller.
-        unsafe {
-            if self.parts > 1 {
-                self.segment_by_segment(Shared(to));
-            } else if sharing < FEW_SHARERS
-                && sharing * self.width < CACHED
-                && self.segments(Part::WHOLE).nth(1).is_none()
-            {
-                self.many_rows_at_once(Shared(to));
-            } else {
-                self.row_by_row(Shared(to));
-            }
-        }
-    }
-
-    /// For long rows, whose sums are known: a task is some of one row's columns, over all its pairs.
-    ///
-    /// # Safety
-    /// As for [`Self::backward_shared`].
-    unsafe fn segment_by_segment(&self, to: Shared<T>) {
-        let (rows, nest) = (self.axes(|own| own), self.nest(self.axes(|own| !own), STREAMED));
-        let (batches, parts) = (nest.batches(), self.width / STREAMED);
-        self.context.run(rows.len() * parts, batches * self.batch_bytes(&nest) / parts, &|tasks| {
-            let (mut buffers, mut totals) = (self.buffers(&nest), Vec::new());
-            for task in tasks {
-                let row = rows.offsets(task / parts).step();
-                for columns in self.segments(Part { index: task % parts, of: parts }) {
-                    totals.clear();
-                    totals.resize(columns.len().next_multiple_of(T::LANES), 0.0);
-                    // SAFETY: the spans come from the tensors' own axes, and each task writes its
-                    // own columns of its own row.
-                    unsafe {
-                        for span in (0..batches).map(|index| nest.batch(index).moved(row)) {
-                            self.weigh(span, &mut buffers);
-                            self.sum_gradients(span, &columns, &mut buffers, &mut totals);
-                        }
-                        let start = row[ROW] * self.width + columns.start;
-                        self.write_row(&totals, columns.len(), to.at(start));
+        let plan @ &Plan { ref owners, ref sharers, parts, by_columns, .. } = &self.plan(shared);
+        let (all, pairs, mut for_gamma) = (owners.batches(), owners.chunk * sharers.chunk, 0.0);
+        let mut shares = Shares::new(all, if by_columns { 1 } else { parts });
+        for round in (0..all).step_by(ROUND).map(|first| first..all.min(first + ROUND)) {
+            let gammas: Vec<_> = round.clone().map(|_| AtomicU64::new(0)).collect();
+            let bytes = sharers.batches() * self.bytes(pairs) / parts;
+            self.context.run(round.len() * parts, bytes, &|tasks| {
+                let (mut buffers, mut own) = (self.buffers(pairs), Gradients::default());
+                for index in tasks {
+                    let task = (owners.batch(round.start + index / parts), Part::new(index, parts));
+                    let share = self.gather(plan, task, &to, &mut buffers, &mut own);
+                    if task.1.index == 0 {
+                        gammas[index / parts].store(share.to_bits(), Ordering::Relaxed);
+                    }
+                    if shared && (by_columns || parts == 1) {
+                        self.write(plan, task, to[0], &mut own);
+                    } else if shared {
+                        shares.put(index, &own.totals);
                     }
                 }
-            }
-        });
-    }
-
-    /// For rows that many pairs share: a batch is some of one row's pairs.
-    ///
-    /// # Safety
-    /// As for [`Self::backward_shared`].
-    unsafe fn row_by_row(&self, to: Shared<T>) {
-        // With one side a single row, the other can have both sides' share of the cache.
-        let (rows, nest) = (self.axes(|own| own), self.nest(self.axes(|own| !own), 2 * CACHED));
-        let (batches, padded) = (nest.batches(), self.width.next_multiple_of(T::LANES));
-        let parts =
-            (TASKS.min(PART_TOTALS / padded) / rows.len()).min(batches / PART_BATCHES).max(1);
-        let mut shares = Shares::new(rows.len(), parts, padded);
-        self.context.run(rows.len() * parts, batches / parts * self.batch_bytes(&nest), &|tasks| {
-            let (mut buffers, mut totals) = (self.buffers(&nest), vec![0.0; padded]);
-            for task in tasks {
-                let row = rows.offsets(task / parts).step();
-                totals.fill(0.0);
-                // SAFETY: the spans come from the tensors' own axes, and each task writes its own
-                // share, or without shares its own row.
-                unsafe {
-                    for index in (Part { index: task % parts, of: parts }).share(batches) {
-                        let span = nest.batch(index).moved(row);
-                        self.weigh(span, &mut buffers);
-                        for columns in self.segments(Part::WHOLE) {
-                            let totals = &mut totals[columns.start..];
-                            self.sum_gradients(span, &columns, &mut buffers, totals);
-                        }
-                    }
-                    if parts > 1 {
-                        shares.put(task, &totals);
-                    } else {
-                        self.write_row(&totals, self.width, to.at(row[ROW] * self.width));
-                    }
-                }
-            }
-        });
-        for (totals, row) in shares.totals().zip(rows.offsets(0)) {
-            // SAFETY: the other threads have finished.
-            unsafe { self.write_row(totals, self.width, to.at(row[ROW] * self.width)) };
-        }
-    }
-
-    /// Adds the slopes of some `columns` of a batch that has been weighed to their `totals`.
-    ///
-    /// # Safety
-    /// As for [`Self::batch`].
-    #[inline(never)]
-    unsafe fn sum_gradients(
-        &self,
-        span: Span,
-        columns: &Range<usize>,
-        buffers: &mut Buffers<T>,
-        totals: &mut [f64],
-    ) {
-        // SAFETY: passed on from the caller.
-        unsafe {
-            let batch = self.batch(span, columns, buffers);
-            dispatch!(self.context.simd, simd => {
-                batch.sum_gradients::<_, T>(simd, &buffers.sums, totals);
             });
+            gammas.into_iter().for_each(|share| for_gamma += f64::from_bits(share.into_inner()));
         }
+        for (index, totals) in shares.totals().into_iter().enumerate() {
+            let mut own = Gradients { totals, ..Gradients::default() };
+            self.write(plan, (owners.batch(index), Part::WHOLE), to[0], &mut own);
+        }
+        for_gamma
     }
 
-    /// For narrow rows that few pairs share: a batch is one pair each of many rows.
-    ///
-    /// # Safety
-    /// As for [`Self::backward_shared`].
-    unsafe fn many_rows_at_once(&self, to: Shared<T>) {
-        let (sharers, nest) = (self.axes(|own| !own), self.nest(self.axes(|own| own), CACHED));
-        let (columns, padded) = (0..self.width, self.width.next_multiple_of(T::LANES));
-        self.context.run(nest.batches(), sharers.len() * self.batch_bytes(&nest), &|indices| {
-            let mut buffers = self.buffers(&nest);
-            let mut rows = vec![T::Real::default(); nest.chunk * padded];
-            for span in indices.map(|index| nest.batch(index)) {
-                rows.fill(Default::default());
-                // SAFETY: the spans come from the tensors' own axes, and each writes its own rows.
-                unsafe {
-                    for span in sharers.offsets(0).take(sharers.len()).map(|by| span.moved(by)) {
-                        self.weigh(span, &mut buffers);
-                        let batch = self.batch(span, &columns, &mut buffers);
-                        dispatch!(self.context.simd, simd => {
-                            batch.add_gradients::<_, T>(simd, &buffers.sums, &mut rows);
-                        });
-                    }
-                    let scratch = &mut buffers.gradients[0];
-                    let target = self.target(to.at(0), span.along(ROW), &columns, scratch);
-                    self.round_rows(&rows[..span.pairs * padded], self.width, target.packed);
-                    target.finish();
-                }
-            }
-        });
-    }
-
-    /// # Safety
-    /// `to` has room for `width` elements, which `totals` pads to whole vectors.
-    unsafe fn write_row(&self, totals: &[f64], width: usize, to: *mut T) {
-        let row: Vec<T::Real> = totals.iter().map(|&total| Real::from_f64(total)).collect();
-        // SAFETY: passed on from the caller.
-        unsafe { self.round_rows(&row, width, to) };
-    }
-
-    /// Writes `rows` of `width`, which are padded to whole vectors, end to end from `to`.
-    ///
-    /// # Safety
-    /// `to` has room for them.
-    unsafe fn round_rows(&self, rows: &[T::Real], width: usize, to: *mut T) {
-        let padded = width.next_multiple_of(T::LANES);
-        let end = to.wrapping_add(rows.len() / padded * width);
-        dispatch!(self.context.simd, simd => for (i, row) in rows.chunks_exact(padded).enumerate() {
-            for at in (0..padded).step_by(T::LANES) {
-                // SAFETY: the caller provides the rows' room, where writing stops.
-                unsafe {
-                    let vector = T::narrow(load(simd, row.as_ptr().add(at)));
-                    store_before(vector, to.add(i * width + at).cast(), end.cast());
-                }
-            }
-        });
-    }
-
-    /// Some `columns` of a strip of rows of the gradient at `to`, which may be null.
-    fn target(
-        &self,
-        to: *mut T,
-        Strip { first, step, count }: Strip,
-        columns: &Range<usize>,
-        scratch: &mut Scratch,
-    ) -> Target<T> {
-        let (pitch, size) = (step * self.width, [count, columns.len()]);
-        let start =
-            if to.is_null() { to } else { to.wrapping_add(first * self.width + columns.start) };
-        let direct = to.is_null() || count == 1 || pitch == columns.len();
-        let packed = if direct {
-            start
+    fn plan(&self, shared: bool) -> Plan {
+        let (own, others) = (self.axes(|own| own || !shared), self.axes(|own| !own && shared));
+        let few = others.len() < FEW_SHARERS && others.len() * self.width < CACHED;
+        if !shared || (self.parts == 1 && few && self.segments(Part::WHOLE).nth(1).is_none()) {
+            let gather = if shared { Gather::Rows } else { Gather::Nothing };
+            let (owners, sharers) = (self.nest(own, CACHED), Nest::singly(others));
+            return Plan { gather, owners, sharers, parts: self.parts, by_columns: true };
+        }
+        // Long rows have their sums already. Otherwise, with one side a single row, the other can
+        // have both sides' share of the cache.
+        let by_columns = self.parts > 1;
+        let sharers = self.nest(others, if by_columns { STREAMED } else { 2 * CACHED });
+        let wanted = TASKS.min(PART_TOTALS / self.width.next_multiple_of(T::LANES)) / own.len();
+        let parts = if by_columns {
+            self.width / STREAMED
         } else {
-            scratch.reserve(count * columns.len() * size_of::<T>()).cast()
+            wanted.min(sharers.batches() / PART_BATCHES).max(1)
         };
-        Target { packed, start, pitch, size }
+        Plan { gather: Gather::Row, owners: Nest::singly(own), sharers, parts, by_columns }
     }
-}
 
-/// Rows of a gradient, which kernels write end to end: in their places, or else in a buffer.
-struct Target<T> {
-    packed: *mut T,
-    start: *mut T,
-    pitch: usize,
-    size: [usize; 2],
-}
+    /// The columns that a task gathers.
+    fn columns(&self, plan: &Plan, part: Part) -> Range<usize> {
+        let segments = self.segments(if plan.by_columns { part } else { Part::WHOLE });
+        segments.reduce(|all, next| all.start..next.end).unwrap_or_default()
+    }
 
-impl<T> Target<T> {
-    /// Copies the rows from the buffer, if they are in one.
-    ///
-    /// # Safety
-    /// These rows of the gradient are this thread's, and it has filled the buffer.
-    unsafe fn finish(&self) {
-        let [rows, columns] = self.size;
-        if self.packed != self.start {
-            // SAFETY: passed on from the caller.
-            with_width!(size_of::<T>(), W => unsafe {
-                let from = Grid { start: self.packed.cast::<W>(), pitch: columns, step: 1 };
-                let to = Grid { start: self.start.cast(), pitch: self.pitch, step: 1 };
-                copy_grid(from, to, rows, columns);
-            });
+    /// Runs a task, and returns its share of gamma's gradient.
+    fn gather(
+        &self,
+        plan: &Plan,
+        (owner, part): Task,
+        to: &[Wanted; 2],
+        buffers: &mut Buffers<T>,
+        Gradients { stages, rows, totals }: &mut Gradients<T::Real>,
+    ) -> f64 {
+        let (all, mut for_gamma) = (self.columns(plan, part), 0.0);
+        let padded = all.len().next_multiple_of(T::LANES);
+        rows.clear();
+        totals.clear();
+        match plan.gather {
+            Gather::Nothing => {}
+            Gather::Rows => rows.resize(owner.pairs * padded, Default::default()),
+            Gather::Row => totals.resize(padded, 0.0),
         }
+        let [columns, sharers] =
+            if plan.by_columns { [part, Part::WHOLE] } else { [Part::WHOLE, part] };
+        for index in sharers.share(plan.sharers.batches()) {
+            let span = owner.across(plan.sharers.batch(index));
+            for_gamma += self.weigh(span, buffers);
+            for columns in self.segments(columns) {
+                let Buffers { inputs, sums, terms, .. } = buffers;
+                let (batch, level) = (self.batch(span, &columns, inputs), self.context.simd);
+                match plan.gather {
+                    Gather::Nothing => {
+                        let [a, b] = stages.each_mut();
+                        let targets = [(to[0], a), (to[1], b)]
+                            .map(|(to, stage)| self.target(to, span.along(PAIR), &columns, stage));
+                        let tiles = targets.each_ref().map(|target| target.tile.cast());
+                        dispatch!(level, simd => batch.write_gradients(simd, sums, terms, tiles));
+                        targets.into_iter().for_each(Target::finish);
+                    }
+                    Gather::Rows => dispatch!(level, simd => batch.add_gradients(simd, sums, rows)),
+                    Gather::Row => {
+                        let totals = &mut totals[columns.start - all.start..];
+                        dispatch!(level, simd => batch.sum_gradients(simd, sums, terms, totals));
+                    }
+                }
+            }
+        }
+        for_gamma
+    }
+
+    /// Fills `buffers.sums` with what multiplies each pair's slopes, and returns the batch's share
+    /// of gamma's gradient. The value is computed again, so nothing rounded is reused.
+    #[inline(never)]
+    fn weigh(&self, span: Span, buffers: &mut Buffers<T>) -> f64 {
+        if self.paired != Paired::Linear {
+            self.sums(span, buffers);
+        }
+        let Strip { first: start, step, count } = span.along(EACH);
+        let grads = buffers.each.rows(self.each, Grid { start, pitch: 0, step }, [1, count]).cast();
+        dispatch!(self.context.simd, simd => {
+            kernel::weights::<_, T>(simd, self.paired, grads, count, &mut buffers.sums)
+        })
+    }
+
+    /// Rounds what a task has gathered, and writes it.
+    fn write(&self, plan: &Plan, (owner, part): Task, to: Wanted, own: &mut Gradients<T::Real>) {
+        own.rows.extend(own.totals.iter().map(|&total| T::Real::from_f64(total)));
+        let columns = self.columns(plan, part);
+        let target = self.target(to, owner.along(ROW), &columns, &mut own.stages[0]);
+        let (width, padded) = (columns.len(), columns.len().next_multiple_of(T::LANES));
+        let rows = own.rows.chunks_exact(padded).map(Tile::of).enumerate();
+        dispatch!(self.context.simd, simd => for (i, row) in rows {
+            for at in (0..padded).step_by(T::LANES) {
+                target.tile.cast().store_some(i * width + at, T::narrow(row.load(simd, at)));
+            }
+        });
+        target.finish();
+    }
+
+    /// Some `columns` of a strip of rows of a gradient, end to end; empty if it is not wanted.
+    fn target<'s>(
+        &self,
+        to: Wanted<'s>,
+        rows: Strip,
+        columns: &Range<usize>,
+        stage: &'s mut Stage,
+    ) -> Target<'s> {
+        let Some(to) = to else { return Target::direct(Tile::EMPTY) };
+        let (start, pitch) = (rows.first * self.width + columns.start, rows.step * self.width);
+        let size = [rows.count, columns.len()];
+        stage.rows_to(to.tile(), size_of::<T>(), Grid { start, pitch, step: 1 }, size)
     }
 }

@@ -1,19 +1,18 @@
 //! The values. Each batch is summed, along its rows or down its columns, and then finished.
 
-use super::kernel::{self, BLOCK, Columns};
+use super::kernel::{self, BLOCK, Columns, Side};
 use super::plan::{CACHED, EACH, Nest, STREAMED, Span, Strip};
-use super::stage::step;
-use super::traverse::{Buffers, Traversal};
-use crate::copy::copy_run;
-use crate::simd::{Float, Partial, Reader, SHORT_ROW, dispatch};
+use super::traverse::{Buffers, Traversal, step};
+use crate::driver::reduce::{Number, SHORT_ROW};
+use crate::driver::{Grid, Shared, TileMut};
+use crate::simd::{Float, dispatch};
 
 /// The fewest pairs in a batch that is read down its columns, so that each is a stream.
 const TALL: usize = 512;
 
-impl<T: Float<Real: Partial>> Traversal<'_, T> {
-    /// # Safety
-    /// `each` is writable.
-    pub unsafe fn forward(mut self) {
+impl<T: Float<Real: Number>> Traversal<'_, T> {
+    /// Writes the values to `out`, which is the memory of `each`.
+    pub fn forward(mut self, out: Shared<u8>) {
         self.share_sums();
         let pairs = if self.width <= BLOCK { CACHED } else { TALL };
         let tall = (self.strided && self.parts == 1).then(|| Nest::new(self.axes(|_| true), pairs));
@@ -21,40 +20,32 @@ impl<T: Float<Real: Partial>> Traversal<'_, T> {
         let by_columns = tall.is_some();
         let nest = tall.unwrap_or_else(|| self.nest(self.axes(|_| true), STREAMED));
         // Shared sums have been read already, and what is left is not worth a thread.
-        let bytes = if self.parts > 1 { 1 } else { self.batch_bytes(&nest) };
+        let bytes = if self.parts > 1 { 1 } else { self.bytes(nest.chunk) };
         self.context.run(nest.batches(), bytes, &|indices| {
-            let mut buffers = self.buffers(&nest);
+            let mut buffers = self.buffers(nest.chunk);
             for span in indices.map(|index| nest.batch(index)) {
-                // SAFETY: the spans come from the tensors' own axes, and each has its own outputs.
-                unsafe {
-                    if by_columns {
-                        self.sums_by_columns(span, &mut buffers);
-                    } else {
-                        self.sums(span, &mut buffers);
-                    }
-                    self.write_values(span, &mut buffers);
+                if by_columns {
+                    self.sums_by_columns(span, &mut buffers);
+                } else {
+                    self.sums(span, &mut buffers);
                 }
+                self.write_values(span, &mut buffers, out.tile());
             }
         });
     }
 
     /// As [`Self::sums`], for a span that [runs down columns](Nest::runs_down_columns).
-    ///
-    /// # Safety
-    /// As for [`Self::batch`].
-    unsafe fn sums_by_columns(&self, span: Span, buffers: &mut Buffers<T>) {
+    fn sums_by_columns(&self, span: Span, buffers: &mut Buffers<T>) {
         buffers.totals.clear();
         for column in (0..self.width).step_by(BLOCK) {
             let sides = [0, 1].map(|side| {
                 let (input, rows) = (self.inputs[side], span.along(side));
-                let apart = step(input) * size_of::<T>();
-                let first = input.data.wrapping_add(rows.first * size_of::<T>() + column * apart);
-                Columns { reader: Reader::new(input, rows.step), first, apart }
+                let tile = input.tile().cast().skip(rows.first + column * step(input));
+                Columns { tile, apart: step(input), repeated: rows.step == 0 }
             });
             let size = [span.pairs, BLOCK.min(self.width - column)];
             buffers.sums.fill(Default::default());
-            // SAFETY: these are columns of the span's rows, and the sums have a vector to spare.
-            dispatch!(self.context.simd, simd => unsafe {
+            dispatch!(self.context.simd, simd => {
                 kernel::add_columns::<_, T>(simd, self.paired, sides, size, &mut buffers.sums);
             });
             if self.width > BLOCK {
@@ -64,31 +55,19 @@ impl<T: Float<Real: Partial>> Traversal<'_, T> {
         buffers.round_totals();
     }
 
-    /// # Safety
-    /// The span's outputs are this thread's, and the buffers were made for its nest.
-    unsafe fn write_values(&self, span: Span, Buffers { sums, raw, .. }: &mut Buffers<T>) {
-        let Strip { first, step, count } = span.along(EACH);
-        let to = self.each.data.cast::<T>().wrapping_add(first);
-        let direct = step == 1 && count.is_multiple_of(T::LANES);
-        let (values, next) = (if direct { to } else { raw.as_mut_ptr() }, self.next_rows(span));
-        // SAFETY: whole vectors go to the outputs only if they fill them; `raw` has one to spare.
-        unsafe {
-            dispatch!(self.context.simd, simd => {
-                kernel::values::<_, T>(simd, self.paired, sums, count, values, next);
-            });
-            if !direct {
-                copy_run(values, 1, to, step, count);
-            }
-        }
-    }
-
-    /// For short rows, each input's row after `span`, and the bytes from one to the next.
-    fn next_rows(&self, span: Span) -> [(*const u8, usize); 2] {
-        [0, 1].map(|side| {
+    fn write_values(&self, span: Span, buffers: &mut Buffers<T>, out: TileMut<u8>) {
+        // For short rows, each input's rows after the span.
+        let next = [0, 1].map(|side| {
             let Strip { first, step, count } = span.along(side);
             let pitch = if step <= SHORT_ROW { step } else { 0 };
-            let next = self.inputs[side].data.cast::<T>().wrapping_add(first + count * pitch);
-            (next.cast_const().cast(), pitch * size_of::<T>())
-        })
+            Side { tile: self.inputs[side].tile().cast().skip(first + count * pitch), pitch }
+        });
+        let Strip { first: start, step, count } = span.along(EACH);
+        let target =
+            buffers.each.rows_to(out, size_of::<T>(), Grid { start, pitch: 0, step }, [1, count]);
+        dispatch!(self.context.simd, simd => {
+            kernel::values::<_, T>(simd, self.paired, &buffers.sums, target.tile.cast(), next);
+        });
+        target.finish();
     }
 }

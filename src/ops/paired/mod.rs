@@ -1,23 +1,20 @@
 //! Kernels between paired rows, with no temporary of the broadcast size.
 //!
-//! A [`plan`] cuts the pairs into batches, and [`traverse`] [`stage`]s their rows. [`forward`] and
+//! A [`plan`] cuts the pairs into batches, and [`traverse`] stages their rows. [`forward`] and
 //! [`backward`] hand them to a [`kernel`].
 
 mod backward;
 mod forward;
 mod kernel;
 mod plan;
-mod stage;
 mod traverse;
-
-use std::ptr::null_mut;
 
 use traverse::Traversal;
 
-use crate::dtype::with_float;
-use crate::error::ensure;
-use crate::flat::Flat;
-use crate::layout::Dims;
+use crate::driver::{Shared, Walk};
+use crate::tensor::dtype::with_float;
+use crate::tensor::error::ensure;
+use crate::tensor::layout::{self, Dims};
 use crate::{Context, Result, View, ViewMut};
 
 /// A function of two rows, the last dim of two float tensors whose other dims broadcast.
@@ -55,10 +52,9 @@ impl Paired {
     pub fn forward(self, context: &Context, x1: &View, x2: &View, out: &mut ViewMut) -> Result<()> {
         check(x1, x2, "out", &out.0)?;
         if !out.0.is_empty() {
-            // SAFETY: the tensors were checked, and `out` is borrowed exclusively.
-            with_float!(x1.dtype(), T => unsafe {
-                Traversal::<T>::new(context, self, [x1, x2], &out.0).forward();
-            });
+            // SAFETY: `out` is borrowed exclusively, and each batch writes its own pairs.
+            let (to, all) = (unsafe { Shared::of(out) }, [x1, x2, &out.0]);
+            with_float!(x1.dtype(), T => Traversal::<T>::new(context, self, all).forward(to));
         }
         Ok(())
     }
@@ -74,44 +70,39 @@ impl Paired {
         for_gamma: bool,
     ) -> Result<f64> {
         check(x1, x2, "grad", grad)?;
-        let mut to = [null_mut(); 2];
+        let mut to = [None; 2];
         for ((to, place), input) in to.iter_mut().zip(&grads).zip([x1, x2]) {
-            let Some(place) = place.as_ref().map(|place| &place.0) else { continue };
-            place.expect_like("an input's gradient", input)?;
-            if !place.is_empty() {
-                let order: Dims = (0..place.sizes().len()).collect();
-                let packed = place.len() == 1 || Flat::new(place, &order).is_dense();
-                ensure!(
-                    packed,
-                    "an input's gradient must be row-major, got strides {:?}",
-                    place.strides()
-                );
-                *to = place.data;
+            let Some(place) = place else { continue };
+            place.0.expect_like("an input's gradient", input)?;
+            if !input.is_empty() {
+                let (order, strides): (Dims, _) =
+                    ((0..input.sizes().len()).collect(), place.0.strides());
+                let packed =
+                    input.len() == 1 || Walk::new(input.sizes(), &order, &[&place.0]).is_dense();
+                ensure!(packed, "an input's gradient must be row-major, got strides {strides:?}");
+                // SAFETY: it is borrowed exclusively and has no gaps, and each task writes its own
+                // columns of its own rows.
+                *to = Some(unsafe { Shared::of(place) });
             }
         }
-
         if grad.is_empty() {
-            for (to, input) in to.into_iter().zip([x1, x2]).filter(|(to, _)| !to.is_null()) {
-                // SAFETY: `to` is borrowed exclusively, and has its input's shape, row-major.
-                unsafe { to.write_bytes(0, input.len() * input.dtype().size()) };
+            for to in to.iter().flatten().map(Shared::tile) {
+                (0..to.len()).for_each(|at| to.set(at, 0));
             }
             return Ok(0.0);
         }
 
         let mut gamma_grad = 0.0;
-        // SAFETY: the tensors were checked, and each non-null `to` is as above.
-        with_float!(x1.dtype(), T => unsafe {
-            let mut to = to.map(|to| to.cast::<T>());
-            for (to, inputs) in to.iter_mut().zip([[x1, x2], [x2, x1]]) {
-                let pairs = Traversal::<T>::new(context, self, inputs, grad);
-                // An input with fewer rows than there are pairs shares them.
-                if !to.is_null() && inputs[0].len() / pairs.width < grad.len() {
-                    pairs.backward_shared(std::mem::replace(to, null_mut()));
+        with_float!(x1.dtype(), T => {
+            for (to, inputs) in to.iter_mut().zip([[x1, x2, grad], [x2, x1, grad]]) {
+                let pairs = Traversal::<T>::new(context, self, inputs);
+                // An input with fewer rows than there are pairs shares them, in a pass of its own.
+                if to.is_some() && inputs[0].len() / pairs.width < grad.len() {
+                    pairs.backward([to.take(), None], true);
                 }
             }
-            if for_gamma || to != [null_mut(); 2] {
-                let pairs = Traversal::<T>::new(context, self, [x1, x2], grad);
-                gamma_grad = pairs.backward_unshared(to);
+            if for_gamma || to.iter().any(Option::is_some) {
+                gamma_grad = Traversal::<T>::new(context, self, [x1, x2, grad]).backward(to, false);
             }
         });
         Ok(if for_gamma { gamma_grad } else { 0.0 })
@@ -128,5 +119,5 @@ fn check(x1: &View, x2: &View, name: &'static str, each: &View) -> Result<()> {
         !a.is_empty() && a.last() == b.last(),
         "x1 and x2 need rows of one width, got shapes {a:?} and {b:?}"
     );
-    each.expect_shape(name, &crate::layout::broadcast(&[&a[..a.len() - 1], &b[..b.len() - 1]])?)
+    each.expect_shape(name, &layout::broadcast(&[&a[..a.len() - 1], &b[..b.len() - 1]])?)
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::layout::{Axes, Axis};
+use crate::tensor::layout::{Axes, Axis};
 
 /// Where a pair is: its offset in each input, and then the three below.
 pub(super) type Place = [usize; 5];
@@ -39,6 +39,10 @@ pub(super) struct Part {
 impl Part {
     pub const WHOLE: Self = Self { index: 0, of: 1 };
 
+    pub fn new(task: usize, of: usize) -> Self {
+        Self { index: task % of, of }
+    }
+
     /// This part's share of `count` things.
     pub fn share(self, count: usize) -> Range<usize> {
         self.index * count / self.of..(self.index + 1) * count / self.of
@@ -59,8 +63,11 @@ impl Span {
         Strip { first: self.first[number], step: self.steps[number], count: self.pairs }
     }
 
-    pub fn moved(self, by: Place) -> Self {
-        Self { first: std::array::from_fn(|n| self.first[n] + by[n]), ..self }
+    /// Every pairing with `other`, where one of the two is a single pair that has no steps.
+    pub fn across(self, other: Self) -> Self {
+        let add = |a: Place, b: Place| std::array::from_fn(|n| a[n] + b[n]);
+        let (first, steps) = (add(self.first, other.first), add(self.steps, other.steps));
+        Self { first, steps, pairs: self.pairs * other.pairs }
     }
 }
 
@@ -81,6 +88,11 @@ impl Nest {
         Self { outer, inner, chunk: chunk.min(inner.size) }
     }
 
+    /// A batch for each pair.
+    pub fn singly(outer: Axes<5>) -> Self {
+        Self { outer, inner: Axis::UNIT, chunk: 1 }
+    }
+
     /// Whether each input's pairs are neighbours in memory, or all the same, along a long axis.
     pub fn runs_down_columns(&self) -> bool {
         self.inner.size >= FEW && self.inner.strides[..2].iter().all(|&stride| stride <= 1)
@@ -94,8 +106,8 @@ impl Nest {
     pub fn batch(&self, index: usize) -> Span {
         let (start, line) = (index / self.outer.len() * self.chunk, index % self.outer.len());
         let Axis { size, strides: steps } = self.inner;
-        let pairs = self.chunk.min(size - start);
-        Span { first: steps.map(|step| start * step), steps, pairs }
-            .moved(self.outer.offsets(line).step())
+        let base = self.outer.offsets(line).step();
+        let first = std::array::from_fn(|n| base[n] + start * steps[n]);
+        Span { first, steps, pairs: self.chunk.min(size - start) }
     }
 }

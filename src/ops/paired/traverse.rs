@@ -4,13 +4,12 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::Paired;
-use super::kernel::Batch;
+use super::kernel::{Batch, Side};
 use super::plan::{CACHED, Nest, PAIR, Part, STREAMED, Span, Strip};
-use super::stage::{Stage, step};
-use crate::layout::{self, Axes, Axis, Dims};
-use crate::parallel::{Shares, TASKS};
-use crate::scratch::Scratch;
-use crate::simd::{Float, Partial, Real, SHORT_ROW, dispatch};
+use crate::driver::reduce::{Number, SHORT_ROW};
+use crate::driver::{Grid, Shares, Stage, TASKS};
+use crate::simd::{Float, Real, dispatch};
+use crate::tensor::layout::{self, Axes, Axis, Dims};
 use crate::{Context, View};
 
 /// The fewest strided rows in a batch. If they are a transpose, they fill a cache line.
@@ -37,16 +36,16 @@ pub(super) struct Traversal<'a, T> {
     element: PhantomData<T>,
 }
 
-/// A thread's buffers. Each has a vector to spare.
+/// A thread's buffers. Those of numbers have a vector to spare.
 pub(super) struct Buffers<T: Float> {
-    stages: [Stage; 2],
+    pub inputs: [Stage; 2],
+    /// For the values, or for their gradients.
+    pub each: Stage,
     pub totals: Vec<f64>,
     /// A number for each element of a batch of short rows.
     pub terms: Vec<T::Real>,
     /// A number for each pair of a batch: its sum, or in backward then its weight.
     pub sums: Vec<T::Real>,
-    pub raw: Vec<T>,
-    pub gradients: [Scratch; 2],
 }
 
 impl<T: Float> Buffers<T> {
@@ -58,23 +57,16 @@ impl<T: Float> Buffers<T> {
 
     /// Makes the totals, if there are any, the sums.
     pub fn round_totals(&mut self) {
-        self.sums
-            .iter_mut()
-            .zip(&self.totals)
-            .for_each(|(sum, &total)| *sum = Real::from_f64(total));
+        let both = self.sums.iter_mut().zip(&self.totals);
+        both.for_each(|(sum, &total)| *sum = Real::from_f64(total));
     }
 }
 
-impl<'a, T: Float<Real: Partial>> Traversal<'a, T> {
-    /// # Safety
+impl<'a, T: Float<Real: Number>> Traversal<'a, T> {
     /// The inputs have rows of one width, and their other dims broadcast to `each`, which is not
     /// empty. All hold `T`.
-    pub unsafe fn new(
-        context: &'a Context,
-        paired: Paired,
-        inputs: [&'a View; 2],
-        each: &'a View,
-    ) -> Self {
+    pub fn new(context: &'a Context, paired: Paired, [x1, x2, each]: [&'a View; 3]) -> Self {
+        let inputs = [x1, x2];
         let width = *inputs[0].sizes().last().expect("rows were checked");
         let strided = inputs.iter().any(|input| step(input) != 1);
         let parts = (TASKS / each.len()).min(width / STREAMED).max(1);
@@ -85,20 +77,14 @@ impl<'a, T: Float<Real: Partial>> Traversal<'a, T> {
     /// The axes of `each` that `keep` accepts, by whether the first input steps along them.
     pub fn axes(&self, keep: impl Fn(bool) -> bool) -> Axes<5> {
         let sizes = self.each.sizes();
-        // An input's size along an axis of `each`, and its stride if that is over 1.
-        let along = |side: usize, axis: usize| {
-            let input = self.inputs[side];
-            match (axis + input.sizes().len() - 1).checked_sub(sizes.len()) {
-                Some(own) if input.sizes()[own] != 1 => (input.sizes()[own], input.strides()[own]),
-                _ => (1, 0),
-            }
-        };
-        let own: Dims = (0..sizes.len()).map(|axis| along(0, axis).0).collect();
-        let (pairs, rows) = (layout::row_major(sizes), layout::row_major(&own));
+        // The first input's sizes, with any that it lacks.
+        let mut own = Dims::from_elem(1, sizes.len() + 1 - self.inputs[0].sizes().len());
+        own.extend_from_slice(self.inputs[0].sizes());
+        let (pairs, rows) = (layout::row_major(sizes), layout::row_major(&own[..sizes.len()]));
         Axes::merged((0..sizes.len()).filter(|&axis| keep(own[axis] != 1)).map(|axis| {
+            let [a, b] = self.inputs.map(|input| input.broadcast_stride(axis, own.len()));
             let row = if own[axis] == 1 { 0 } else { rows[axis] };
-            let each = self.each.strides()[axis];
-            Axis::new(sizes[axis], [along(0, axis).1, along(1, axis).1, each, pairs[axis], row])
+            Axis::new(sizes[axis], [a, b, self.each.strides()[axis], pairs[axis], row])
         }))
     }
 
@@ -110,21 +96,17 @@ impl<'a, T: Float<Real: Partial>> Traversal<'a, T> {
         Nest::new(axes, pairs.next_power_of_two().max(if self.strided { STRIDED_ROWS } else { 2 }))
     }
 
-    /// Bytes that a batch of `nest` reads.
-    pub fn batch_bytes(&self, nest: &Nest) -> usize {
-        2 * nest.chunk * self.width.max(1) * size_of::<T>()
+    /// Bytes that so many pairs read.
+    pub fn bytes(&self, pairs: usize) -> usize {
+        2 * pairs * self.width.max(1) * size_of::<T>()
     }
 
-    pub fn buffers(&self, nest: &Nest) -> Buffers<T> {
-        let terms = if self.width <= SHORT_ROW { nest.chunk * self.width + T::LANES } else { 0 };
-        Buffers {
-            stages: Default::default(),
-            totals: Vec::new(),
-            gradients: Default::default(),
-            terms: vec![Default::default(); terms],
-            sums: vec![Default::default(); nest.chunk + T::LANES],
-            raw: vec![Default::default(); nest.chunk + T::LANES],
-        }
+    /// For batches of up to so many pairs.
+    pub fn buffers(&self, pairs: usize) -> Buffers<T> {
+        let terms = if self.width <= SHORT_ROW { pairs * self.width + T::LANES } else { 0 };
+        let [terms, sums] = [terms, pairs + T::LANES].map(|len| vec![Default::default(); len]);
+        let (inputs, each, totals) = Default::default();
+        Buffers { inputs, each, totals, terms, sums }
     }
 
     /// Cuts a part of a row into stretches that are few enough columns to stage.
@@ -136,40 +118,17 @@ impl<'a, T: Float<Real: Partial>> Traversal<'a, T> {
         part.share(count).map(move |i| i * len..if i + 1 < count { (i + 1) * len } else { width })
     }
 
-    /// # Safety
-    /// `span` comes from this tensor's axes, as does every other used with these buffers, and
-    /// with the same steps. The batch lasts until the buffers' next one.
-    pub unsafe fn batch(
-        &self,
+    /// Some `columns` of a span's rows.
+    pub fn batch<'s>(
+        &'s self,
         span: Span,
         columns: &Range<usize>,
-        buffers: &mut Buffers<T>,
-    ) -> Batch {
-        let sides = [0, 1].map(|side| {
-            // SAFETY: passed on from the caller.
-            unsafe { buffers.stages[side].rows(self.inputs[side], span.along(side), columns) }
-        });
+        [a, b]: &'s mut [Stage; 2],
+    ) -> Batch<'s, T> {
+        let sides =
+            [(0, a), (1, b)].map(|(i, stage)| rows(self.inputs[i], span.along(i), columns, stage));
         let (level, paired) = (self.context.simd, self.paired);
         Batch { level, paired, sides, pairs: span.pairs, width: columns.len() }
-    }
-
-    /// Calls `visit` on every part of some `batches`, with the batch's index.
-    pub fn for_each_part(
-        &self,
-        nest: &Nest,
-        batches: Range<usize>,
-        visit: impl Fn(usize, Span, Part, &mut Buffers<T>) + Sync,
-    ) {
-        let parts = self.parts;
-        self.context.run(batches.len() * parts, self.batch_bytes(nest) / parts, &|tasks| {
-            let mut buffers = self.buffers(nest);
-            for task in tasks {
-                // A task's neighbours continue its rows.
-                let (index, part) =
-                    (batches.start + task / parts, Part { index: task % parts, of: parts });
-                visit(index, nest.batch(index), part, &mut buffers);
-            }
-        });
     }
 
     /// If the rows are few and long, sums them on all threads, for [`Self::sums`] to look up.
@@ -177,62 +136,79 @@ impl<'a, T: Float<Real: Partial>> Traversal<'a, T> {
         if self.parts == 1 || self.each.len() > MOST_KNOWN {
             return;
         }
-        let mut shares = Shares::new(self.each.len(), self.parts, 1);
-        let nest = self.nest(self.axes(|_| true), STREAMED);
-        // SAFETY: the spans come from the tensors' own axes, and each part has its own share.
-        self.for_each_part(&nest, 0..nest.batches(), |_, span, part, buffers| unsafe {
-            self.totals(span, part, buffers);
-            let Strip { first, step, .. } = span.along(PAIR);
-            for (i, &total) in buffers.totals.iter().enumerate() {
-                shares.put((first + i * step) * part.of + part.index, &[total]);
+        let (nest, parts) = (self.nest(self.axes(|_| true), STREAMED), self.parts);
+        let mut shares = Shares::new(nest.batches(), parts);
+        self.context.run(nest.batches() * parts, self.bytes(nest.chunk) / parts, &|tasks| {
+            let mut buffers = self.buffers(nest.chunk);
+            for task in tasks {
+                self.totals(nest.batch(task / parts), Part::new(task, parts), &mut buffers);
+                shares.put(task, &buffers.totals);
             }
         });
-        self.known = shares.totals().flatten().copied().collect();
+        self.known = vec![0.0; self.each.len()];
+        for (index, totals) in shares.totals().into_iter().enumerate() {
+            let Strip { first, step, .. } = nest.batch(index).along(PAIR);
+            (0..totals.len()).for_each(|i| self.known[first + i * step] = totals[i]);
+        }
     }
 
     /// Fills `buffers.sums` with each pair's squared distance or dot product.
-    ///
-    /// # Safety
-    /// As for [`Self::batch`].
-    pub unsafe fn sums(&self, span: Span, buffers: &mut Buffers<T>) {
-        // SAFETY: passed on from the caller.
-        unsafe {
-            if !self.known.is_empty() {
-                let Strip { first, step, count } = span.along(PAIR);
-                for (i, sum) in buffers.sums[..count].iter_mut().enumerate() {
-                    *sum = Real::from_f64(self.known[first + i * step]);
-                }
-            } else if self.segments(Part::WHOLE).nth(1).is_some() {
-                self.totals(span, Part::WHOLE, buffers);
-                buffers.round_totals();
-            } else {
-                self.segment_sums(span, &(0..self.width), buffers);
+    pub fn sums(&self, span: Span, buffers: &mut Buffers<T>) {
+        if !self.known.is_empty() {
+            let Strip { first, step, count } = span.along(PAIR);
+            for (i, sum) in buffers.sums[..count].iter_mut().enumerate() {
+                *sum = Real::from_f64(self.known[first + i * step]);
             }
+        } else if self.segments(Part::WHOLE).nth(1).is_some() {
+            self.totals(span, Part::WHOLE, buffers);
+            buffers.round_totals();
+        } else {
+            self.segment_sums(span, &(0..self.width), buffers);
         }
     }
 
     /// Fills `buffers.totals` with each pair's sum over a part of its columns.
-    ///
-    /// # Safety
-    /// As for [`Self::batch`].
-    unsafe fn totals(&self, span: Span, part: Part, buffers: &mut Buffers<T>) {
+    fn totals(&self, span: Span, part: Part, buffers: &mut Buffers<T>) {
         buffers.totals.clear();
         for columns in self.segments(part) {
-            // SAFETY: passed on from the caller.
-            unsafe { self.segment_sums(span, &columns, buffers) };
+            self.segment_sums(span, &columns, buffers);
             buffers.carry(span.pairs);
         }
     }
 
-    /// # Safety
-    /// As for [`Self::batch`].
     #[inline(never)]
-    unsafe fn segment_sums(&self, span: Span, columns: &Range<usize>, buffers: &mut Buffers<T>) {
-        // SAFETY: passed on from the caller; the buffers were sized for the span's nest.
-        unsafe {
-            let batch = self.batch(span, columns, buffers);
-            let Buffers { terms, sums, .. } = buffers;
-            dispatch!(self.context.simd, simd => batch.sums::<_, T>(simd, terms, sums));
-        }
+    fn segment_sums(&self, span: Span, columns: &Range<usize>, buffers: &mut Buffers<T>) {
+        let Buffers { inputs, terms, sums, .. } = buffers;
+        let batch = self.batch(span, columns, inputs);
+        dispatch!(self.context.simd, simd => batch.sums(simd, terms, sums));
     }
+}
+
+/// They are staged if they are strided, or short and not packed end to end.
+fn rows<'a, T: Float>(
+    input: &'a View,
+    strip: Strip,
+    columns: &Range<usize>,
+    stage: &'a mut Stage,
+) -> Side<'a, T> {
+    let (Strip { first, step: pitch, count }, step, width) = (strip, step(input), columns.len());
+    let grid = Grid { start: first + columns.start * step, pitch, step };
+    let (tile, repeated) = (input.tile().cast().skip(grid.start), pitch == 0 && width > SHORT_ROW);
+    let readable = match width {
+        0 => return Side { tile, pitch: 0 },
+        1..=SHORT_ROW => grid.is_packed([count, width]),
+        // A last vector that would overrun the tensor is slow to read, so not for every pair.
+        _ => step == 1 && (!repeated || width.next_multiple_of(T::LANES) <= tile.len()),
+    };
+    if readable {
+        return Side { tile, pitch };
+    }
+    let (rows, pitch) = if repeated { (1, 0) } else { (count, width) };
+    Side { tile: stage.rows(input, grid, [rows, width]).cast(), pitch }
+}
+
+/// Elements from one column of `input` to the next.
+pub(super) fn step(input: &View) -> usize {
+    let last = input.sizes().len() - 1;
+    if input.sizes()[last] > 1 { input.strides()[last] } else { 1 }
 }

@@ -1,4 +1,4 @@
-//! Finding, counting and selecting elements.
+//! Finding and counting elements.
 //!
 //! A [`predicate`] becomes a range of keys, a [`scan`] tests each element against it, and
 //! [`decode`] turns the bits into indices.
@@ -6,16 +6,14 @@
 mod decode;
 mod predicate;
 mod scan;
-mod select;
 
 pub use predicate::{Comparison, Predicate, Value};
 use scan::{BLOCK, WORDS, scan};
-pub use select::select;
 
-use crate::layout::{self, Axis, Dims};
-use crate::parallel::Shared;
-use crate::scratch::large_buffer;
+use crate::driver::Shared;
+use crate::runtime::scratch::large_buffer;
 use crate::simd::dispatch;
+use crate::tensor::layout::{self, Axis, Dims};
 use crate::{Context, DType, Result, View, ViewMut};
 
 /// The number of elements of `x` that meet `predicate`.
@@ -25,8 +23,7 @@ pub fn count(context: &Context, x: &View, predicate: Predicate) -> usize {
     }
     let once = x.distinct();
     let order = layout::memory_order(once.sizes(), once.strides());
-    // SAFETY: nothing is recorded.
-    x.len() / once.len() * unsafe { scan(context, &once, &order, predicate.keys(x.dtype()), None) }
+    x.len() / once.len() * scan(context, &once, &order, predicate.keys(x.dtype()), None)
 }
 
 /// The elements of a tensor that met a predicate, as a bit each.
@@ -59,15 +56,18 @@ impl Matches {
         let purpose = || format!("search {} elements", x.len());
         let mut bits = large_buffer(words, purpose)?;
         let mut starts = large_buffer(blocks + 1, purpose)?;
-        starts.resize(blocks + 1, 0);
+        starts.push(0);
         if !x.is_empty() {
             let order: Dims = (0..x.sizes().len()).collect();
-            let record = (Shared(bits.as_mut_ptr()), Shared(starts[1..].as_mut_ptr()));
-            // SAFETY: there is room for every word and every block's count, and the scan sets them
-            // all.
+            // SAFETY: each block sets its own words and its own count, and so all are set.
             unsafe {
-                scan(context, x, &order, predicate.keys(x.dtype()), Some(&record));
+                let record = (
+                    Shared::new(bits.spare_capacity_mut()),
+                    Shared::new(starts.spare_capacity_mut()),
+                );
+                scan(context, x, &order, predicate.keys(x.dtype()), Some(record));
                 bits.set_len(words);
+                starts.set_len(blocks + 1);
             }
         }
         for block in 1..starts.len() {
@@ -89,7 +89,7 @@ impl Matches {
     /// Writes each match's row-major position to `out`, an `I64` tensor of shape `[len]`.
     pub fn write_flat(&self, context: &Context, out: &mut ViewMut) -> Result<()> {
         out.0.expect_shape("out", &[self.len()])?;
-        self.write(context, &[Axis::UNIT], &out.0)
+        self.write(context, &[Axis::UNIT], out)
     }
 
     /// Writes each match's coordinates, in row-major order, to `out`, an `I64` tensor of shape
@@ -97,18 +97,20 @@ impl Matches {
     pub fn write_coordinates(&self, context: &Context, out: &mut ViewMut) -> Result<()> {
         out.0.expect_shape("out", &[self.len(), self.sizes.len()])?;
         let column = |(axis, &size)| Axis::new(size, [out.0.strides()[1].wrapping_mul(axis)]);
-        self.write(context, &self.sizes.iter().enumerate().map(column).collect::<Vec<_>>(), &out.0)
+        self.write(context, &self.sizes.iter().enumerate().map(column).collect::<Vec<_>>(), out)
     }
 
-    fn write(&self, context: &Context, axes: &[Axis<1>], out: &View) -> Result<()> {
+    fn write(&self, context: &Context, axes: &[Axis<1>], out: &ViewMut) -> Result<()> {
+        // SAFETY: the caller has borrowed `out` exclusively, and each block writes its own rows.
+        let (to, out) = (unsafe { Shared::of(out) }, &out.0);
         out.expect_dtype("out", DType::I64)?;
         if out.is_empty() {
             return Ok(());
         }
-        let (to, step, blocks) =
-            (Shared(out.data.cast::<i64>()), out.strides()[0], self.starts.len() - 1);
+        let (step, blocks) = (out.strides()[0], self.starts.len() - 1);
         context.run(blocks, BLOCK / 8 + 8 * out.len() / blocks, &|blocks| {
             let (mut offsets, mut rests) = (decode::NO_OFFSETS, decode::NO_OFFSETS);
+            let to = to.tile().cast();
             for block in blocks {
                 let mut done = self.starts[block];
                 let count = self.starts[block + 1] - done;
@@ -124,9 +126,8 @@ impl Matches {
                     } else {
                         decode::dense(simd, words, &mut offsets)
                     };
-                    let (start, to) = (block * BLOCK + i * lot * 64, to.at(done * step));
-                    // SAFETY: these rows of the output, which the caller lent, are this block's.
-                    unsafe { decode::write_coordinates(found, &mut rests, start, axes, to, step) };
+                    let (start, to) = (block * BLOCK + i * lot * 64, to.skip(done * step));
+                    decode::write_coordinates(found, &mut rests, start, axes, to, step);
                     done += found.len();
                 });
             }

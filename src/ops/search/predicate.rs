@@ -62,15 +62,13 @@ pub enum Value {
 pub struct Predicate(pub Comparison, pub Value);
 
 /// The cheapest thing to make of an element's bits that can be tested against a range.
-#[derive(Clone, Copy)]
-pub(super) enum Form {
-    /// The bits themselves: for integers, and for floats if the range has one sign.
-    Bits,
-    /// All but the sign bit: for a float's zeros.
-    Magnitude,
-    /// A float's key.
-    Key,
-}
+pub(super) type Form = u8;
+/// The bits themselves: for integers, and for floats if the range has one sign.
+pub(super) const BITS: Form = 0;
+/// All but the sign bit: for a float's zeros.
+pub(super) const MAGNITUDE: Form = 1;
+/// A float's key.
+pub(super) const KEY: Form = 2;
 
 /// A predicate as a test on the bits of elements.
 #[derive(Clone, Copy)]
@@ -118,11 +116,11 @@ impl Predicate {
             Comparison::Ge => [equal[0], all[1]],
         };
         let (form, [start, end]) = match [start, end] {
-            _ if !dtype.is_float() || start >= 0 => (Form::Bits, [start, end]),
+            _ if !dtype.is_float() || start >= 0 => (BITS, [start, end]),
             // Negative floats' bits run the other way.
-            _ if end <= 0 => (Form::Bits, [-half - end, -half - start]),
-            _ if start == -end => (Form::Magnitude, [0, end]),
-            _ => (Form::Key, [start, end]),
+            _ if end <= 0 => (BITS, [-half - end, -half - start]),
+            _ if start == -end => (MAGNITUDE, [0, end]),
+            _ => (KEY, [start, end]),
         };
         // The bias moves the range to the top of the signed integers. A range of every key
         // leaves no room for a limit below it, so it is the empty range inverted.

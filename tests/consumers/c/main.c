@@ -121,7 +121,18 @@ static void bad_input(void) {
   assert(y[0] == 7 && y[1] == 7 && y[2] == 7 && y[3] == 7);
 }
 
+static void no_memory(void) {
+  const int64_t size = INT64_C(1) << 60, stride = 0;
+  const SymsumTensor vast = {"", SYMSUM_DTYPE_U8, 1, &size, &stride};
+  const SymsumPredicate zero = {.dtype = SYMSUM_DTYPE_I64};
+  size_t count;
+  SymsumMatches* matches;
+  assert(symsum_find(&vast, zero, &count, &matches, NULL) == SYMSUM_STATUS_OUT_OF_MEMORY);
+}
+
 int main(void) {
+  assert(symsum_abi_version() == SYMSUM_ABI_VERSION);
+  no_memory();
   forward_and_backward();
   find_negatives();
   threads();

@@ -1,10 +1,28 @@
-use super::{First, Pair, Piece, Piecewise, mask_of, widen};
-use crate::simd::{Float, Lanes, Select, Simd, SimdMask, Vector};
+use super::{First, Needs, Pair, Piece, Piecewise, Raws, Value, Wide, widen};
+use crate::simd::{Float, Lanes, Select, Simd, SimdMask, mask_of};
+use crate::{Pairs, Result};
 
 /// Sorts each pair. The piece is whether the two change places; its second plane is unused.
 #[derive(Clone, Copy)]
 pub(crate) struct MaxMin {
+    pub pairs: Pairs,
     pub descending: bool,
+}
+
+impl Value for MaxMin {
+    #[inline(always)]
+    fn value<S: Simd, T: Float>(self, x: Raws<T, S>, first: First) -> T::Raw<S> {
+        let wide: Wide<T, S> = widen::<S, T>(x);
+        if T::IS_HALF {
+            mask_of(x.own, self.swaps(wide, first).to_bitmask()).select(x.partner, x.own)
+        } else {
+            T::narrow(self.swaps(wide, first).select(wide.partner, wide.own))
+        }
+    }
+
+    fn needs(self) -> Result<Needs> {
+        Ok(Needs { even: true, adjacent: self.pairs == Pairs::Adjacent, costly: false })
+    }
 }
 
 impl MaxMin {
@@ -22,17 +40,7 @@ impl MaxMin {
 
 impl Piecewise for MaxMin {
     #[inline(always)]
-    fn value<S: Simd, T: Float>(self, x: Pair<T::Raw<S>>, first: First) -> T::Raw<S> {
-        let wide: Pair<Vector<T, S>> = widen::<S, T>(x);
-        if T::IS_HALF {
-            mask_of(x.own, self.swaps(wide, first).to_bitmask()).select(x.partner, x.own)
-        } else {
-            T::narrow(self.swaps(wide, first).select(wide.partner, wide.own))
-        }
-    }
-
-    #[inline(always)]
-    fn piece<S: Simd, T: Float>(self, x: Pair<T::Raw<S>>, first: First) -> Piece {
+    fn piece<S: Simd, T: Float>(self, x: Raws<T, S>, first: First) -> Piece {
         [self.swaps(widen::<S, T>(x), first).to_bitmask(), 0]
     }
 

@@ -10,7 +10,9 @@ pub(super) use soft_symsum::SoftSymSum;
 pub(super) use softshrink_hardtanh::SoftShrinkHardTanh;
 pub(super) use symsum::SymSum;
 
-use crate::simd::{Float, Lanes, Simd, SimdBase, SimdMask, Vector};
+use super::plan::Needs;
+use crate::Result;
+use crate::simd::{Float, Lanes, Simd, Vector};
 
 /// Some elements, and those of their partner channels.
 #[derive(Clone, Copy)]
@@ -19,6 +21,11 @@ pub(super) struct Pair<V> {
     pub partner: V,
 }
 
+/// A pair as it lies in memory.
+pub(super) type Raws<T, S> = Pair<<T as Float>::Raw<S>>;
+/// A pair in the type that it computes in.
+pub(super) type Wide<T, S> = Pair<Vector<T, S>>;
+
 /// The lanes whose channel precedes its partner, a bit each.
 pub(super) type First = u64;
 
@@ -26,37 +33,31 @@ pub(super) type First = u64;
 pub(super) type Piece = [u64; 2];
 
 #[inline(always)]
-pub(super) fn widen<S: Simd, T: Float>(raw: Pair<T::Raw<S>>) -> Pair<Vector<T, S>> {
+pub(super) fn widen<S: Simd, T: Float>(raw: Raws<T, S>) -> Wide<T, S> {
     Pair { own: T::widen(raw.own), partner: T::widen(raw.partner) }
 }
 
-/// A mask for the lanes of `like`, from a bit each.
-#[inline(always)]
-pub(super) fn mask_of<S: Simd, V: SimdBase<S>>(like: V, bits: u64) -> V::Mask {
-    V::Mask::from_bitmask(like.token(), bits)
+/// An activation's forward pass.
+pub(super) trait Value: Copy + Sync {
+    /// The output at `x.own`'s place.
+    fn value<S: Simd, T: Float>(self, x: Raws<T, S>, first: First) -> T::Raw<S>;
+
+    /// Checks the parameters, and says what the plan must allow for.
+    fn needs(self) -> Result<Needs> {
+        Ok(Needs::default())
+    }
 }
 
-/// An activation.
-pub(super) trait Rule: Copy + Sync {
-    /// The output at `x.own`'s place.
-    fn value<S: Simd, T: Float>(self, x: Pair<T::Raw<S>>, first: First) -> T::Raw<S>;
-
+/// An activation with its derivatives.
+pub(super) trait Rule: Value {
     /// `by.own` times the slope of this output, and `by.partner` times that of the partner's
     /// output, both with respect to `x.own`.
-    fn slopes<S: Simd, T: Float>(
-        self,
-        x: Pair<T::Raw<S>>,
-        first: First,
-        by: Pair<Vector<T, S>>,
-    ) -> Pair<Vector<T, S>>;
+    fn slopes<S: Simd, T: Float>(self, x: Raws<T, S>, first: First, by: Wide<T, S>) -> Wide<T, S>;
 }
 
 /// A piecewise-linear activation, whose backward pass needs only each input's [`Piece`].
-pub(super) trait Piecewise: Copy + Sync {
-    /// As [`Rule::value`].
-    fn value<S: Simd, T: Float>(self, x: Pair<T::Raw<S>>, first: First) -> T::Raw<S>;
-
-    fn piece<S: Simd, T: Float>(self, x: Pair<T::Raw<S>>, first: First) -> Piece;
+pub(super) trait Piecewise: Value {
+    fn piece<S: Simd, T: Float>(self, x: Raws<T, S>, first: First) -> Piece;
 
     /// As [`Rule::slopes`]. A slope of 0 must select, not multiply, or an infinity would leak.
     fn slopes<S: Simd, V: Lanes<S>>(self, piece: Piece, by: Pair<V>) -> Pair<V>;
@@ -71,17 +72,7 @@ pub(super) trait Piecewise: Copy + Sync {
 
 impl<P: Piecewise> Rule for P {
     #[inline(always)]
-    fn value<S: Simd, T: Float>(self, x: Pair<T::Raw<S>>, first: First) -> T::Raw<S> {
-        Piecewise::value::<S, T>(self, x, first)
-    }
-
-    #[inline(always)]
-    fn slopes<S: Simd, T: Float>(
-        self,
-        x: Pair<T::Raw<S>>,
-        first: First,
-        by: Pair<Vector<T, S>>,
-    ) -> Pair<Vector<T, S>> {
+    fn slopes<S: Simd, T: Float>(self, x: Raws<T, S>, first: First, by: Wide<T, S>) -> Wide<T, S> {
         Piecewise::slopes(self, self.piece::<S, T>(x, first), by)
     }
 }

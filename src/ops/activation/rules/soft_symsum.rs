@@ -1,5 +1,7 @@
-use super::{First, Pair, Rule, widen};
-use crate::simd::{Float, Lanes, Select, Simd, Vector, exp, log1p_unit};
+use super::{First, Needs, Pair, Raws, Rule, Value, Wide, widen};
+use crate::Result;
+use crate::simd::{Float, Lanes, Select, Simd, exp, log1p_unit};
+use crate::tensor::error::ensure;
 
 /// `softplus(own) - softplus(-partner)`.
 ///
@@ -9,6 +11,24 @@ use crate::simd::{Float, Lanes, Select, Simd, Vector, exp, log1p_unit};
 pub(crate) struct SoftSymSum {
     pub beta: f64,
     pub threshold: f64,
+}
+
+impl Value for SoftSymSum {
+    #[inline(always)]
+    fn value<S: Simd, T: Float>(self, x: Raws<T, S>, _: First) -> T::Raw<S> {
+        let Pair { own, partner } = widen::<S, T>(x);
+        T::narrow(
+            self.softplus(own, self.decay(own)) - self.softplus(-partner, self.decay(partner)),
+        )
+    }
+
+    fn needs(self) -> Result<Needs> {
+        let Self { beta, threshold } = self;
+        let fits = beta > 0.0 && (beta as f32).is_normal();
+        ensure!(fits, "beta must be positive and within the range of f32, got {beta}");
+        ensure!(!threshold.is_nan(), "threshold must not be NaN");
+        Ok(Needs { costly: true, ..Needs::default() })
+    }
 }
 
 impl SoftSymSum {
@@ -40,20 +60,7 @@ impl SoftSymSum {
 
 impl Rule for SoftSymSum {
     #[inline(always)]
-    fn value<S: Simd, T: Float>(self, x: Pair<T::Raw<S>>, _: First) -> T::Raw<S> {
-        let Pair { own, partner } = widen::<S, T>(x);
-        T::narrow(
-            self.softplus(own, self.decay(own)) - self.softplus(-partner, self.decay(partner)),
-        )
-    }
-
-    #[inline(always)]
-    fn slopes<S: Simd, T: Float>(
-        self,
-        x: Pair<T::Raw<S>>,
-        _: First,
-        by: Pair<Vector<T, S>>,
-    ) -> Pair<Vector<T, S>> {
+    fn slopes<S: Simd, T: Float>(self, x: Raws<T, S>, _: First, by: Wide<T, S>) -> Wide<T, S> {
         let x = T::widen(x.own);
         let decay = self.decay(x);
         Pair { own: by.own * self.sigmoid(x, decay), partner: by.partner * self.sigmoid(-x, decay) }

@@ -1,10 +1,25 @@
-use super::{First, Pair, Piece, Piecewise, mask_of, widen};
-use crate::simd::{Float, Lanes, Real, Select, Simd, SimdBase};
+use super::{First, Needs, Pair, Piece, Piecewise, Raws, Value, widen};
+use crate::Result;
+use crate::simd::{Float, Lanes, Real, Select, Simd, SimdBase, mask_of};
+use crate::tensor::error::ensure;
 
 /// `hardtanh(own) + scale * softshrink(partner, 1)`. The piece is `|x| < 1` and `|x| > 1`.
 #[derive(Clone, Copy)]
 pub(crate) struct SoftShrinkHardTanh {
     pub scale: f64,
+}
+
+impl Value for SoftShrinkHardTanh {
+    #[inline(always)]
+    fn value<S: Simd, T: Float>(self, x: Raws<T, S>, _: First) -> T::Raw<S> {
+        let Pair { own, partner } = widen::<S, T>(x);
+        T::narrow(hardtanh(own) + (partner - hardtanh(partner)) * own.constant(self.scale))
+    }
+
+    fn needs(self) -> Result<Needs> {
+        ensure!(self.scale.is_finite(), "scale must be finite, got {}", self.scale);
+        Ok(Needs::default())
+    }
 }
 
 #[inline(always)]
@@ -15,13 +30,7 @@ fn hardtanh<S: Simd, V: Lanes<S>>(x: V) -> V {
 
 impl Piecewise for SoftShrinkHardTanh {
     #[inline(always)]
-    fn value<S: Simd, T: Float>(self, x: Pair<T::Raw<S>>, _: First) -> T::Raw<S> {
-        let Pair { own, partner } = widen::<S, T>(x);
-        T::narrow(hardtanh(own) + (partner - hardtanh(partner)) * own.constant(self.scale))
-    }
-
-    #[inline(always)]
-    fn piece<S: Simd, T: Float>(self, x: Pair<T::Raw<S>>, _: First) -> Piece {
+    fn piece<S: Simd, T: Float>(self, x: Raws<T, S>, _: First) -> Piece {
         let size = T::widen(x.own).abs();
         let one = size.constant(1.0);
         T::Real::bits([size.simd_lt(one), size.simd_gt(one)])

@@ -1,13 +1,14 @@
 //! Each pair's weight, and its rows' slopes times that.
 
 use super::{BLOCK, Batch, Paired, value};
-use crate::simd::{Float, Lanes, Real, SHORT_ROW, Simd, SimdBase, SimdFloat, SimdMask, Vector};
-use crate::simd::{load, prefetch, store, store_before};
+use crate::driver::reduce::SHORT_ROW;
+use crate::driver::{Tile, TileMut};
+use crate::simd::{Float, Lanes, Real, Simd, SimdBase, SimdFloat, SimdMask, Vector};
 
 /// Bytes ahead of a gradient's stores at which to prefetch: about the latency of main memory.
 const AHEAD: usize = 2048;
 
-impl Batch {
+impl<T: Float> Batch<'_, T> {
     /// For each side, the derivative of the sum (halved, for RBF) at a vector of columns.
     #[inline(always)]
     fn slopes<S: Simd, V: Lanes<S>>(&self, [a, b]: [V; 2]) -> [V; 2] {
@@ -17,119 +18,94 @@ impl Batch {
         }
     }
 
-    /// Writes each pair's slopes times its weight, as packed rows from each non-null `to`.
-    ///
-    /// # Safety
-    /// As for any method of [`Batch`], and each non-null `to` has room for all the rows.
+    /// Writes each pair's slopes times its weight, as packed rows, to each `to` that is not empty.
     #[inline(always)]
-    pub unsafe fn write_gradients<S: Simd, T: Float>(
+    pub fn write_gradients<S: Simd>(
         self,
         simd: S,
         weights: &[T::Real],
         terms: &mut [T::Real],
-        to: [*mut T; 2],
+        to: [TileMut<T::Stored>; 2],
     ) {
-        let end = self.pairs * self.width;
-        // SAFETY: reads stop at the width, writes at the end of the batch's rows, and `terms`
-        // holds a batch of short rows and a vector.
-        unsafe {
-            if let Some(line) = self.packed() {
-                spread(&weights[..self.pairs], self.width, terms);
-                for at in (0..end).step_by(T::LANES) {
-                    let weight = load(simd, terms.as_ptr().add(at));
-                    self.write::<S, T>(
-                        line.read_any::<S, T>(simd, 0, at),
-                        weight,
-                        to,
-                        at,
-                        Some(end),
-                    );
-                }
-                return;
+        if let Some(line) = self.packed() {
+            spread(&weights[..self.pairs], self.width, terms);
+            let rows = line.pairs()(0);
+            for index in 0..line.width.div_ceil(T::LANES) {
+                let (both, weight) =
+                    (line.read_any(simd, rows, index), Tile::of(terms).vector(simd, index));
+                self.write::<S, false>(both, weight, to, index * T::LANES);
             }
-            for (pair, &weight) in weights[..self.pairs].iter().enumerate() {
-                let (weight, row, mut at) =
-                    (Vector::<T, S>::splat(simd, weight), pair * self.width, 0);
-                while at + T::LANES <= self.width {
-                    // These rows are in cache, so memory is free to bring the next batch's.
-                    for side in &self.sides {
-                        prefetch(
-                            side.first.wrapping_add(
-                                (self.pairs + pair) * side.pitch + at * size_of::<T>(),
-                            ),
-                            1,
-                        );
-                    }
-                    self.write::<S, T>(
-                        self.read::<S, T, true>(simd, pair, at),
-                        weight,
-                        to,
-                        row + at,
-                        None,
-                    );
-                    at += T::LANES;
+            return;
+        }
+        let (rows, whole) = (self.pairs(), self.width / T::LANES);
+        for (pair, &weight) in weights[..self.pairs].iter().enumerate() {
+            let (weight, row) = (Vector::<T, S>::splat(simd, weight), pair * self.width);
+            let rows = rows(pair);
+            for index in 0..whole {
+                // These rows are in cache, so memory is free to bring the next batch's.
+                for side in &self.sides {
+                    side.tile.prefetch((self.pairs + pair) * side.pitch + index * T::LANES, 1);
                 }
-                if at < self.width {
-                    self.write::<S, T>(
-                        self.read::<S, T, false>(simd, pair, at),
-                        weight,
-                        to,
-                        row + at,
-                        Some(end),
-                    );
-                }
+                let both = self.read::<S, true>(simd, rows, index);
+                self.write::<S, true>(both, weight, to, row + index * T::LANES);
+            }
+            if !self.width.is_multiple_of(T::LANES) {
+                let both = self.read::<S, false>(simd, rows, whole);
+                self.write::<S, false>(both, weight, to, row + whole * T::LANES);
             }
         }
     }
 
-    /// Writes a vector of each wanted gradient at `at`, stopping at `end` if one is given.
-    ///
-    /// # Safety
-    /// Each non-null `to` is writable from `at` to `end`, or for a whole vector if there is none.
+    /// Writes a vector of each wanted gradient at `at`. Unless `WHOLE`, the gradient may end in it.
     #[inline(always)]
-    unsafe fn write<S: Simd, T: Float>(
+    fn write<S: Simd, const WHOLE: bool>(
         &self,
         rows: [Vector<T, S>; 2],
         weight: Vector<T, S>,
-        to: [*mut T; 2],
+        to: [TileMut<T::Stored>; 2],
         at: usize,
-        end: Option<usize>,
     ) {
         for (to, slope) in to.into_iter().zip(self.slopes(rows)) {
-            // SAFETY: the caller provides the room.
-            unsafe {
-                match end {
-                    _ if to.is_null() => {}
-                    None => {
-                        prefetch(to.wrapping_add(at).wrapping_byte_add(AHEAD).cast(), 1);
-                        T::store_raw(T::narrow(slope * weight), to.add(at));
-                    }
-                    Some(end) => store_before(
-                        T::narrow(slope * weight),
-                        to.add(at).cast(),
-                        to.add(end).cast(),
-                    ),
-                }
+            if to.len() > 0 && WHOLE {
+                to.prefetch(at + AHEAD / size_of::<T>(), 1);
+                to.store(at, T::narrow(slope * weight));
+            } else if to.len() > 0 {
+                to.store_some(at, T::narrow(slope * weight));
             }
         }
     }
 
     /// Adds the first side's slopes times their weights, over all pairs, to the row `totals`.
     #[inline(always)]
-    pub unsafe fn sum_gradients<S: Simd, T: Float>(
+    pub fn sum_gradients<S: Simd>(
         self,
         simd: S,
         weights: &[T::Real],
+        terms: &mut [T::Real],
         totals: &mut [f64],
     ) {
-        let totals = &mut totals[..self.width.next_multiple_of(T::LANES)];
+        if let Some(line) = self.packed() {
+            spread(&weights[..self.pairs], self.width, terms);
+            terms[line.width..][..T::LANES].fill(Default::default());
+            // Vectors that are `width` apart have the same columns in the same lanes.
+            let (rows, all, width) = (line.pairs()(0), line.width.div_ceil(T::LANES), self.width);
+            for first in (0..all).step_by(BLOCK * width).flat_map(|at| at..all.min(at + width)) {
+                let mut sum = Vector::<T, S>::splat(simd, Default::default());
+                for at in (first..all).step_by(width).take(BLOCK) {
+                    let [slope, _] = self.slopes(line.read_any(simd, rows, at));
+                    sum = slope.mul_add(Tile::of(terms).vector::<S, Vector<T, S>>(simd, at), sum);
+                }
+                let columns = (0..width).cycle().skip(first * T::LANES % width);
+                columns.zip(sum.as_slice()).for_each(|(column, &sum)| totals[column] += sum.into());
+            }
+            return;
+        }
+        let (totals, rows) = (&mut totals[..self.width.next_multiple_of(T::LANES)], self.pairs());
         for (vector, totals) in totals.chunks_exact_mut(T::LANES).enumerate() {
             for (block, weights) in weights[..self.pairs].chunks(BLOCK).enumerate() {
                 let mut sums = [Vector::<T, S>::splat(simd, Default::default()); 2];
                 for (pair, &weight) in (BLOCK * block..).zip(weights) {
-                    // SAFETY: the vector starts inside the row.
-                    let [slope, _] = self
-                        .slopes(unsafe { self.read_any::<S, T>(simd, pair, vector * T::LANES) });
+                    let [slope, _] = self.slopes(self.read_any(simd, rows(pair), vector));
                     // Two sums take turns, so that one addition need not wait for the last.
                     sums = [sums[1], slope.mul_add(Vector::<T, S>::splat(simd, weight), sums[0])];
                 }
@@ -143,18 +119,12 @@ impl Batch {
     /// Adds the first side's slopes times their weights to `rows`, which has one for each pair,
     /// padded to whole vectors.
     #[inline(always)]
-    pub unsafe fn add_gradients<S: Simd, T: Float>(
-        self,
-        simd: S,
-        weights: &[T::Real],
-        rows: &mut [T::Real],
-    ) {
-        let rows = rows.chunks_exact_mut(self.width.next_multiple_of(T::LANES));
-        for (pair, (row, &weight)) in rows.zip(&weights[..self.pairs]).enumerate() {
+    pub fn add_gradients<S: Simd>(self, simd: S, weights: &[T::Real], rows: &mut [T::Real]) {
+        let (own, rows) =
+            (rows.chunks_exact_mut(self.width.next_multiple_of(T::LANES)), self.pairs());
+        for (pair, (row, &weight)) in own.zip(&weights[..self.pairs]).enumerate() {
             for (vector, sums) in row.chunks_exact_mut(T::LANES).enumerate() {
-                // SAFETY: the vector starts inside the row.
-                let [slope, _] =
-                    self.slopes(unsafe { self.read_any::<S, T>(simd, pair, vector * T::LANES) });
+                let [slope, _] = self.slopes(self.read_any(simd, rows(pair), vector));
                 let before = Vector::<T, S>::from_slice(simd, sums);
                 slope.mul_add(Vector::<T, S>::splat(simd, weight), before).store_slice(sums);
             }
@@ -164,37 +134,31 @@ impl Batch {
 
 /// Replaces `pairs` sums with what multiplies their slopes, given their values' gradients.
 /// Returns their share of gamma's gradient.
-///
-/// # Safety
-/// `grads` and `sums` have room for whole vectors.
 #[inline(always)]
-pub(crate) unsafe fn weights<S: Simd, T: Float>(
+pub(crate) fn weights<S: Simd, T: Float>(
     simd: S,
     paired: Paired,
-    grads: &[T],
+    grads: Tile<T::Stored>,
     pairs: usize,
     sums: &mut [T::Real],
 ) -> f64 {
     let zero = Vector::<T, S>::splat(simd, Default::default());
     let (mut for_gamma, mut total) = (zero, 0.0);
     for at in (0..pairs).step_by(T::LANES) {
-        // SAFETY: passed on from the caller.
-        unsafe {
-            let mut weight = T::widen(T::load_raw(simd, grads.as_ptr().add(at)));
-            if let Paired::Rbf { gamma } = paired {
-                let distance = load::<_, Vector<T, S>>(simd, sums.as_ptr().add(at));
-                weight *= value(paired, distance);
-                // Lanes past the last pair hold leftovers.
-                let live = SimdMask::from_bitmask(simd, (1 << T::LANES.min(pairs - at)) - 1);
-                for_gamma -= (weight * distance).only(live);
-                if (at / T::LANES + 1).is_multiple_of(BLOCK / 2) {
-                    total += std::mem::replace(&mut for_gamma, zero).reduce_sum().into();
-                }
-                // In two steps, since twice gamma may overflow where the weight is 0.
-                weight = weight * weight.constant(gamma) * weight.constant(-2.0);
+        let mut weight = T::widen(grads.load(simd, at));
+        if let Paired::Rbf { gamma } = paired {
+            let distance: Vector<T, S> = Tile::of(sums).load(simd, at);
+            weight *= value(paired, distance);
+            // Lanes past the last pair hold leftovers.
+            let live = SimdMask::from_bitmask(simd, (1 << T::LANES.min(pairs - at)) - 1);
+            for_gamma -= (weight * distance).only(live);
+            if (at / T::LANES + 1).is_multiple_of(BLOCK / 2) {
+                total += std::mem::replace(&mut for_gamma, zero).reduce_sum().into();
             }
-            store(weight, sums.as_mut_ptr().add(at));
+            // In two steps, since twice gamma may overflow where the weight is 0.
+            weight = weight * weight.constant(gamma) * weight.constant(-2.0);
         }
+        TileMut::of_mut(sums).store(at, weight);
     }
     total + for_gamma.reduce_sum().into()
 }
@@ -204,9 +168,7 @@ pub(crate) unsafe fn weights<S: Simd, T: Float>(
 fn spread<R: Real>(weights: &[R], width: usize, terms: &mut [R]) {
     #[inline(always)]
     fn repeat<R: Real, const N: usize>(weights: &[R], terms: &mut [R]) {
-        for (row, &weight) in terms.as_chunks_mut::<N>().0.iter_mut().zip(weights) {
-            *row = [weight; N];
-        }
+        TileMut::of_mut(terms).arrays().set_each(1, Tile::of(weights), |weight| [weight; N]);
     }
     // The compiler shuffles the narrowest rows into place, several to a vector.
     match width {

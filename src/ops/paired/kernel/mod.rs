@@ -8,34 +8,35 @@ pub(super) use sums::{Columns, add_columns, values};
 
 use super::Paired;
 use crate::SimdLevel;
-use crate::simd::{Float, Lanes, Reader, SHORT_ROW, Simd, SimdBase, Vector, exp};
+use crate::driver::Tile;
+use crate::driver::reduce::SHORT_ROW;
+use crate::simd::{Float, Lanes, Simd, Vector, exp, mask_of};
 
 /// Terms added to a lane before its sum moves to an `f64`, which bounds the rounding error.
 pub(super) const BLOCK: usize = 64;
 
-/// One input's rows in a batch.
+/// One input's rows in a batch, from the first on.
 #[derive(Clone, Copy)]
-pub(super) struct Rows {
-    pub reader: Reader,
-    pub first: *const u8,
-    /// Bytes from one row to the next.
+pub(super) struct Side<'a, T: Float> {
+    pub tile: Tile<'a, T::Stored>,
+    /// Elements from one row to the next.
     pub pitch: usize,
 }
 
 /// Pairs of contiguous rows. Those no wider than [`SHORT_ROW`] lie end to end.
 ///
-/// The methods are safe to call if the rows hold `T`, each slice of numbers has one for each pair
-/// (`terms`, for each element of short rows), and each has a vector to spare.
+/// Each slice that its methods take has a number for each pair (`terms`, for each element of short
+/// rows), and a vector to spare.
 #[derive(Clone, Copy)]
-pub(super) struct Batch {
+pub(super) struct Batch<'a, T: Float> {
     pub level: SimdLevel,
     pub paired: Paired,
-    pub sides: [Rows; 2],
+    pub sides: [Side<'a, T>; 2],
     pub pairs: usize,
     pub width: usize,
 }
 
-impl Batch {
+impl<'a, T: Float> Batch<'a, T> {
     /// If the rows are short, the batch seen as one long pair.
     #[inline(always)]
     fn packed(self) -> Option<Self> {
@@ -43,43 +44,46 @@ impl Batch {
         (1..=SHORT_ROW).contains(&self.width).then_some(line)
     }
 
-    /// Both rows' vectors at column `at`. Unless `WHOLE`, the rows end inside them.
+    /// A way to any pair.
     #[inline(always)]
-    unsafe fn read<S: Simd, T: Float, const WHOLE: bool>(
-        &self,
-        simd: S,
-        pair: usize,
-        at: usize,
-    ) -> [Vector<T, S>; 2] {
-        let mut vectors = [Vector::<T, S>::splat(simd, Default::default()); 2];
-        for (vector, side) in vectors.iter_mut().zip(&self.sides) {
-            let row = side.first.wrapping_add(pair * side.pitch);
-            // SAFETY: the caller keeps `pair` and `at` inside the batch.
-            *vector = T::widen(unsafe {
-                side.reader.read::<S, _, false, WHOLE>(simd, row, at, self.width)
-            });
-        }
-        vectors
+    fn pairs(&self) -> impl Fn(usize) -> Pair<'a, T> + Copy + use<'a, T> {
+        let rows = |it: Side<'a, T>| it.tile.rows(0, [self.width; 2], [(self.pairs, it.pitch)]);
+        let (a, b) = (rows(self.sides[0]), rows(self.sides[1]));
+        move |pair| (pair, [a.get([pair]), b.get([pair])])
     }
 
-    /// As [`Self::read`], wherever the rows end.
+    /// The vectors numbered `at` of a pair's rows. Unless `WHOLE`, they end in it, and zeros follow.
     #[inline(always)]
-    unsafe fn read_any<S: Simd, T: Float>(
+    fn read<S: Simd, const WHOLE: bool>(
         &self,
         simd: S,
-        pair: usize,
+        pair: Pair<T>,
         at: usize,
     ) -> [Vector<T, S>; 2] {
-        // SAFETY: passed on from the caller.
-        unsafe {
-            if at + T::LANES <= self.width {
-                self.read::<S, T, true>(simd, pair, at)
-            } else {
-                self.read::<S, T, false>(simd, pair, at)
-            }
+        let ((pair, [a, b]), [x, y], rest) = (pair, self.sides, self.width % T::LANES);
+        let [a, b] = if WHOLE {
+            [a.vector(simd, at), b.vector(simd, at)]
+        } else {
+            let [i, j] = [pair * x.pitch + at * T::LANES, pair * y.pitch + at * T::LANES];
+            [x.tile.load_some(simd, i, rest), y.tile.load_some(simd, j, rest)]
+        };
+        let (a, b) = (T::widen(a), T::widen(b));
+        let live = mask_of(a, (1 << rest) - 1);
+        if WHOLE { [a, b] } else { [a.only(live), b.only(live)] }
+    }
+
+    /// The same, wherever the rows end.
+    #[inline(always)]
+    fn read_any<S: Simd>(&self, simd: S, pair: Pair<T>, at: usize) -> [Vector<T, S>; 2] {
+        match at < self.width / T::LANES {
+            true => self.read::<S, true>(simd, pair, at),
+            false => self.read::<S, false>(simd, pair, at),
         }
     }
 }
+
+/// A pair's number and its rows. Loops fetch this first, and so check once.
+type Pair<'a, T> = (usize, [Tile<'a, <T as Float>::Stored>; 2]);
 
 /// The kernel's value, from a vector of [`Batch::sums`].
 #[inline(always)]

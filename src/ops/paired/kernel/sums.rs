@@ -1,183 +1,161 @@
 //! Each pair's sum, and its value.
 
-use super::{BLOCK, Batch, Paired, value};
-use crate::simd::{Float, Partial, Reader, Real, Simd, SimdBase, SimdFloat, Vector};
-use crate::simd::{fold_short_rows, load, prefetch, store};
+use std::ops::Range;
 
-impl Batch {
+use super::{BLOCK, Batch, Pair, Paired, Side, value};
+use crate::driver::reduce::{Number, Partial};
+use crate::driver::{Tile, TileMut};
+use crate::simd::{Float, Real, Simd, SimdBase, SimdFloat, Vector};
+
+impl<T: Float<Real: Number>> Batch<'_, T> {
     /// Each pair's squared distance (RBF) or dot product (linear).
     #[inline(always)]
-    pub unsafe fn sums<S: Simd, T: Float<Real: Partial>>(
-        self,
-        simd: S,
-        terms: &mut [T::Real],
-        sums: &mut [T::Real],
-    ) {
-        // SAFETY: passed on from the caller.
-        unsafe {
-            match self.paired {
-                Paired::Linear => self.sums_of::<S, T, false>(simd, terms, sums),
-                Paired::Rbf { .. } => self.sums_of::<S, T, true>(simd, terms, sums),
-            }
+    pub fn sums<S: Simd>(self, simd: S, terms: &mut [T::Real], sums: &mut [T::Real]) {
+        match self.paired {
+            Paired::Linear => self.each::<S, false>(simd, terms, &mut sums[..self.pairs]),
+            Paired::Rbf { .. } => self.each::<S, true>(simd, terms, &mut sums[..self.pairs]),
         }
     }
 
     #[inline(always)]
-    unsafe fn sums_of<S: Simd, T: Float<Real: Partial>, const RBF: bool>(
-        self,
-        simd: S,
-        terms: &mut [T::Real],
-        sums: &mut [T::Real],
-    ) {
-        let (zero, lanes) = (Vector::<T, S>::splat(simd, Default::default()), T::LANES);
-        // SAFETY: reads stop at the width, and `terms` holds a batch of short rows and a vector.
-        unsafe {
-            if let Some(line) = self.packed() {
-                for at in (0..line.width).step_by(lanes) {
-                    let term = add_term::<S, _, RBF>(zero, line.read_any::<S, T>(simd, 0, at));
-                    store(term, terms.as_mut_ptr().add(at));
-                }
-                return fold_short_rows(
-                    self.level,
-                    terms.as_ptr(),
-                    self.width,
-                    sums.as_mut_ptr(),
-                    self.pairs,
-                );
+    fn each<S: Simd, const RBF: bool>(self, simd: S, terms: &mut [T::Real], sums: &mut [T::Real]) {
+        if let Some(line) = self.packed() {
+            let zero = Vector::<T, S>::splat(simd, Default::default());
+            let ((terms, to), rows) = (TileMut::both(terms), line.pairs()(0));
+            let (whole, cut) = (line.width / T::LANES, to.part(0, line.width));
+            for at in 0..whole {
+                let term = add_term::<S, _, RBF>(zero, line.read::<S, true>(simd, rows, at));
+                cut.chunk(at, T::LANES).store(0, term);
             }
-            // Two distant pairs at a time: four streams read memory faster than two.
-            let half = self.pairs / 2;
-            for pair in 0..half {
-                [sums[pair], sums[pair + half]] =
-                    self.sum_along::<S, T, RBF, 2>(simd, [pair, pair + half]);
-            }
-            for (pair, sum) in sums[..self.pairs].iter_mut().enumerate().skip(2 * half) {
-                [*sum] = self.sum_along::<S, T, RBF, 1>(simd, [pair]);
-            }
+            let term = add_term::<S, _, RBF>(zero, line.read::<S, false>(simd, rows, whole));
+            to.store(whole * T::LANES, term);
+            return Partial::fold_rows(self.level, terms, [self.width, 0], TileMut::of_mut(sums));
+        }
+        // Two distant pairs at a time: four streams read memory faster than two.
+        let (half, pair) = (self.pairs / 2, self.pairs());
+        let (near, far) = sums.split_at_mut(half);
+        for (i, (near, far)) in near.iter_mut().zip(&mut *far).enumerate() {
+            [*near, *far] = self.sum::<S, RBF, 2>(simd, [pair(i), pair(i + half)]);
+        }
+        if let Some(last) = far.get_mut(half) {
+            [*last] = self.sum::<S, RBF, 1>(simd, [pair(2 * half)]);
         }
     }
 
     #[inline(always)]
-    unsafe fn sum_along<S: Simd, T: Float, const RBF: bool, const N: usize>(
+    fn sum<S: Simd, const RBF: bool, const N: usize>(
         &self,
         simd: S,
-        pairs: [usize; N],
+        pairs: [Pair<T>; N],
     ) -> [T::Real; N] {
         let zeros = [Vector::<T, S>::splat(simd, Default::default()); N];
-        let (mut sums, mut totals, mut at) = (zeros, [0.0; N], 0);
-        let whole = self.width - self.width % T::LANES;
-        // SAFETY: reads stop at the width.
-        unsafe {
-            loop {
-                let end = whole.min(at + BLOCK * T::LANES);
-                while at < end {
-                    for (sum, pair) in sums.iter_mut().zip(pairs) {
-                        *sum = add_term::<S, _, RBF>(*sum, self.read::<S, T, true>(simd, pair, at));
-                    }
-                    at += T::LANES;
-                }
-                if at == whole {
-                    break;
-                }
-                for (total, sum) in totals.iter_mut().zip(std::mem::replace(&mut sums, zeros)) {
-                    *total += sum.reduce_sum().into();
-                }
+        let (mut sums, mut totals, whole) = (zeros, [0.0; N], self.width / T::LANES);
+        let blocks = whole.saturating_sub(1) / BLOCK;
+        for block in 0..blocks {
+            self.add::<S, RBF, N>(simd, &mut sums, pairs, block * BLOCK..(block + 1) * BLOCK);
+            for (total, sum) in totals.iter_mut().zip(std::mem::replace(&mut sums, zeros)) {
+                *total += sum.reduce_sum().into();
             }
-            let mut results = [T::Real::default(); N];
-            for i in 0..N {
-                if whole < self.width {
-                    sums[i] = add_term::<S, _, RBF>(
-                        sums[i],
-                        self.read::<S, T, false>(simd, pairs[i], whole),
-                    );
-                }
-                results[i] = sums[i].reduce_sum();
-                if whole > BLOCK * T::LANES {
-                    results[i] = Real::from_f64(totals[i] + results[i].into());
-                }
+        }
+        self.add::<S, RBF, N>(simd, &mut sums, pairs, blocks * BLOCK..whole);
+        if !self.width.is_multiple_of(T::LANES) {
+            for (sum, pair) in sums.iter_mut().zip(pairs) {
+                *sum = add_term::<S, _, RBF>(*sum, self.read::<S, false>(simd, pair, whole));
             }
-            results
+        }
+        let mut results = [T::Real::default(); N];
+        for (result, sum) in results.iter_mut().zip(sums) {
+            *result = sum.reduce_sum();
+        }
+        for (result, total) in results.iter_mut().zip(totals).take(N * blocks) {
+            *result = Real::from_f64(total + (*result).into());
+        }
+        results
+    }
+
+    #[inline(always)]
+    fn add<S: Simd, const RBF: bool, const N: usize>(
+        &self,
+        simd: S,
+        sums: &mut [Vector<T, S>; N],
+        pairs: [Pair<T>; N],
+        vectors: Range<usize>,
+    ) {
+        for at in vectors {
+            for (sum, pair) in sums.iter_mut().zip(pairs) {
+                *sum = add_term::<S, _, RBF>(*sum, self.read::<S, true>(simd, pair, at));
+            }
         }
     }
 }
 
-/// One input's columns, in a batch whose pairs are neighbours in memory or all the same.
+/// One input's columns, in a batch whose pairs are neighbours in memory, or all one `repeated` row.
 #[derive(Clone, Copy)]
-pub(crate) struct Columns {
-    /// Steps from pair to pair, by 1 or by 0.
-    pub reader: Reader,
-    pub first: *const u8,
-    /// Bytes from one column to the next.
+pub(crate) struct Columns<'a, T: Float> {
+    pub tile: Tile<'a, T::Stored>,
+    /// Elements from one column to the next.
     pub apart: usize,
+    pub repeated: bool,
 }
 
 /// Adds `columns` columns' terms to `pairs` sums, for inputs that are stored column by column.
-///
-/// # Safety
-/// The sides have that many columns and pairs of `T`, and `sums` has room for whole vectors.
 #[inline(always)]
-pub(crate) unsafe fn add_columns<S: Simd, T: Float>(
+pub(crate) fn add_columns<S: Simd, T: Float>(
     simd: S,
     paired: Paired,
-    sides: [Columns; 2],
+    sides: [Columns<T>; 2],
     [pairs, columns]: [usize; 2],
     sums: &mut [T::Real],
 ) {
+    let (from, to) = TileMut::both(&mut sums[..pairs.next_multiple_of(T::LANES)]);
+    let len = |side: Columns<T>| if side.repeated { 1 } else { pairs };
+    let lines = sides.map(|side| side.tile.rows(0, [len(side); 2], [(columns, side.apart)]));
     // Two columns at a time: four streams.
-    for column in (0..columns).step_by(2) {
-        for at in (0..pairs).step_by(T::LANES) {
-            // SAFETY: reads stop at the last pair.
-            unsafe {
-                let mut sum = load::<_, Vector<T, S>>(simd, sums.as_ptr().add(at));
-                for column in column..columns.min(column + 2) {
-                    let mut vectors = [sum; 2];
-                    for (vector, Columns { reader, first, apart }) in vectors.iter_mut().zip(sides)
-                    {
-                        let line = first.add(column * apart);
-                        *vector = T::widen(if reader.step == 0 {
-                            T::Raw::<S>::splat(simd, line.cast::<Lane<T, S>>().read_unaligned())
-                        } else if at + T::LANES <= pairs {
-                            reader.read::<S, _, false, true>(simd, line, at, pairs)
-                        } else {
-                            reader.read::<S, _, false, false>(simd, line, at, pairs)
-                        });
-                    }
-                    sum = match paired {
-                        Paired::Linear => add_term::<S, _, false>(sum, vectors),
-                        Paired::Rbf { .. } => add_term::<S, _, true>(sum, vectors),
-                    };
+    for first in (0..columns).step_by(2) {
+        let both =
+            [first, (first + 1).min(columns - 1)].map(|i| (i, lines.map(|all| all.get([i]))));
+        for index in 0..from.len() / T::LANES {
+            let (mut sum, at): (Vector<T, S>, _) = (from.vector(simd, index), index * T::LANES);
+            for (i, (column, lines)) in both.into_iter().enumerate() {
+                let mut vectors = [sum; 2];
+                for ((vector, side), line) in vectors.iter_mut().zip(sides).zip(lines) {
+                    *vector = T::widen(if index < line.len() / T::LANES {
+                        line.vector(simd, index)
+                    } else if side.repeated {
+                        T::Raw::<S>::splat(simd, line.get(0))
+                    } else {
+                        side.tile.load_some(simd, column * side.apart + at, pairs - at)
+                    });
                 }
-                store(sum, sums.as_mut_ptr().add(at));
+                sum = match paired {
+                    _ if first + i >= columns => sum,
+                    Paired::Linear => add_term::<S, _, false>(sum, vectors),
+                    Paired::Rbf { .. } => add_term::<S, _, true>(sum, vectors),
+                };
             }
+            to.chunk(index, T::LANES).store(0, sum);
         }
     }
 }
 
-type Lane<T, S> = <<T as Float>::Raw<S> as SimdBase<S>>::Element;
-
-/// Writes the values of `pairs` sums. Memory would be idle meanwhile, so as many rows are fetched
-/// from each of `next`, an address and a pitch in bytes.
-///
-/// # Safety
-/// `sums` and `to` have room for whole vectors.
+/// Fills `to` with the values of `sums`. Memory would be idle meanwhile, so as many of the `next`
+/// rows are fetched.
 #[inline(always)]
-pub(crate) unsafe fn values<S: Simd, T: Float>(
+pub(crate) fn values<S: Simd, T: Float>(
     simd: S,
     paired: Paired,
     sums: &[T::Real],
-    pairs: usize,
-    to: *mut T,
-    next: [(*const u8, usize); 2],
+    to: TileMut<T::Stored>,
+    next: [Side<T>; 2],
 ) {
-    for at in (0..pairs).step_by(T::LANES) {
-        for (first, pitch) in next {
-            prefetch(first.wrapping_add(at * pitch), T::LANES * pitch);
+    for at in (0..to.len()).step_by(T::LANES) {
+        for Side { tile, pitch } in next {
+            tile.prefetch(at * pitch, T::LANES * pitch);
         }
-        // SAFETY: passed on from the caller.
-        unsafe {
-            let sums = load::<_, Vector<T, S>>(simd, sums.as_ptr().add(at));
-            T::store_raw(T::narrow(value(paired, sums)), to.add(at));
-        }
+        to.store_some(
+            at,
+            T::narrow(value(paired, Tile::of(sums).load::<S, Vector<T, S>>(simd, at))),
+        );
     }
 }
 

@@ -1,52 +1,48 @@
-//! What each dtype is summed in: a partial sum that vectors accumulate for a bounded number of
-//! terms, and a 64-bit total that partial sums are added to.
+//! How each dtype becomes the terms of a sum, and what type they are added in.
 
 use fearless_simd::prelude::{SimdCombine, SimdSplit};
 use fearless_simd::{f32x8, i8x16, i16x8, i16x16, i32x8, i32x16, i64x8, u8x16};
 
-use crate::simd::{Float, Partial, Simd, SimdBase};
+use crate::driver::Tile;
+use crate::driver::reduce::{Lanes, Reducer};
+use crate::simd::{Baseline, Float, Simd, SimdBase};
 use crate::{bf16, f16};
-
-pub(super) type Sums<T, S> = <<T as Term>::Partial as Partial>::Vector<S>;
-
-/// How elements become terms of a sum. A zero element must become a zero term.
-pub(super) trait Term {
-    type Partial: Partial;
-    /// As many elements as a vector of partial sums has lanes.
-    type Raw<S: Simd>: SimdBase<S>;
-    /// Whether elements are their own terms.
-    const AS_STORED: bool = false;
-
-    fn terms<S: Simd>(raw: Self::Raw<S>) -> Sums<Self, S>;
-}
 
 /// Floats, in the type they compute in.
 pub(super) struct Floats<T>(T);
 
-impl<T: Float> Term for Floats<T>
-where
-    f64: From<T::Real>,
-{
-    type Partial = T::Real;
-    type Raw<S: Simd> = T::Raw<S>;
-    const AS_STORED: bool = !T::IS_HALF;
+macro_rules! floats {
+    ($($float:ty),+) => {$(
+        impl Reducer for Floats<$float> {
+            type Element = <$float as Float>::Stored;
+            type Raw<S: Simd> = <$float as Float>::Raw<S>;
+            type Partial = <$float as Float>::Real;
 
-    #[inline(always)]
-    fn terms<S: Simd>(raw: T::Raw<S>) -> Sums<Self, S> {
-        T::widen(raw)
-    }
+            #[inline(always)]
+            fn add<S: Simd>(sums: Lanes<Self, S>, raw: Self::Raw<S>, _: usize) -> Lanes<Self, S> {
+                sums + <$float>::widen::<S>(raw)
+            }
+
+            #[inline(always)]
+            fn as_states(elements: Tile<Self::Element>) -> Option<Tile<Self::Partial>> {
+                (!<$float>::IS_HALF).then(|| elements.cast())
+            }
+        }
+    )+};
 }
+floats!(f32, f64, f16, bf16);
 
 /// float16, summed in float64.
 pub(super) struct DoubledF16;
 
-impl Term for DoubledF16 {
-    type Partial = f64;
+impl Reducer for DoubledF16 {
+    type Element = i16;
     type Raw<S: Simd> = i16x8<S>;
+    type Partial = f64;
 
     #[inline(always)]
-    fn terms<S: Simd>(raw: i16x8<S>) -> Sums<Self, S> {
-        Doubled::terms(f16::widen(raw.combine(raw)).split().0)
+    fn add<S: Simd>(sums: Lanes<Self, S>, raw: i16x8<S>, at: usize) -> Lanes<Self, S> {
+        Doubled::add(sums, f16::widen(raw.combine(raw)).split().0, at)
     }
 }
 
@@ -56,13 +52,14 @@ macro_rules! lanewise_terms {
         $(#[$doc])*
         pub(super) struct $name;
 
-        impl Term for $name {
-            type Partial = $partial;
+        impl Reducer for $name {
+            type Element = <$raw<Baseline> as SimdBase<Baseline>>::Element;
             type Raw<S: Simd> = $raw<S>;
+            type Partial = $partial;
 
             #[inline(always)]
-            fn terms<S: Simd>(raw: $raw<S>) -> Sums<Self, S> {
-                SimdBase::from_fn(raw.simd, #[inline(always)] |i| {
+            fn add<S: Simd>(sums: Lanes<Self, S>, raw: $raw<S>, _: usize) -> Lanes<Self, S> {
+                sums + Lanes::<Self, S>::from_fn(raw.simd, #[inline(always)] |i| {
                     let $x = raw[i];
                     <$partial>::from($term)
                 })

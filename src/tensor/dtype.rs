@@ -82,53 +82,31 @@ macro_rules! elements {
 elements!(f32 => F32, f64 => F64, f16 => F16, bf16 => Bf16, bool => Bool);
 elements!(u8 => U8, i8 => I8, i16 => I16, i32 => I32, i64 => I64);
 
-/// Evaluates `$body` with `$T` naming the Rust type of a dtype already checked to be a float.
-macro_rules! with_float {
-    ($dtype:expr, $T:ident => $body:expr) => {
-        match $dtype {
-            $crate::DType::F32 => {
-                type $T = f32;
+/// Evaluates `$body` with `$T` naming the type that goes with the pattern that `$value` matches.
+macro_rules! with_type {
+    ($value:expr, [$($pattern:pat => $type:ty),+], $T:ident => $body:expr) => {
+        match $value {
+            $($pattern => {
+                type $T = $type;
                 $body
-            }
-            $crate::DType::F64 => {
-                type $T = f64;
-                $body
-            }
-            $crate::DType::F16 => {
-                type $T = half::f16;
-                $body
-            }
-            $crate::DType::Bf16 => {
-                type $T = half::bf16;
-                $body
-            }
-            other => unreachable!("{other:?} is not a float"),
+            })+
+            other => unreachable!("no kernel takes {other:?}"),
         }
     };
 }
-pub(crate) use with_float;
 
-/// Evaluates `$body` with `$T` naming the signed integer of `$size` bytes.
+/// The same for the Rust type of a dtype already checked to be a float.
+macro_rules! with_float {
+    ($dtype:expr, $($rest:tt)+) => {{
+        use $crate::{DType::*, bf16, f16, tensor::dtype::with_type};
+        with_type!($dtype, [F32 => f32, F64 => f64, F16 => f16, Bf16 => bf16], $($rest)+)
+    }};
+}
+
+/// The same for the signed integer of `$size` bytes.
 macro_rules! with_width {
-    ($size:expr, $T:ident => $body:expr) => {
-        match $size {
-            1 => {
-                type $T = i8;
-                $body
-            }
-            2 => {
-                type $T = i16;
-                $body
-            }
-            4 => {
-                type $T = i32;
-                $body
-            }
-            _ => {
-                type $T = i64;
-                $body
-            }
-        }
+    ($size:expr, $($rest:tt)+) => {
+        $crate::tensor::dtype::with_type!($size, [1 => i8, 2 => i16, 4 => i32, 8 => i64], $($rest)+)
     };
 }
-pub(crate) use with_width;
+pub(crate) use {with_float, with_type, with_width};

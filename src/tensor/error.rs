@@ -43,6 +43,9 @@ pub enum Error {
     /// A size or an offset is too large to address.
     #[error("the sizes and strides overflow the address space")]
     Overflow,
+    /// There is no room for a buffer that grows with the input. It names what that was to do.
+    #[error("not enough memory to {0}")]
+    OutOfMemory(String),
     /// Any other bad argument, with the cause in words.
     #[error("{0}")]
     Invalid(String),

@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use smallvec::SmallVec;
 
 use crate::Result;
-use crate::error::ensure;
-use crate::scratch::large_buffer;
+use crate::runtime::scratch::large_buffer;
+use crate::tensor::error::ensure;
 
 /// One number an axis. Up to rank 6 it needs no allocation.
 pub(crate) type Dims = SmallVec<[usize; 6]>;
@@ -190,14 +190,5 @@ impl<const N: usize> Offsets<'_, N> {
             *index = 0;
         }
         current
-    }
-}
-
-impl<const N: usize> Iterator for Offsets<'_, N> {
-    type Item = [usize; N];
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<[usize; N]> {
-        Some(self.step())
     }
 }

@@ -1,8 +1,7 @@
 //! Where and how a call runs.
 
-use crate::interrupt::{self, Check};
-use crate::parallel::Task;
-use crate::{Executor, Rayon, Result, SimdLevel};
+use crate::runtime::interrupt::{self, Check};
+use crate::{Executor, Rayon, Result, SimdLevel, Task};
 
 /// Bytes of input that repay waking a thread: a few microseconds of streaming from cache.
 const GRAIN_BYTES: usize = 128 << 10;
@@ -34,25 +33,21 @@ impl Context<'_> {
 
     /// Runs `count` tasks that each read about `bytes` bytes.
     pub(crate) fn run(&self, count: usize, bytes: usize, task: Task) {
-        match self.interrupt {
-            Some(check) => interrupt::watch(check, count, bytes, task, |task| {
-                self.share_out(count, bytes, task);
-            }),
-            None => self.share_out(count, bytes, task),
-        }
-    }
-
-    fn share_out(&self, count: usize, bytes: usize, task: Task) {
         let grain = GRAIN_BYTES.div_ceil(bytes.max(1));
-        if count <= grain {
-            task(0..count);
-        } else {
+        let share_out = |task: Task| {
+            if count <= grain {
+                return task(0..count);
+            }
             // A static split among more threads than tasks leaves some an empty range.
             self.executor.run(count, grain, &|tasks| {
                 if !tasks.is_empty() {
                     task(tasks)
                 }
             });
+        };
+        match self.interrupt {
+            Some(check) => interrupt::watch(check, count, bytes, task, share_out),
+            None => share_out(task),
         }
     }
 }

@@ -1,16 +1,17 @@
 //! Borrowed, strided tensors: what every operator takes.
 
+use std::fmt::Display;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use crate::error::ensure;
-use crate::layout::{self, Dims};
+use crate::tensor::error::ensure;
+use crate::tensor::layout::{self, Dims};
 use crate::{DType, Element, Error, Result};
 
 /// A tensor to read: memory, an element type, sizes, and strides counted in elements.
 #[derive(Clone, Debug)]
 pub struct View<'a> {
-    // Kernels use unaligned accesses through this pointer, and never make a slice of it.
+    // Only tiles read and write through this pointer.
     pub(crate) data: *mut u8,
     dtype: DType,
     sizes: Dims,
@@ -136,13 +137,10 @@ impl<'a> View<'a> {
         self.data.addr()..self.data.addr() + self.span * self.dtype.size()
     }
 
-    /// This tensor repeated to the shape of `model`, to which it must broadcast.
-    pub(crate) fn expanded(&self, model: &View) -> Self {
-        let mut strides = Dims::from_elem(0, model.sizes.len());
-        for (stride, own) in strides.iter_mut().rev().zip((0..self.sizes.len()).rev()) {
-            *stride = if self.sizes[own] == 1 { 0 } else { self.strides[own] };
-        }
-        Self { sizes: model.sizes.clone(), strides, len: model.len, ..*self }
+    /// The stride along `axis` of a tensor of `rank` that this one broadcasts to.
+    pub(crate) fn broadcast_stride(&self, axis: usize, rank: usize) -> usize {
+        let own = (axis + self.sizes.len()).checked_sub(rank);
+        own.filter(|&own| self.sizes[own] != 1).map_or(0, |own| self.strides[own])
     }
 
     /// This non-empty tensor with each broadcast axis, one of stride 0, cut to a single element.
@@ -167,18 +165,19 @@ impl<'a> View<'a> {
         self.expect_kind(operand, self.dtype.is_float(), "a float")
     }
 
-    pub(crate) fn expect_kind(&self, operand: &'static str, is: bool, kind: &str) -> Result<()> {
-        if is {
-            return Ok(());
-        }
-        Err(Error::DType { operand, found: self.dtype, expected: kind.into() })
+    pub(crate) fn expect_kind(
+        &self,
+        name: &'static str,
+        is: bool,
+        kind: impl Display,
+    ) -> Result<()> {
+        let error =
+            || Error::DType { operand: name, found: self.dtype, expected: kind.to_string() };
+        is.then_some(()).ok_or_else(error)
     }
 
     pub(crate) fn expect_dtype(&self, operand: &'static str, dtype: DType) -> Result<()> {
-        if self.dtype == dtype {
-            return Ok(());
-        }
-        Err(Error::DType { operand, found: self.dtype, expected: format!("{dtype:?}") })
+        self.expect_kind(operand, self.dtype == dtype, format_args!("{dtype:?}"))
     }
 
     pub(crate) fn expect_shape(&self, operand: &'static str, sizes: &[usize]) -> Result<()> {

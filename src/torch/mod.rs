@@ -124,33 +124,11 @@ pub fn maxmin_(x: &mut Tensor, dim: i64, pairs: Pairs, descending: bool) -> Resu
 }
 
 fn reduce(name: &str, x: &Tensor, dims: &[i64], keepdim: bool, dtype: Option<Kind>) -> Result {
-    // Torch numbers its dtypes in this order, and `tch` keeps the numbers to itself.
-    use Kind::*;
-    const KINDS: [Kind; 16] = [
-        Uint8,
-        Int8,
-        Int16,
-        Int,
-        Int64,
-        Half,
-        Float,
-        Double,
-        ComplexHalf,
-        ComplexFloat,
-        ComplexDouble,
-        Bool,
-        QInt8,
-        QUInt8,
-        QInt32,
-        BFloat16,
-    ];
-    let dtype = match dtype.map(|dtype| KINDS.iter().position(|&kind| kind == dtype).ok_or(dtype)) {
-        None => A::None,
-        Some(Ok(code)) => A::Int(code as i64),
-        Some(Err(dtype)) => {
-            return Err(TchError::Kind(format!("{name}: unsupported dtype {dtype:?}")));
-        }
-    };
+    // Up to bfloat16, `tch` lists the kinds in the order in which torch numbers them.
+    if let Some(kind) = dtype.filter(|&kind| kind as i64 > Kind::BFloat16 as i64) {
+        return Err(TchError::Kind(format!("{name}: unsupported dtype {kind:?}")));
+    }
+    let dtype = dtype.map_or(A::None, |kind| A::Int(kind as i64));
     call(name, &[A::Tensor(x), A::Ints(dims), A::Bool(keepdim), dtype])
 }
 

@@ -1,0 +1,112 @@
+//! A strided tensor seen as one sequence, with its axes merged.
+
+use std::ops::Range;
+
+use super::Grid;
+use crate::View;
+use crate::tensor::layout::{Axes, Axis};
+
+/// Under this many rows, a grid costs more to set up than to copy.
+const LOW_GRID: usize = 4;
+
+/// Where the elements of a non-empty tensor lie, by their numbers.
+pub(super) struct Flat {
+    /// Bytes an element.
+    pub width: usize,
+    len: usize,
+    outer: Axes<1>,
+    /// The two innermost axes, whose elements are copied a grid at a time.
+    middle: Axis<1>,
+    inner: Axis<1>,
+}
+
+impl Flat {
+    /// Broadcasts `view` to `sizes`, and numbers its elements along `order`.
+    pub fn new(view: &View, sizes: &[usize], order: &[usize]) -> Self {
+        let axis =
+            |&axis: &usize| Axis::new(sizes[axis], [view.broadcast_stride(axis, sizes.len())]);
+        let mut outer = Axes::merged(order.iter().map(axis));
+        let (len, inner, middle) = (outer.len(), outer.pop(), outer.pop());
+        Self { width: view.dtype().size(), len, outer, middle, inner }
+    }
+
+    /// Whether the whole tensor is one contiguous stretch.
+    pub fn is_dense(&self) -> bool {
+        self.middle.size == 1 && self.inner.strides == [1]
+    }
+
+    /// If it is one row or one element, repeated: how many elements that is.
+    pub fn period(&self) -> Option<usize> {
+        let (repeats, row) = (self.outer.0.is_empty() && self.middle.strides == [0], self.inner);
+        let period = if row.strides == [0] { 1 } else { row.size };
+        (repeats && period < self.len).then_some(period)
+    }
+
+    /// The byte at which `range` starts, if it is one contiguous stretch of the tensor.
+    #[inline(always)]
+    pub fn direct(&self, range: Range<usize>) -> Option<usize> {
+        if self.inner.strides != [1] || range.end > self.len {
+            return None;
+        }
+        let offset = if self.middle.size == 1 {
+            range.start
+        } else {
+            let (run, column) = (range.start / self.inner.size, range.start % self.inner.size);
+            if column + range.len() > self.inner.size {
+                return None;
+            }
+            let (grid, row) = (run / self.middle.size, run % self.middle.size);
+            self.outer.offsets(grid).step()[0] + row * self.middle.strides[0] + column
+        };
+        Some(offset * self.width)
+    }
+
+    /// Cuts `range` into grids, and visits each one's place in the tensor and in a buffer.
+    pub fn grids(&self, range: Range<usize>, visit: impl Fn(Grid, Grid, [usize; 2])) {
+        assert!(range.end <= self.len);
+        let Axis { size: height, strides: [pitch] } = self.middle;
+        let Axis { size: width, strides: [step] } = self.inner;
+        let Axis { size: depth, strides: [apart] } = *self.outer.0.last().unwrap_or(&Axis::UNIT);
+
+        let (run, mut column, mut done) = (range.start / width, range.start % width, 0);
+        let (mut grid, mut row, cells) = (run / height, run % height, height * width);
+        let mut bases = self.outer.offsets(grid);
+        let mut base = bases.step()[0];
+        while done < range.len() {
+            let (left, stackable) =
+                (range.len() - done, height < LOW_GRID && (row, column) == (0, 0));
+            let stacked = if stackable { (left / cells).min(depth - grid % depth) } else { 0 };
+            done += if stacked > height {
+                // The same row of many low grids makes one tall grid.
+                for row in 0..height {
+                    let packed = Grid { start: done + row * width, ..Grid::packed(cells) };
+                    visit(
+                        Grid { start: base + row * pitch, pitch: apart, step },
+                        packed,
+                        [stacked, width],
+                    );
+                }
+                grid += stacked;
+                bases = self.outer.offsets(grid);
+                base = bases.step()[0];
+                stacked * cells
+            } else {
+                // Either part of a row, or as many whole rows as this grid has.
+                let columns = left.min(width - column);
+                let rows = match height - row {
+                    _ if columns < width => 1,
+                    rest if rest * width <= left => rest,
+                    _ => left / width,
+                };
+                let start = base + row * pitch + column * step;
+                let packed = Grid { start: done, ..Grid::packed(columns) };
+                visit(Grid { start, pitch, step }, packed, [rows, columns]);
+                (row, column) = (row + rows, 0);
+                if row == height {
+                    (row, grid, base) = (0, grid + 1, bases.step()[0]);
+                }
+                rows * columns
+            };
+        }
+    }
+}

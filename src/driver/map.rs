@@ -1,0 +1,87 @@
+//! Elementwise operators, on operands of any dtypes and layouts.
+
+use smallvec::SmallVec;
+
+use super::{Stage, Tile, TileMut, Walk};
+use crate::simd::{Simd, VECTOR_BYTES, dispatch};
+use crate::tensor::layout;
+use crate::{Context, Result, View, ViewMut};
+
+/// Elements that a kernel takes at a time: a vector of bytes, and so whole vectors of any dtype.
+pub(crate) const BLOCK: usize = VECTOR_BYTES;
+/// Elements a tile: staged copies of all the operands stay in cache.
+const TILE: usize = 4096;
+/// Where none is staged: enough to hide the cost of setting a tile up.
+const DENSE_TILE: usize = 16384;
+
+/// The arithmetic of an elementwise operator with `N` inputs.
+pub(crate) trait Map<const N: usize>: Copy + Sync {
+    /// Bytes an element of each input, and of the output.
+    const WIDTHS: ([usize; N], usize);
+
+    /// Fills a [`BLOCK`] of the output, with 0 or 1 if it is bool. At the tensor's end, the inputs
+    /// are padded with anything. It must be `#[inline(always)]`.
+    fn block<S: Simd>(self, simd: S, inputs: [Tile<u8>; N], out: TileMut<u8>);
+}
+
+/// Writes `kernel` of the inputs to `out`, which has the shape that they broadcast to.
+pub(crate) fn map<const N: usize, M: Map<N>>(
+    context: &Context,
+    kernel: M,
+    inputs: [&View; N],
+    out: &mut ViewMut,
+) -> Result<()> {
+    assert_eq!((inputs.map(|input| input.dtype().size()), out.0.dtype().size()), M::WIDTHS);
+    out.0.expect_shape("out", &layout::broadcast(&inputs.map(View::sizes))?)?;
+    let run = |from: &[Tile<u8>], to: TileMut<u8>| {
+        dispatch!(context.simd, simd => for block in 0..to.len() / (BLOCK * M::WIDTHS.1) {
+            let mut blocks = [Tile::EMPTY; N];
+            for ((own, tile), width) in blocks.iter_mut().zip(from).zip(M::WIDTHS.0) {
+                *own = tile.chunk(block, BLOCK * width);
+            }
+            kernel.block(simd, blocks, to.chunk(block, BLOCK * M::WIDTHS.1));
+        })
+    };
+    each_tile(context, &inputs, out, BLOCK, &|walk, range, stages, to| {
+        let room = [0, range.len().next_multiple_of(BLOCK)];
+        let read = |(input, stage)| walk.read(input, room, range.clone(), stage);
+        run(&stages.iter_mut().enumerate().map(read).collect::<SmallVec<[_; 4]>>(), to);
+    });
+    Ok(())
+}
+
+/// Copies `from` to `to`, whose dtype it has and whose shape it broadcasts to.
+pub(crate) fn copy(context: &Context, from: &View, to: &mut ViewMut) {
+    each_tile(context, &[from], to, 1, &|walk, range, _, to| walk.gather(0, range, to));
+}
+
+/// Fills a tile of whole blocks with a range of the output, given a stage for each input.
+type Fill<'a> = &'a (dyn Fn(&Walk, std::ops::Range<usize>, &mut [Stage], TileMut<u8>) + Sync);
+
+fn each_tile(context: &Context, inputs: &[&View], out: &mut ViewMut, block: usize, fill: Fill) {
+    let len = out.0.len();
+    if len == 0 {
+        return;
+    }
+    // SAFETY: `out` is borrowed exclusively, each task has its own ranges, and kernels write bools
+    // as 0 or 1.
+    let walk = unsafe { Walk::writing(out, &Walk::order(&out.0, inputs), inputs) };
+    // A plain copy has one buffer at most.
+    let tile = if walk.is_dense() || inputs.len() == 1 { DENSE_TILE } else { TILE };
+    let bytes = tile * inputs.iter().map(|input| input.dtype().size()).sum::<usize>();
+    context.run(len.div_ceil(tile), bytes, &|tiles| {
+        let mut stages: SmallVec<[Stage; 4]> = inputs.iter().map(|_| Stage::default()).collect();
+        let mut staged = Stage::default();
+        for start in tiles.map(|index| index * tile) {
+            // The tail is staged by itself, so that the rest need not be.
+            let end = len.min(start + tile);
+            let whole = end - end % block;
+            for range in [start..whole, whole..end].into_iter().filter(|range| !range.is_empty()) {
+                let room = range.len().next_multiple_of(block);
+                let target = walk.write(range.clone(), room, &mut staged);
+                fill(&walk, range, &mut stages, target.tile);
+                target.finish();
+            }
+        }
+    });
+}

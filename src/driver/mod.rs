@@ -1,0 +1,23 @@
+//! The driver: all that stands between strided tensors and a kernel, and all the pointers.
+//!
+//! A kernel sees only [`Tile`]s. A [`Walk`] hands them out for any number of operands, by way of a
+//! [`Stage`] where they are not contiguous. [`map`] and [`reduce`] are whole traversals, to which
+//! an operator adds only its arithmetic.
+
+mod copy;
+mod flat;
+pub(crate) mod map;
+pub(crate) mod reduce;
+mod shared;
+mod stage;
+#[cfg(test)]
+#[path = "../../tests/driver/mod.rs"]
+mod tests;
+mod tile;
+mod walk;
+
+pub(crate) use copy::{Grid, copy_grid};
+pub(crate) use shared::{Shared, Shares, TASKS};
+pub(crate) use stage::{Stage, Target};
+pub(crate) use tile::{Rows, Tile, TileMut};
+pub(crate) use walk::Walk;

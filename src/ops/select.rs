@@ -1,0 +1,44 @@
+//! Choosing between two tensors by a third.
+
+use std::marker::PhantomData;
+
+use fearless_simd::i8x64;
+
+use crate::driver::map::{BLOCK, Map, map};
+use crate::driver::{Tile, TileMut};
+use crate::simd::{Key, Select, Simd, SimdBase, SimdMask, mask_of};
+use crate::tensor::dtype::with_width;
+use crate::{Context, DType, Result, View, ViewMut};
+
+/// Writes `a` where `condition` is true and `b` where it is not: `torch.where`.
+/// The three broadcast to the shape of `out`, whose dtype `a` and `b` have.
+pub fn select(
+    context: &Context,
+    condition: &View,
+    a: &View,
+    b: &View,
+    out: &mut ViewMut,
+) -> Result<()> {
+    let dtype = out.0.dtype();
+    condition.expect_dtype("condition", DType::Bool)?;
+    a.expect_dtype("a", dtype)?;
+    b.expect_dtype("b", dtype)?;
+    with_width!(dtype.size(), K => map(context, Choose::<K>(PhantomData), [condition, a, b], out))
+}
+
+/// It only moves elements, so one integer type serves all dtypes of its width.
+#[derive(Clone, Copy)]
+struct Choose<K>(PhantomData<K>);
+
+impl<K: Key> Map<3> for Choose<K> {
+    const WIDTHS: ([usize; 3], usize) = ([1, size_of::<K>(), size_of::<K>()], size_of::<K>());
+
+    #[inline(always)]
+    fn block<S: Simd>(self, simd: S, [condition, a, b]: [Tile<u8>; 3], out: TileMut<u8>) {
+        let is_false = condition.cast().load::<S, i8x64<S>>(simd, 0).simd_eq(0).to_bitmask();
+        for at in (0..BLOCK / K::Vector::<S>::LEN).map(|vector| vector * K::Vector::<S>::LEN) {
+            let (a, b): (K::Vector<S>, _) = (a.cast().load(simd, at), b.cast().load(simd, at));
+            out.cast().store(at, mask_of(a, is_false >> at).select(b, a));
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! From sums to results: scaling, and rounding to the output's dtype.
+
+use crate::driver::reduce::{Finish, Number};
+use crate::driver::{Tile, TileMut};
+use crate::simd::{Float, Real, dispatch};
+use crate::tensor::dtype::{with_float, with_width};
+use crate::{DType, Element, SimdLevel};
+
+/// Results that are rounded to halves at a time.
+const HALVES: usize = 256;
+
+/// What turns a sum into a result.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Scale {
+    /// How often each term is repeated.
+    Times(usize),
+    /// The number of terms, for a mean.
+    Over(usize),
+}
+
+pub(super) struct Results {
+    pub dtype: DType,
+    pub scale: Scale,
+    pub level: SimdLevel,
+}
+
+impl Results {
+    /// Whether sums of type `N` are already what the output holds.
+    fn takes<N: Element>(&self) -> bool {
+        N::DTYPE == self.dtype && matches!(self.scale, Scale::Times(1) | Scale::Over(1))
+    }
+
+    fn write<N: Number>(&self, sums: &[N], results: TileMut<u8>) {
+        let sums = Tile::of(sums);
+        match self.scale {
+            _ if self.takes::<N>() => results.cast().copy_from(sums),
+            Scale::Times(n) if !self.dtype.is_float() => with_width!(self.dtype.size(), I => {
+                results.cast().set_each(1, sums, |sum| sum.to_i64().wrapping_mul(n as i64) as I);
+            }),
+            _ => with_float!(self.dtype, F => self.round::<N, F>(sums, results)),
+        }
+    }
+
+    fn round<N: Number, F: Float>(&self, sums: Tile<N>, results: TileMut<u8>) {
+        dispatch!(self.level, simd => if F::IS_HALF {
+            let mut buffer = [F::Real::default(); HALVES];
+            let (wide, to) = TileMut::both(&mut buffer);
+            for start in (0..sums.len()).step_by(HALVES) {
+                let sums = sums.part(start, HALVES.min(sums.len() - start));
+                self.scale(sums, to);
+                for at in (0..sums.len()).step_by(F::LANES) {
+                    results.cast().store_some(start + at, F::narrow(wide.load(simd, at)));
+                }
+            }
+        } else {
+            self.scale::<N, F::Real>(sums, results.cast());
+        });
+    }
+
+    #[inline(always)]
+    fn scale<N: Number, R: Real>(&self, sums: Tile<N>, to: TileMut<R>) {
+        let single = N::DTYPE == DType::F32 && R::DTYPE == DType::F32;
+        match self.scale {
+            Scale::Times(n) => to.set_each(1, sums, |sum| R::from_f64(sum.to_f64() * n as f64)),
+            // Dividing in float32 is twice as fast, and rounds the same while `n` is exact.
+            Scale::Over(n) if single && n <= 1 << f32::MANTISSA_DIGITS => {
+                to.set_each(1, sums, |sum| R::from_f64((sum.to_f64() as f32 / n as f32).into()));
+            }
+            Scale::Over(n) => to.set_each(1, sums, |sum| R::from_f64(sum.to_f64() / n as f64)),
+        }
+    }
+}
+
+impl<N: Number> Finish<N> for Results {
+    fn finish(&self, _: usize, totals: &[N::Wide], results: TileMut<u8>) {
+        self.write(totals, results);
+    }
+
+    fn finish_partial(&self, _: usize, sums: &[N], results: TileMut<u8>) -> bool {
+        self.write(sums, results);
+        true
+    }
+
+    fn as_states<'a>(&self, results: TileMut<'a, u8>) -> Option<TileMut<'a, N>> {
+        self.takes::<N>().then(|| results.cast())
+    }
+}

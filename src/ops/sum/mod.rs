@@ -1,0 +1,94 @@
+//! Sums, means and counts over any axes.
+
+mod finish;
+mod terms;
+
+use finish::{Results, Scale};
+use terms::Floats;
+
+use crate::driver::reduce::{Number, Reducer, Reduction};
+use crate::{Context, DType, Result, View, ViewMut, bf16, f16};
+
+/// Sums `x` over `dims`, or over everything if there are none.
+///
+/// `out` has the shape of `x`, with each reduced dim either dropped or of length 1. Its dtype is
+/// that of a float `x` or a wider float. For integers and bool it is any integer type, in which
+/// the sum wraps, or `F32` or `F64`. Halves are summed in `f32`, or in `f64` for that output, and
+/// rounded once. Long sums are carried in 64 bits, so the error does not grow with the number of
+/// terms.
+///
+/// ```
+/// use symsum::{Context, View, ViewMut};
+///
+/// let (x, mut rows) = ([1u8, 2, 3, 200, 200, 200], [0i64; 2]);
+/// let mut out = ViewMut::new(&mut rows, &[2])?;
+/// symsum::sum(&Context::new()?, &View::new(&x, &[2, 3])?, &[-1], &mut out)?;
+/// assert_eq!(rows, [6, 600]);
+/// # Ok::<(), symsum::Error>(())
+/// ```
+pub fn sum(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut) -> Result<()> {
+    summing(x.dtype(), &out.0)?(context, x, dims, out, false)
+}
+
+/// As [`sum`], divided by the number of terms. `out` holds floats. The mean of nothing is NaN.
+pub fn mean(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut) -> Result<()> {
+    out.0.expect_float("out")?;
+    summing(x.dtype(), &out.0)?(context, x, dims, out, true)
+}
+
+/// Counts the elements that are not zero, over `dims` as [`sum`] does, into an `I64` output.
+/// NaN is not zero, and -0 is; so is a subnormal, if the calling thread flushes them.
+pub fn count_nonzero(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut) -> Result<()> {
+    out.0.expect_dtype("out", DType::I64)?;
+    let flushed = x.dtype().subnormals_are_zero();
+    let run: Run = match x.dtype() {
+        DType::Bool | DType::U8 | DType::I8 => run::<terms::NonZero8>,
+        DType::I16 => run::<terms::NonZero16>,
+        DType::I32 => run::<terms::NonZero32>,
+        DType::I64 => run::<terms::NonZero64>,
+        DType::Bf16 if flushed => run::<terms::NormalBf16>,
+        DType::F32 if flushed => run::<terms::NormalF32>,
+        DType::F64 if flushed => run::<terms::NormalF64>,
+        DType::F16 | DType::Bf16 => run::<terms::NonZeroHalf>,
+        DType::F32 => run::<terms::NonZeroF32>,
+        DType::F64 => run::<terms::NonZeroF64>,
+    };
+    run(context, x, dims, out, false)
+}
+
+type Run = fn(&Context, &View, &[isize], &mut ViewMut, bool) -> Result<()>;
+
+fn run<R>(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut, mean: bool) -> Result<()>
+where
+    R: Reducer<Partial: Number>,
+{
+    let reduction = Reduction::new(x, dims)?;
+    let scale = if mean { Scale::Over(reduction.terms) } else { Scale::Times(reduction.repeats) };
+    let results = Results { dtype: out.0.dtype(), scale, level: context.simd };
+    reduction.run::<R>(context, &results, &mut [out])
+}
+
+fn summing(from: DType, out: &View) -> Result<Run> {
+    let to = out.dtype();
+    let (allowed, expected) = if from.is_float() {
+        (to == from || (to.is_float() && to.size() > from.size()), "the input's or a wider float")
+    } else {
+        (!matches!(to, DType::Bool | DType::F16 | DType::Bf16), "an integer, F32 or F64")
+    };
+    out.expect_kind("out", allowed, expected)?;
+    Ok(match from {
+        DType::F32 if to == DType::F64 => run::<terms::Doubled>,
+        DType::F16 if to == DType::F64 => run::<terms::DoubledF16>,
+        DType::Bf16 if to == DType::F64 => run::<terms::DoubledBf16>,
+        DType::F32 => run::<Floats<f32>>,
+        DType::F64 => run::<Floats<f64>>,
+        DType::F16 => run::<Floats<f16>>,
+        DType::Bf16 => run::<Floats<bf16>>,
+        DType::Bool => run::<terms::NonZero8>,
+        DType::U8 => run::<terms::U8>,
+        DType::I8 => run::<terms::I8>,
+        DType::I16 => run::<terms::I16>,
+        DType::I32 => run::<terms::I32>,
+        DType::I64 => run::<terms::I64>,
+    })
+}
