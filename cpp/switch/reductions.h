@@ -23,7 +23,10 @@ Outcome sum(Attempt& call, const Tensor& x, Dims dims, bool keepdim, Dtype dtype
   const auto to = dtype.value_or(!mean && call.out() ? call.out()->scalar_type() : natural);
   if (!reduce::sums_directly(from, to) || (mean && !abi::is_float(to))) return kDtype;
   const Reduced reduced = reduce::reduced_axes("sum", x, dims);
-  if (!call.reaches(sum_threshold({x, reduced}, from, to))) return kTorchIsFast;
+  const Pattern pattern(x, reduced);
+  const int64_t threshold =
+      mean ? mean_threshold(pattern, x, to) : sum_threshold(pattern, from, to);
+  if (!call.reaches(threshold)) return kTorchIsFast;
   return run_reduction(call, mean ? symsum_mean : symsum_sum, x, dims,
                        reduce::result_sizes(x, reduced, keepdim), to);
 }

@@ -18,9 +18,9 @@ namespace symsum::overrides {
 inline const std::vector<Row*>& table() {
   namespace cpu = at::cpu;
   static const auto& rows = *new std::vector{
-      Override<sum<false>>::row("sum", 4096, {"sum.dim_IntList", cpu::sum},
+      Override<sum<false>>::row("sum", 2048, {"sum.dim_IntList", cpu::sum},
                                 {"sum.IntList_out", cpu::sum_outf}),
-      Override<sum<true>>::row("mean", 4096, {"mean.dim", cpu::mean}, {"mean.out", cpu::mean_outf}),
+      Override<sum<true>>::row("mean", 100, {"mean.dim", cpu::mean}, {"mean.out", cpu::mean_outf}),
       Override<count_nonzero>::row("count_nonzero", 1024,
                                    {"count_nonzero.dim_IntList", cpu::count_nonzero}),
       Override<nonzero>::row("nonzero", 4096, {"nonzero", cpu::nonzero},

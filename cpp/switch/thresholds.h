@@ -88,6 +88,12 @@ inline int64_t sum_threshold(const Pattern& pattern, at::ScalarType from, at::Sc
   return inner.size < 8 || (next.size <= 8 && from != at::kLong) ? 32768 : kNever;
 }
 
+/// Torch divides in a second op, which takes some microseconds, and it converts halves first.
+inline int64_t mean_threshold(const Pattern& pattern, const Tensor& x, at::ScalarType to) {
+  const bool slow = x.numel() <= 65536 || at::isReducedFloatingType(to);
+  return slow && !pattern.is_shredded() ? 0 : sum_threshold(pattern, x.scalar_type(), to);
+}
+
 /// On a mask that its branch predicts, torch's scalar loop keeps up with copying a strided operand,
 /// and with 8-byte elements even with repeating a broadcast one.
 inline int64_t where_threshold(const std::array<const Tensor*, 3>& operands, int64_t width) {
@@ -103,7 +109,7 @@ inline int64_t where_threshold(const std::array<const Tensor*, 3>& operands, int
     const bool whole = x->numel() == largest.numel() && x->is_non_overlapping_and_dense();
     if (width == 8 && x != operands[0] && !whole && x->numel() > 1) return kNever;
   }
-  return width == 8 ? 16384 : 8192;
+  return width == 8 ? 65536 : 8192;
 }
 
 }  // namespace symsum::overrides
