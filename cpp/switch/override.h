@@ -161,18 +161,17 @@ class Override<ours> {
     Tensor result = theirs(out, args...);
     call.torch_seconds = whole.lap();
 
-    const at::AutoDispatchBelowADInplaceOrView untracked;
-    call.difference = distance(outcome.result, result);
-    if (call.difference > 0 && result.is_floating_point() && result.dtype() != at::kDouble) {
-      try {
-        const Silence silence;
+    try {
+      const at::AutoDispatchBelowADInplaceOrView untracked;
+      const Silence silence;
+      call.difference = distance(outcome.result, result);
+      if (call.difference > 0 && result.is_floating_point() && result.dtype() != at::kDouble) {
         const Tensor truth = plain_.torch(in_float64(args)...);
-        call.our_error = distance(outcome.result, truth);
-        call.torch_error = distance(result, truth);
-      } catch (const c10::Error&) {
-        // A float64 copy may not fit in memory, which is no reason to stop the program.
-        call.our_error = call.torch_error = 0;
+        std::tie(call.our_error, call.torch_error) =
+            std::pair(distance(outcome.result, truth), distance(result, truth));
       }
+    } catch (const c10::Error&) {
+      // The float64 copies may not fit in memory, which is no reason to stop the program.
     }
     call.added_seconds += whole.lap();
     row_->record.add(call);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/ops/result_type.h>
+#include <ATen/ops/where_cpu_dispatch.h>
 
 #include "thresholds.h"
 
@@ -22,12 +23,23 @@ inline Outcome nonzero(Attempt& call, const Tensor& x) {
   return out;
 }
 
+/// A bool may hold any byte. Our `where` keeps it, but that of some torch versions makes it 1.
+inline bool where_keeps_bytes() {
+  static const bool keeps = [] {
+    const Tensor two = at::detail::empty_cpu({1}, at::kBool);
+    *static_cast<char*>(two.mutable_data_ptr()) = 2;
+    return *static_cast<const char*>(at::cpu::where(two, two, two).const_data_ptr()) == 2;
+  }();
+  return keeps;
+}
+
 inline Outcome where(Attempt& call, const Tensor& mask, const Tensor& a, const Tensor& b) {
   if (call.is_small(broadcast_elements({&mask, &a, &b}))) return kSmall;
   if (mask.dtype() != at::kBool || !abi::dtype(a.scalar_type()) || !abi::dtype(b.scalar_type())) {
     return kDtype;
   }
   const at::ScalarType dtype = a.dtype() == b.dtype() ? a.scalar_type() : at::result_type(a, b);
+  if (dtype == at::kBool && !where_keeps_bytes()) return kDtype;
   if (!call.reaches(where_threshold({&mask, &a, &b}, elementSize(dtype)))) return kTorchIsFast;
   const Tensor yes = a.dtype() == dtype ? a : a.to(dtype),
                no = b.dtype() == dtype ? b : b.to(dtype);

@@ -46,6 +46,12 @@ struct Pattern {
     return inner.stride * inner.size == outer.stride;
   }
 
+  /// Along one long axis, torch's cascade of sums has up to a third less rounding error than ours,
+  /// which shows in a float32 or float64 result.
+  bool is_as_accurate(at::ScalarType to) const {
+    return terms <= 64 || reduced_runs > 1 || (to != at::kFloat && to != at::kDouble);
+  }
+
   /// Whether gaps between kept axes cut it into patches that are too small to repay setting up.
   bool is_shredded() const {
     int64_t patch = terms, room = runs.empty() || runs[0].reduced ? 1 : 2;
@@ -65,7 +71,7 @@ inline int64_t count_threshold(const Pattern& pattern) {
 inline int64_t sum_threshold(const Pattern& pattern, at::ScalarType from, at::ScalarType to) {
   if (pattern.is_shredded()) return kNever;
   // We read a broadcast element once.
-  if (pattern.repeats >= 8) return 16384;
+  if (pattern.repeats >= 8 && pattern.is_as_accurate(to)) return 16384;
   if (pattern.terms == 1) return kNever;
   // Torch converts the whole input first.
   if (from != to && !at::isReducedFloatingType(from)) return 0;
@@ -83,7 +89,7 @@ inline int64_t sum_threshold(const Pattern& pattern, at::ScalarType from, at::Sc
   // have terms along two axes.
   const auto& next = pattern.runs[1];
   if (several) return inner.size < 8 && next.reduced && pattern.runs[2].reduced ? kNever : 16384;
-  if (pattern.permuted && inner.size >= 16) return 32768;
+  if (pattern.permuted && inner.size >= 16) return pattern.is_as_accurate(to) ? 32768 : kNever;
   if (!next.reduced || !Pattern::follows(inner, next)) return kNever;
   return inner.size < 8 || (next.size <= 8 && from != at::kLong) ? 32768 : kNever;
 }
@@ -91,7 +97,8 @@ inline int64_t sum_threshold(const Pattern& pattern, at::ScalarType from, at::Sc
 /// Torch divides in a second op, which takes some microseconds, and it converts halves first.
 inline int64_t mean_threshold(const Pattern& pattern, const Tensor& x, at::ScalarType to) {
   const bool slow = x.numel() <= 65536 || at::isReducedFloatingType(to);
-  return slow && !pattern.is_shredded() ? 0 : sum_threshold(pattern, x.scalar_type(), to);
+  const bool suits = !pattern.is_shredded() && pattern.is_as_accurate(to);
+  return slow && suits ? 0 : sum_threshold(pattern, x.scalar_type(), to);
 }
 
 /// On a mask that its branch predicts, torch's scalar loop keeps up with copying a strided operand,

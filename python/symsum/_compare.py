@@ -1,12 +1,13 @@
 """`python -m symsum compare`: runs a script on both kernels, and says what the switch would do."""
 
 import atexit
+import builtins
 import os
-import runpy
 import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
 from rich import box
 from rich.console import Console
@@ -58,7 +59,7 @@ def _table(records: dict[str, Record]) -> Table:
             f"{record.torch_seconds * 1e3:,.2f}",
             f"{record.our_seconds * 1e3:,.2f}",
             f"{record.difference:.2g}",
-            nearer or ("" if record.difference else "the same"),
+            nearer or ("neither" if record.difference else "the same"),
         ]
         cells = measured if record.taken else []
         table.add_row(name, f"{record.taken:,.0f}", _counts(record.declined) or "0", *cells)
@@ -106,14 +107,16 @@ def run(script: str, arguments: list[str], skip: list[str], min_elements: int | 
     control("_compare", True)
     sys.argv = [script, *arguments]
     sys.path[0] = str(Path(script).resolve().parent)
-    # Registered first, it runs last: after the script's threads and its own exit handlers.
+    # Unlike `runpy`'s, this module stays `__main__` for the script's threads and exit handlers.
+    file, main = os.path.abspath(script), ModuleType("__main__")
+    vars(main).update(__file__=file, __builtins__=builtins, __cached__=None)
+    sys.modules["__main__"] = main
+    # Registered first, it runs last: after those.
     atexit.register(_report, os.getpid(), time.perf_counter())
     try:
-        runpy.run_path(script, run_name="__main__")
+        exec(compile(Path(file).read_bytes(), file, "exec", dont_inherit=True), vars(main))
     except Exception as error:
         # The traceback starts at the script, as it would have.
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_code.co_filename != script:
-            frames = frames.tb_next
+        frames = error.__traceback__ and error.__traceback__.tb_next
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         sys.exit(1)

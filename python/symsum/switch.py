@@ -11,6 +11,8 @@ from ._ops import ops
 
 def control(name: str, *arguments: object) -> Any:
     """Calls one of the switch's operators, unseen by any tracer or mode."""
+    if torch.compiler.is_dynamo_compiling():
+        return torch.compiler.disable(control)(name, *arguments)
     key = torch.DispatchKey.CompositeImplicitAutograd
     with torch._C.DisableTorchFunction():
         return getattr(ops, name).default._op_dk(key, *arguments)

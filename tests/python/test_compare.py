@@ -12,9 +12,10 @@ from symsum import _compare
 from symsum.switch import control
 
 SCRIPT = """
-import atexit, os, sys, torch, neighbour
-print(__name__, sys.argv, neighbour.NAME)
-atexit.register(print, "last words")
+import atexit, os, pickle, sys, torch, neighbour
+print(__name__, __file__, __package__, __spec__, sys.argv, neighbour.NAME)
+class Own: pass
+atexit.register(lambda: print(pickle.dumps(Own)))
 torch.manual_seed(0)
 x = torch.rand(3000, 4, 20, 2)
 print(x.sum((0, 2)).tolist(), len(x.nonzero()), x[0, 0].sum().item())
@@ -50,7 +51,7 @@ def test_a_script_that_fails_has_its_own_traceback(tmp_path):
     (tmp_path / "script.py").write_text("raise KeyError(7)")
     result = start(tmp_path, "-m", "symsum", "compare", "script.py")
     assert result.returncode == 1
-    assert re.findall(r'File "(.*)"', result.stderr) == ["script.py"]
+    assert re.findall(r'File "(.*)"', result.stderr) == [str(tmp_path / "script.py")]
     assert re.search(r"KeyError: 7\nThe script made no call", result.stderr)
 
 

@@ -1,12 +1,12 @@
 """Turning the switch on and off, and the rest of PyTorch with it on."""
 
 import contextlib
+import itertools
 import os
 import re
 import subprocess
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -139,6 +139,7 @@ def test_inductor():
         assert_close(torch.compile(run)(x), expected)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_flipping_is_no_part_of_a_trace():
     def run(x):
         with symsum.accelerate():
@@ -183,19 +184,18 @@ def test_no_memory_is_torchs_own_error():
 
 
 def test_it_can_be_flipped_while_threads_run_ops():
-    x, stop = torch.randint(-5, 5, (20_000, 3)).double(), threading.Event()
+    x = torch.randint(-5, 5, (30_000, 3)).double()
     expected = program(x), x.nonzero()
 
     def work():
-        while not stop.is_set():
+        for _ in range(40):
             assert_close((program(x), x.nonzero()), expected)
 
     with ThreadPoolExecutor(3) as pool, taking(*NAMES):
-        workers = [pool.submit(work) for _ in range(3)]
-        for turn in range(300):
-            symsum.accelerate(turn % 2 == 0, skip=NAMES[turn % 5 :][:1])
-            stop.wait(0.001)
-        stop.set()
+        workers, turns = [pool.submit(work) for _ in range(3)], itertools.count()
+        while wait(workers, timeout=0.001).not_done:
+            turn = next(turns)
+            symsum.accelerate(turn % 3 > 0, skip=NAMES[turn % len(NAMES)])
         for worker in workers:
             worker.result()
 

@@ -108,14 +108,38 @@ def test_on_is_as_off(name):
     assert tally["taken with out"] >= tally["with out"] / 10
 
 
+@pytest.mark.parametrize(
+    ("shape", "dims", "order"),
+    [
+        ((3000, 3), 1, (0, 1)),
+        ((3000, 24), 1, (0, 1)),
+        ((60, 1000), 1, (0, 1)),
+        ((100, 500), 0, (0, 1)),
+        ((100, 30, 40), 0, (0, 2, 1)),
+        ((100, 5000, 7), 1, (0, 1, 2)),
+        ((64, 200, 8), (0, 2), (0, 1, 2)),
+    ],
+)
+@pytest.mark.parametrize("function", [torch.sum, torch.mean])
+def test_the_average_error_is_no_larger_than_torchs(function, shape, dims, order):
+    x = torch.empty_permuted(shape, order).uniform_()
+    truth, errors = function(x.double(), dims), []
+    for enabled in (True, False):
+        with symsum.accelerate(enabled):
+            result = function(x, dims)
+        errors.append((result - truth).abs().mean())
+    assert errors[0] <= 1.05 * errors[1]
+
+
 @pytest.mark.parametrize("width", range(1, 10))
 def test_a_sum_of_negative_zeros_is_zero(width):
     with symsum.accelerate(min_elements=0):
         assert not torch.full((100, width), -0.0).sum(1).signbit().any()
 
 
-def test_where_keeps_the_bytes_of_a_bool():
+def test_a_bool_may_hold_any_byte():
     x = torch.tensor([2, 0, 255, 1], dtype=torch.uint8).repeat(50).view(torch.bool)
+    expected = raw(torch.where(x, x, x))
     with symsum.accelerate(min_elements=0):
-        assert torch.equal(raw(torch.where(x, x, x)), raw(x))
+        assert torch.equal(raw(torch.where(x, x, x)), expected)
         assert x.sum() == 150

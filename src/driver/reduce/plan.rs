@@ -1,4 +1,4 @@
-//! How a reduction is cut into tasks, and which loop runs them. All of its strategy is here.
+//! How a reduction is cut into tasks, and which loop runs them.
 //!
 //! Axes are ordered by stride and merged into runs that are kept or reduced. The innermost one or
 //! two make a row, which a kernel reads with vectors. The other reduced axes say which rows add up;
@@ -100,7 +100,7 @@ pub(super) fn along(place: Place, count: usize, strides: Place) -> Place {
 }
 
 /// Rows of one length: from `start`, each position of `outer`, `steps` and `streams`.
-struct Rows {
+struct Nest {
     start: Place,
     len: usize,
     outer: Axes<2>,
@@ -108,7 +108,7 @@ struct Rows {
     streams: Axis<2>,
 }
 
-impl Rows {
+impl Nest {
     /// Cuts a reduced `run` into rows of `group` and a shorter one, at each position of the other
     /// `reduced` axes.
     fn all(reduced: &[Axis<3>], run: Axis<2>, group: usize) -> SmallVec<[Self; 2]> {
@@ -184,7 +184,7 @@ pub(super) struct Plan {
     /// Reduced elements in a whole row, for each kept column.
     pub group: usize,
     /// The whole rows, and then the shorter ones at a ragged end.
-    rows: SmallVec<[Rows; 2]>,
+    rows: SmallVec<[Nest; 2]>,
     /// The kept run inside a row; of length 1 if there is none.
     columns: Chunked,
     blocks: Chunked,
@@ -237,7 +237,7 @@ impl Plan {
             (Row::Long, run.min(RUN))
         };
 
-        let rows = Rows::all(&reduced, inner, group);
+        let rows = Nest::all(&reduced, inner, group);
         let terms = run * reduced.iter().map(|axis| axis.size).product::<usize>();
         let columns = Chunked::columns(columns, terms, lanes);
         let (sums, wanted) = match row {
@@ -321,7 +321,7 @@ impl Plan {
     }
 
     /// Chooses the loop for some steps, and how to nest it.
-    fn batch(&self, patch: &Patch, rows: &Rows, start: Place, mut steps: Axis<2>) -> Batch {
+    fn batch(&self, patch: &Patch, rows: &Nest, start: Place, mut steps: Axis<2>) -> Batch {
         let (mut len, mut streams, step) = (rows.len * patch.columns, rows.streams, self.step);
         let mut blocks = Axis::new(patch.blocks, [self.blocks.axis.strides[0], 0]);
         let alone = self.rows.len() == 1 && rows.outer.len() * rows.steps.size * streams.size == 1;
