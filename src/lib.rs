@@ -17,21 +17,35 @@
 //!
 //! The `torch` feature adds the module `torch`: the same operators on `tch` tensors, with autograd.
 
+// The unit tests leave the entries out, so that they compile only the kernels that they call.
+#![cfg_attr(test, allow(dead_code, unused_imports))]
+
 mod driver;
+#[cfg(not(test))]
 mod ffi;
+#[cfg(test)]
+mod ffi {
+    mod status;
+}
 mod ops;
 mod runtime;
 mod simd;
 mod tensor;
-#[cfg(feature = "torch")]
+#[cfg(all(feature = "torch", not(test)))]
 pub mod torch;
 
 pub use half::{bf16, f16};
 pub use ops::activation::{Activation, Pairs};
+pub use ops::batch_norm::{Channel, batch_norm, batch_norm_backward};
+pub use ops::elementwise::{Arithmetic, Logic, arithmetic, compare, copy, logic, select};
 pub use ops::paired::Paired;
-pub use ops::search::{Comparison, Matches, Predicate, Value, count};
-pub use ops::select::select;
-pub use ops::sum::{count_nonzero, mean, sum};
+pub use ops::pool::{Window, max_pool, max_pool_backward};
+pub use ops::reductions::{
+    Norm, Spread, all, any, argmax, argmin, count_nonzero, mean, min_max, norm, sum, variance,
+};
+pub use ops::search::{
+    Class, Comparison, Matches, Predicate, Value, classify, count, mark, masked_fill, take,
+};
 pub use runtime::context::Context;
 pub use runtime::executor::{Executor, Rayon, Serial, Task};
 pub use runtime::pages::advise_huge_pages;

@@ -3,12 +3,22 @@
 #[test]
 fn the_c_header_is_current() {
     let mut generated = Vec::new();
-    cbindgen::Builder::new()
-        .with_config(cbindgen::Config::from_file("cpp/cbindgen.toml").unwrap())
-        .with_src("src/ffi/mod.rs")
-        .with_src("src/tensor/dtype.rs")
-        .with_src("src/ops/search/predicate.rs")
-        .with_src("src/ops/activation/registry.rs")
+    let config = cbindgen::Config::from_file("cpp/cbindgen.toml").unwrap();
+    // The entries, and the files that define the types which they take.
+    let sources = [
+        "ffi/mod.rs",
+        "tensor/dtype.rs",
+        "ops/search/predicate.rs",
+        "ops/elementwise/mod.rs",
+        "ops/reductions/mod.rs",
+        "ops/pool/mod.rs",
+        "ops/batch_norm/mod.rs",
+        "ops/activation/registry.rs",
+    ];
+    let builder = cbindgen::Builder::new().with_config(config);
+    sources
+        .iter()
+        .fold(builder, |builder, source| builder.with_src(format!("src/{source}")))
         .generate()
         .unwrap()
         .write(&mut generated);

@@ -96,6 +96,13 @@ struct Sum {
     return out;
   }
 
+  /// Under CUDA's autocast, torch's `sum` of halves is float32. Its `mean` is not.
+  static Tensor autocast(const Tensor& x, Dims dims, bool keepdim, Dtype dtype) {
+    const c10::impl::ExcludeDispatchKeyGuard below(Key::AutocastCUDA);
+    const bool widens = !mean && !dtype && at::isReducedFloatingType(x.scalar_type());
+    return call(x, dims, keepdim, widens ? at::kFloat : dtype);
+  }
+
   static void define(torch::Library& library) {
     Definition(
         library, kName,
@@ -103,6 +110,7 @@ struct Sum {
         .on(Key::CPU, cpu)
         .on(Key::Meta, meta)
         .on(Key::CompositeExplicitAutograd, composite)
+        .on(Key::AutocastCUDA, autocast)
         .on(Key::Autograd, differentiable);
   }
 };

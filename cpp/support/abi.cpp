@@ -102,4 +102,12 @@ void Matches::write(const Argument& out) const {
   check(op_, symsum_matches_write(found_.get(), out, threads_));
 }
 
+void Matches::gather(const at::Tensor& x, int64_t dim, const Argument& out) const {
+  check(op_, symsum_matches_gather(found_.get(), in(x), dim, out, threads_));
+}
+
+void Matches::scatter(const at::Tensor& values, const at::Tensor& x, int64_t dim) const {
+  check(op_, symsum_matches_scatter(found_.get(), in(values), out(x), dim, threads_));
+}
+
 }  // namespace symsum::abi

@@ -19,7 +19,8 @@ inline bool is_float(at::ScalarType type) {
 /// A CPU tensor as an argument. It borrows the tensor, and converts to the pointer that C takes.
 struct Argument {
   SymsumTensor view;
-  operator const SymsumTensor*() const { return &view; }
+  bool present = true;
+  operator const SymsumTensor*() const { return present ? &view : nullptr; }
 };
 
 /// A tensor on any device, for an entry that looks only at sizes and strides.
@@ -53,6 +54,9 @@ class Matches {
   Matches(const char* op, const at::Tensor& x, SymsumPredicate test, const SymsumExecutor* threads);
   int64_t count() const { return static_cast<int64_t>(count_); }
   void write(const Argument& out) const;
+  /// For a tensor whose axes from `dim` on start with those that were searched.
+  void gather(const at::Tensor& x, int64_t dim, const Argument& out) const;
+  void scatter(const at::Tensor& values, const at::Tensor& x, int64_t dim) const;
 
  private:
   const char* op_;

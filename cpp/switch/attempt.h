@@ -1,6 +1,7 @@
 // What an override works with: its thresholds, its result, and the ways to decline.
 #pragma once
 
+#include <ATen/Dispatch.h>
 #include <ATen/TensorIterator.h>
 #include <ATen/native/Resize.h>
 
@@ -15,20 +16,49 @@ using at::Tensor;
 
 /// Why a call is left to torch, in the words that `compare` prints.
 struct Declined {
-  const char* why;
+  const char* why = nullptr;
+  /// Whether the ops that torch's kernel then calls may still be taken. They must all be exact.
+  bool open = false;
 };
 inline constexpr Declined kSmall{"small"}, kTorchIsFast{"torch is as fast"}, kDtype{"dtype"},
-    kUnusual{"unusual tensor"}, kOut{"out= has gaps or shares memory"},
-    kFlushed{"subnormals are flushed"}, kRefused{"bad arguments, or no memory"};
+    kUnusual{"unusual tensor"}, kOut{"output has gaps or shares memory"},
+    kFlushed{"subnormals are flushed"}, kRefused{"bad arguments, or no memory"},
+    kArguments{"other arguments"};
+
+inline constexpr Declined open(Declined declined) { return {declined.why, true}; }
+
+/// An op's results, of which some may be undefined.
+using Results = std::array<Tensor, 3>;
 
 /// An override's result, or its reason to decline. To throw is to decline too.
 struct Outcome {
-  Outcome(Tensor result) : result(std::move(result)) {}
-  Outcome(Declined declined) : declined(declined.why) {}
+  static constexpr size_t kResults = 1;
+  Outcome(Tensor first, Tensor second = {}, Tensor third = {})
+      : results{std::move(first), std::move(second), std::move(third)} {}
+  Outcome(Declined declined) : declined(declined) {}
 
-  Tensor result;
-  const char* declined = nullptr;
+  Results results;
+  Declined declined;
 };
+
+/// The same for an op that returns a tuple.
+template <size_t count>
+struct Outcomes : Outcome {
+  static constexpr size_t kResults = count;
+  using Outcome::Outcome;
+  Outcomes(Outcome outcome) : Outcome(std::move(outcome)) {}
+};
+
+/// Whether the kernels can take a tensor for what its memory says: not negated, named, wrapped or
+/// all zeros by a flag, nor of a rank near the limits of torch's own kernels.
+inline bool is_usual(const Tensor& x) {
+  constexpr c10::DispatchKeySet usual(
+      {Key::CPU, Key::AutogradCPU, Key::ADInplaceOrView, Key::AutocastCPU});
+  return (x.key_set() | usual) == usual && x.defined() && x.dim() <= 16;
+}
+
+/// Makes a copy to write in place of a tensor that the program owns.
+using StandIn = c10::function_ref<Tensor(const Tensor&)>;
 
 /// A threshold that no tensor reaches.
 inline constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
@@ -37,8 +67,8 @@ inline constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
 class Attempt {
  public:
   /// With `fixed`, the user has set the `threshold`, and no other applies.
-  Attempt(int64_t threshold, bool fixed, const Tensor* out)
-      : threshold_(threshold), fixed_(fixed), out_(out) {}
+  Attempt(int64_t threshold, bool fixed, const Tensor* out, StandIn stand_in)
+      : threshold_(threshold), fixed_(fixed), out_(out ? *out : Tensor()), stand_in_(stand_in) {}
 
   /// Whether a call on this many elements is under the row's threshold. Every override asks first.
   bool is_small(int64_t elements) {
@@ -50,7 +80,10 @@ class Attempt {
   bool reaches(int64_t threshold) const { return fixed_ || elements_ >= threshold; }
 
   /// The `out=` argument, if there is one. It is dense, and shares no storage with an input.
-  const Tensor* out() const { return out_; }
+  const Tensor* out() const { return out_.defined() ? &out_ : nullptr; }
+
+  /// What to write to, for an argument that the op changes in place.
+  Tensor writable(const Tensor& x) const { return stand_in_ ? stand_in_(x) : x; }
 
   /// Torch keeps small calls off its pool, so they work in a forked child, where that pool hangs.
   const SymsumExecutor* threads() const {
@@ -60,31 +93,34 @@ class Attempt {
   /// A new tensor, or `out`. If that has other sizes, it is resized as by torch, warning included.
   /// With no `strides`, it is row-major.
   Tensor result(at::IntArrayRef sizes, at::ScalarType dtype, at::IntArrayRef strides = {}) {
-    if (!out_) {
+    if (!out()) {
       return strides.empty() ? at::detail::empty_cpu(sizes, dtype)
                              : at::detail::empty_strided_cpu(sizes, strides, dtype);
     }
-    resize(dtype, [&] {
-      if (at::native::resize_output(*out_, sizes) && !strides.empty()) {
-        out_->as_strided_(sizes, strides);
+    return resize(dtype, [&] {
+      if (at::native::resize_output(out_, sizes) && !strides.empty()) {
+        out_.as_strided_(sizes, strides);
       }
     });
-    return *out_;
   }
 
   /// The same for an elementwise op, whose inputs broadcast. Torch's own iterator lays it out.
   Tensor result(std::initializer_list<const Tensor*> inputs, at::ScalarType dtype) {
-    const Tensor result = out_ ? *out_ : Tensor(at::detail::empty_cpu({0}, dtype));
-    at::TensorIteratorConfig config;
-    config.check_all_same_dtype(false).add_output(result);
-    for (const Tensor* input : inputs) config.add_const_input(*input);
-    out_ ? resize(dtype, [&] { config.build(); }) : void(config.build());
-    return result;
+    const auto lay_out = [&](const Tensor& result) {
+      at::TensorIteratorConfig config;
+      config.check_all_same_dtype(false).set_check_mem_overlap(false).add_output(result);
+      for (const Tensor* input : inputs) config.add_const_input(*input);
+      config.build();
+      return result;
+    };
+    return out() ? resize(dtype, [&] { lay_out(out_); })
+                 : lay_out(at::detail::empty_cpu({0}, dtype));
   }
 
-  /// A result as an argument of a kernel.
+  /// A result as an argument of a kernel, which is null if the result is undefined.
   abi::Argument target(const Tensor& result) const {
-    return out_ ? abi::out(result) : abi::fresh(result);
+    if (!result.defined()) return {{}, false};
+    return out() ? abi::out(result) : abi::fresh(result);
   }
 
   /// Whether an exception came from resizing `out`. Torch would have raised it too, and must not
@@ -92,17 +128,51 @@ class Attempt {
   bool failed_to_resize() const { return resizing_; }
 
  private:
-  void resize(at::ScalarType dtype, auto how) {
-    TORCH_CHECK(out_->scalar_type() == dtype);
+  Tensor resize(at::ScalarType dtype, c10::function_ref<void()> how) {
+    TORCH_CHECK(out_.scalar_type() == dtype);
+    out_ = writable(out_);
     resizing_ = true;
     how();
     resizing_ = false;
+    return out_;
   }
 
   int64_t threshold_, elements_ = 0;
   bool fixed_, resizing_ = false;
-  const Tensor* out_;
+  Tensor out_;
+  StandIn stand_in_;
 };
+
+/// A tensor with a layout and no memory, for torch's iterator to take its cue from.
+inline Tensor outline(at::IntArrayRef sizes, at::IntArrayRef strides = {}) {
+  Tensor tensor = at::detail::empty_cpu({0}, at::kByte);
+  c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  impl.set_sizes_contiguous(sizes);
+  if (!strides.empty()) impl.set_sizes_and_strides(sizes, strides);
+  return tensor;
+}
+
+/// `value` as a tensor of no dims. Throws if `dtype` cannot hold it.
+inline Tensor scalar_tensor(const at::Scalar& value, at::ScalarType dtype) {
+  Tensor tensor = at::detail::empty_cpu({}, dtype);
+  AT_DISPATCH_ALL_TYPES_AND3(at::kHalf, at::kBFloat16, at::kBool, dtype, "scalar", [&] {
+    *static_cast<scalar_t*>(tensor.mutable_data_ptr()) = value.to<scalar_t>();
+  });
+  return tensor;
+}
+
+inline Tensor in_format(at::IntArrayRef sizes, at::ScalarType dtype, at::MemoryFormat format) {
+  return at::detail::empty_cpu(sizes, dtype, /*pin_memory=*/false, format);
+}
+
+inline bool has_kernels(const Tensor& x) { return abi::dtype(x.scalar_type()).has_value(); }
+
+inline Tensor as(const Tensor& x, at::ScalarType dtype) {
+  return x.scalar_type() == dtype ? x : x.to(dtype);
+}
+
+/// Throws if a kernel failed, which declines the call.
+inline void run(SymsumStatus status) { abi::check("accelerate", status); }
 
 /// The number of elements that `inputs` broadcast to. Throws if they do not.
 inline int64_t broadcast_elements(std::initializer_list<const Tensor*> inputs) {

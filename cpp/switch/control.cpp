@@ -18,10 +18,12 @@ void install() {
   [[maybe_unused]] static const torch::Library* const library = [] {
     char level[16];
     abi::check("accelerate", symsum_simd_level(level));
-    auto library = std::make_unique<torch::Library>(torch::Library::IMPL, "aten", Key::CPU,
+    auto library = std::make_unique<torch::Library>(torch::Library::IMPL, "aten", std::nullopt,
                                                     __FILE__, __LINE__);
     const Silence silence;
-    for (const Row* row : table()) row->install(*library);
+    for (Row* row : table()) {
+      for (const Install overload : row->overloads) overload(*row, *library);
+    }
     // A child's calls could not be reported, and it may inherit a record's lock held.
     pthread_atfork(nullptr, nullptr, [] { comparing = false; });
     return library.release();
@@ -65,7 +67,7 @@ Settings set(bool on, Names skip, std::optional<int64_t> least) {
   return before;
 }
 
-void compare(bool on) {
+void set_comparing(bool on) {
   install();
   comparing = on;
 }
@@ -80,7 +82,7 @@ void define(torch::Library& library) {
   library.def("_acceleration() -> (bool, str[], int?)", settings);
   library.def("_overrides() -> str[]", names);
   library.def("_calls_taken(str name) -> int", taken);
-  library.def("_compare(bool enabled) -> ()", compare);
+  library.def("_compare(bool enabled) -> ()", set_comparing);
   library.def("_comparison(str name) -> (Dict(str, float), Dict(str, int))", report);
 }
 

@@ -1,187 +1,113 @@
-// The kernel that stands in for torch's: it offers each call to an override, and hands on to torch
-// whatever that declines.
+// The kernel that stands in for torch's: it hands each call to its row, with the types erased.
 #pragma once
 
-#include <atomic>
-#include <functional>
-
-#include "../support/interrupt.h"
-#include "record.h"
+#include "row.h"
 
 namespace symsum::overrides {
 
-/// The settings are atomics with no lock, which a forked child could inherit held.
-inline std::atomic<bool> enabled = false, comparing = false;
-/// Negative unless the user has set it.
-inline std::atomic<int64_t> min_elements = -1;
-
-/// Set inside any override's call. Torch's kernels call other ops, as `mean` does `sum`, and a
-/// call that is skipped or declined must give torch's own bits.
-inline thread_local bool inside = false;
-
-/// Sets a flag until the end of a scope.
-class Raised {
- public:
-  explicit Raised(bool& flag) : flag_(flag), before_(std::exchange(flag, true)) {}
-  ~Raised() { flag_ = before_; }
-
- private:
-  bool& flag_;
-  bool before_;
-};
-
-class Silence : c10::WarningHandler {
-  void process(const c10::Warning&) override {}
-  c10::WarningUtils::WarningHandlerGuard guard_{this};
-};
-
-/// An op under the switch.
-struct Row {
-  std::string name;
-  /// The fewest elements on which any call of ours was measured to win.
-  int64_t threshold;
-  std::function<void(torch::Library&)> install;
-  std::atomic<bool> skipped = false;
-  std::atomic<int64_t> taken = 0;
-  Record record;
-};
-
-/// Whether the kernels can take a tensor for what its memory says: not negated, named, wrapped or
-/// all zeros by a flag, nor of a rank near the limits of torch's own kernels.
-inline bool is_usual(const Tensor& x) {
-  constexpr c10::DispatchKeySet usual(
-      {Key::CPU, Key::AutogradCPU, Key::ADInplaceOrView, Key::AutocastCPU});
-  return (x.key_set() | usual) == usual && x.defined() && x.dim() <= 16;
+inline const Tensor* tensor_in(const Tensor& x) { return &x; }
+inline const Tensor* tensor_in(const std::optional<Tensor>& x) {
+  return x && x->defined() ? &*x : nullptr;
 }
-inline bool is_usual(const auto&) { return true; }
+inline const Tensor* tensor_in(const auto&) { return nullptr; }
 
-inline bool shares_storage(const Tensor& out, const Tensor& x) { return out.is_alias_of(x); }
-inline bool shares_storage(const Tensor&, const auto&) { return false; }
-
-/// `torch.set_flush_denormal` sets one thread, and torch's result then depends on which does what.
-inline bool subnormals_are_flushed() {
-  const volatile float subnormal = std::numeric_limits<float>::denorm_min();
-  return subnormal == 0;
+inline Results as_results(Tensor result) { return {std::move(result)}; }
+template <class... Each>
+Results as_results(std::tuple<Each...> results) {
+  return std::apply([](Each&... each) { return Results{std::move(each)...}; }, results);
 }
 
-/// An ATen overload, and torch's CPU kernel for it.
-template <class Function>
-struct Kernel {
-  const char* overload = nullptr;
-  Function* torch = nullptr;
+/// Where torch has its kernel for an overload.
+enum Kind {
+  kCpu,
+  /// One serves all devices.
+  kGeneric,
+  /// It is made of other ops, above autograd. Ours then goes there as well.
+  kComposite
+};
+
+/// Registering writes a table that other threads may be reading. That is harmless only because
+/// neither torch's kernels nor these have any state, so that a torn entry is still a whole one.
+[[gnu::noinline]] inline void put_under(torch::Library& library, const char* overload, Kind kind,
+                                        torch::CppFunction (*kernel)()) {
+  const auto op =
+      c10::Dispatcher::singleton().findOp(torch::jit::parseName(std::string("aten::") + overload));
+  // An op that another library has overridden stays that library's.
+  if (!op || op->dumpState().find("\nCPU (inactive)") != std::string::npos) return;
+  if (kind != kCpu && op->hasKernelForDispatchKey(Key::CPU)) return;
+  if (kind == kComposite) library.impl(overload, torch::dispatch(Key::AutogradCPU, kernel()));
+  library.impl(overload, torch::dispatch(Key::CPU, kernel()));
+}
+
+/// An overload's name, as a template argument.
+template <size_t size>
+struct Name {
+  constexpr Name(const char (&name)[size]) { std::copy_n(name, size, text); }
+  char text[size];
 };
 
 template <auto ours>
 class Override;
 
-template <class... Args, Outcome (*ours)(Attempt&, Args...)>
+/// An override whose first argument is not const works in place.
+template <class Result, class First, class... Rest, Result (*ours)(Attempt&, First, Rest...)>
 class Override<ours> {
- public:
-  using Plain = Kernel<Tensor(Args...)>;
-  using Out = Kernel<Tensor&(Args..., Tensor&)>;
+  static constexpr bool kInPlace = std::is_same_v<First, Tensor&>;
+  using Return = std::tuple_element_t<
+      kInPlace ? 0 : Result::kResults,
+      std::tuple<Tensor&, Tensor, std::tuple<Tensor, Tensor>, std::tuple<Tensor, Tensor, Tensor>>>;
+  using Plain = Return (*)(First, Rest...);
+  using Out = Tensor& (*)(First, Rest..., Tensor&);
 
-  static Row* row(const char* name, int64_t threshold, Plain plain, Out out = {}) {
-    plain_ = plain, out_ = out;
-    // Never freed: other threads may run ops while the process exits.
-    return row_ = new Row{name, threshold, install};
+ public:
+  /// Stands in for an overload, whose kernel in torch is `theirs`. That is called directly, since
+  /// going through the dispatcher again would show on a small call.
+  template <Name overload, Plain theirs, Kind kind = kCpu>
+  static void of(Row& row, torch::Library& library) {
+    row_ = &row, plain_ = theirs;
+    put_under(library, overload.text, kind, [] { return torch::CppFunction(TORCH_FN(plain)); });
+  }
+
+  /// The same for it and its `out=` form.
+  template <Name overload, Plain theirs, Name out_overload, Out their_out>
+  static void with_out(Row& row, torch::Library& library) {
+    of<overload, theirs>(row, library);
+    out_ = their_out;
+    put_under(library, out_overload.text, kCpu, [] { return torch::CppFunction(TORCH_FN(out)); });
   }
 
  private:
-  /// Registering writes a table that other threads may be reading. That is harmless only because
-  /// neither torch's kernels nor these have any state, so that a torn entry is still a whole one.
-  static void install(torch::Library& library) {
-    if (is_torchs(plain_.overload)) library.impl(plain_.overload, TORCH_FN(plain));
-    if (out_.overload && is_torchs(out_.overload)) library.impl(out_.overload, TORCH_FN(out));
+  static bool is_off() { return !(enabled || comparing) || inside; }
+
+  [[gnu::noinline]] static Return plain(First first, Rest... rest) {
+    if (is_off()) return plain_(first, rest...);
+    Results results = serve(nullptr, first, rest...);
+    if constexpr (kInPlace) {
+      return first;
+    } else {
+      return [&]<size_t... i>(std::index_sequence<i...>) {
+        return Return(std::move(results[i])...);
+      }(std::make_index_sequence<Result::kResults>());
+    }
   }
 
-  /// An op that another library has overridden stays that library's.
-  static bool is_torchs(const std::string& overload) {
-    const auto op = c10::Dispatcher::singleton().findOp(torch::jit::parseName("aten::" + overload));
-    return op && op->dumpState().find("\nCPU (inactive)") == std::string::npos;
-  }
-
-  static Tensor plain(Args... args) { return run(nullptr, args...); }
-
-  static Tensor& out(Args... args, Tensor& out) {
-    run(&out, args...);
+  [[gnu::noinline]] static Tensor& out(First first, Rest... rest, Tensor& out) {
+    if (is_off()) return out_(first, rest..., out);
+    serve(&out, first, rest...);
     return out;
   }
 
-  static Tensor theirs(Tensor* out, Args... args) {
-    return out ? out_.torch(args..., *out) : plain_.torch(args...);
-  }
-
-  static Tensor run(Tensor* out, Args... args) {
-    if (!(enabled || comparing) || inside) return theirs(out, args...);
-    const Raised nested(inside);
-    if (comparing) return compare(out, args...);
-    Outcome outcome = offer(out, out, args...);
-    return outcome.declined ? theirs(out, args...) : std::move(outcome.result);
-  }
-
-  /// Lets the override write to `target` what the call asks for in `out`.
-  static Outcome offer(const Tensor* out, const Tensor* target, Args... args) {
-    if (row_->skipped) return Declined{"skipped"};
-    if (!(is_usual(args) && ...) || (out && !is_usual(*out))) return kUnusual;
-    if (out && (!out->is_non_overlapping_and_dense() || (shares_storage(*out, args) || ...))) {
-      return kOut;
-    }
-    if (subnormals_are_flushed()) return kFlushed;
-    const int64_t fixed = min_elements;
-    Attempt attempt(fixed < 0 ? row_->threshold : fixed, fixed >= 0, target);
-    try {
-      const Raised muted(interrupt::muted);
-      Outcome outcome = ours(attempt, args...);
-      if (!outcome.declined) row_->taken.fetch_add(1, std::memory_order_relaxed);
-      return outcome;
-    } catch (const std::exception&) {
-      if (attempt.failed_to_resize()) throw;
-      return kRefused;
-    }
-  }
-
-  /// Runs both kernels, and returns torch's result. Ours goes first, so it meets the cache as it
-  /// would under the switch, and torch's can only gain.
-  static Tensor compare(Tensor* out, Args... args) {
-    Stopwatch whole;
-    Comparison call;
-    const Outcome outcome = [&] {
-      const Silence silence;
-      const Tensor spare = out ? stand_in(*out) : Tensor();
-      Stopwatch watch;
-      Outcome outcome = offer(out, out ? &spare : nullptr, args...);
-      call.our_seconds = watch.lap();
-      return outcome;
-    }();
-    call.added_seconds = whole.lap();
-    if (outcome.declined) {
-      row_->record.decline(outcome.declined);
-      return theirs(out, args...);
-    }
-    Tensor result = theirs(out, args...);
-    call.torch_seconds = whole.lap();
-
-    try {
-      const at::AutoDispatchBelowADInplaceOrView untracked;
-      const Silence silence;
-      call.difference = distance(outcome.result, result);
-      if (call.difference > 0 && result.is_floating_point() && result.dtype() != at::kDouble) {
-        const Tensor truth = plain_.torch(in_float64(args)...);
-        std::tie(call.our_error, call.torch_error) =
-            std::pair(distance(outcome.result, truth), distance(result, truth));
+  [[gnu::noinline]] static Results serve(Tensor* out, First first, Rest... rest) {
+    const auto theirs = [&](bool wide) {
+      if constexpr (!kInPlace) {
+        if (wide) return as_results(plain_(in_float64(first), in_float64(rest)...));
       }
-    } catch (const c10::Error&) {
-      // The float64 copies may not fit in memory, which is no reason to stop the program.
-    }
-    call.added_seconds += whole.lap();
-    row_->record.add(call);
-    return result;
-  }
-
-  /// A tensor laid out as `out`, whose pages are as ready to be written.
-  static Tensor stand_in(const Tensor& out) {
-    return Tensor(at::detail::empty_strided_cpu(out.sizes(), out.strides(), out.scalar_type()))
-        .zero_();
+      return out ? as_results(out_(first, rest..., *out)) : as_results(plain_(first, rest...));
+    };
+    const Tensor* tensors[] = {&first, tensor_in(rest)...};
+    return row_->serve({tensors, kInPlace, out,
+                        [&](Attempt& call) -> Outcome { return ours(call, first, rest...); },
+                        theirs});
   }
 
   static inline Plain plain_;

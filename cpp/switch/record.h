@@ -34,8 +34,25 @@ inline double distance(const Tensor& a, const Tensor& b) {
   return gaps.abs_().nan_to_num_(kInfinity, kInfinity).max().item<double>();
 }
 
+inline double distance(const Results& a, const Results& b) {
+  double most = 0;
+  for (size_t i = 0; i < a.size(); ++i) {
+    if (a[i].defined() && b[i].defined()) most = std::max(most, distance(a[i], b[i]));
+  }
+  return most;
+}
+
+inline bool is_narrow_float(const Tensor& x) {
+  return x.defined() && x.is_floating_point() && x.dtype() != at::kDouble;
+}
+
 /// An argument as it would be, had the program been written in float64.
-inline Tensor in_float64(const Tensor& x) { return x.is_floating_point() ? x.to(at::kDouble) : x; }
+[[gnu::noinline]] inline Tensor in_float64(const Tensor& x) {
+  return x.defined() && x.is_floating_point() ? x.to(at::kDouble, false, /*copy=*/true) : x;
+}
+inline auto in_float64(const std::optional<Tensor>& x) {
+  return x ? std::optional(in_float64(*x)) : x;
+}
 inline auto in_float64(std::optional<at::ScalarType>) { return std::optional(at::kDouble); }
 inline auto in_float64(const auto& other) { return other; }
 

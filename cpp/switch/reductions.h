@@ -1,4 +1,4 @@
-// The overrides of `sum`, `mean` and `count_nonzero`.
+// The overrides of `sum`, `mean`, `count_nonzero`, `any` and `all`.
 #pragma once
 
 #include "thresholds.h"
@@ -7,11 +7,37 @@ namespace symsum::overrides {
 
 using reduce::Dims, reduce::Dtype, reduce::Reduced;
 
-inline Tensor run_reduction(Attempt& call, decltype(symsum_sum) kernel, const Tensor& x, Dims dims,
-                            const SymSizes& sizes, at::ScalarType dtype) {
-  Tensor out = call.result(c10::asIntArrayRefUnchecked(sizes), dtype);
-  const at::IntArrayRef list = dims.value_or(at::IntArrayRef());
-  abi::check("sum", kernel(abi::in(x), list.data(), list.size(), call.target(out), call.threads()));
+/// The axes of a reduction, and the shape of its results. Throws on bad dims.
+struct Over {
+  [[gnu::noinline]] Over(const Tensor& x, Dims given, bool keepdim)
+      : x(x),
+        dims(given.value_or(at::IntArrayRef())),
+        reduced(reduce::reduced_axes("reduce", x, dims)) {
+    for (int64_t axis = 0; axis < x.dim(); ++axis) {
+      if (!reduced[axis] || keepdim) sizes.push_back(reduced[axis] ? 1 : x.sizes()[axis]);
+    }
+  }
+
+  int64_t terms() const { return x.numel() / c10::multiply_integers(sizes); }
+  [[gnu::noinline]] Pattern pattern() const { return {x, reduced}; }
+
+  const Tensor& x;
+  at::IntArrayRef dims;
+  Reduced reduced;
+  at::DimVector sizes;
+};
+
+inline Tensor run_reduction(Attempt& call, decltype(symsum_sum) kernel, const Tensor& x,
+                            const Over& over, at::ScalarType dtype) {
+  Tensor out = call.result(over.sizes, dtype);
+  run(kernel(abi::in(x), over.dims.data(), over.dims.size(), call.target(out), call.threads()));
+  return out;
+}
+
+inline Tensor count(Attempt& call, const Tensor& x, const Over& over) {
+  if (!over.sizes.empty()) return run_reduction(call, symsum_count_nonzero, x, over, at::kLong);
+  Tensor out = call.result(at::IntArrayRef(), at::kLong);
+  *out.mutable_data_ptr<int64_t>() = abi::count("count", x, abi::kNonZero, call.threads());
   return out;
 }
 
@@ -22,25 +48,47 @@ Outcome sum(Attempt& call, const Tensor& x, Dims dims, bool keepdim, Dtype dtype
   const at::ScalarType natural = mean || abi::is_float(from) ? from : at::kLong;
   const auto to = dtype.value_or(!mean && call.out() ? call.out()->scalar_type() : natural);
   if (!reduce::sums_directly(from, to) || (mean && !abi::is_float(to))) return kDtype;
-  const Reduced reduced = reduce::reduced_axes("sum", x, dims);
-  const Pattern pattern(x, reduced);
+  const Over over(x, dims, keepdim);
   const int64_t threshold =
-      mean ? mean_threshold(pattern, x, to) : sum_threshold(pattern, from, to);
+      mean ? mean_threshold(over.pattern(), x, to) : sum_threshold(over.pattern(), from, to);
   if (!call.reaches(threshold)) return kTorchIsFast;
-  return run_reduction(call, mean ? symsum_mean : symsum_sum, x, dims,
-                       reduce::result_sizes(x, reduced, keepdim), to);
+  if (from == at::kBool && to == at::kLong) return count(call, x, over);
+  return run_reduction(call, mean ? symsum_mean : symsum_sum, x, over, to);
 }
 
 inline Outcome count_nonzero(Attempt& call, const Tensor& x, at::IntArrayRef dims) {
   if (call.is_small(x.numel())) return kSmall;
-  if (!abi::dtype(x.scalar_type())) return kDtype;
-  const Reduced reduced = reduce::reduced_axes("sum", x, dims);
-  if (!call.reaches(count_threshold({x, reduced}))) return kTorchIsFast;
-  const SymSizes sizes = reduce::result_sizes(x, reduced, /*keepdim=*/false);
-  if (!sizes.empty()) return run_reduction(call, symsum_count_nonzero, x, dims, sizes, at::kLong);
-  Tensor out = call.result(at::IntArrayRef(), at::kLong);
-  *out.mutable_data_ptr<int64_t>() = abi::count("count", x, abi::kNonZero, call.threads());
-  return out;
+  if (!has_kernels(x)) return kDtype;
+  const Over over(x, dims, /*keepdim=*/false);
+  if (!call.reaches(count_threshold(over.pattern()))) return kTorchIsFast;
+  return count(call, x, over);
+}
+
+template <auto kernel>
+Outcome test_dims(Attempt& call, const Tensor& x, Dims dims, bool keepdim) {
+  if (call.is_small(x.numel())) return kSmall;
+  if (!has_kernels(x)) return kDtype;
+  // Unlike a sum, it then reduces nothing.
+  if (dims && dims->empty()) return kArguments;
+  const Over over(x, dims, keepdim);
+  if (!call.reaches(any_threshold(over.pattern()))) return kTorchIsFast;
+  const at::ScalarType dtype = x.dtype() == at::kByte ? at::kByte : at::kBool;
+  Tensor mask = x;
+  if (x.dtype() != dtype) {
+    mask = at::empty_like(x, dtype);
+    run(symsum_copy(abi::in(x), abi::fresh(mask), call.threads()));
+  }
+  return run_reduction(call, kernel, mask, over, dtype);
+}
+
+template <auto kernel>
+Outcome test_dim(Attempt& call, const Tensor& x, int64_t dim, bool keepdim) {
+  return test_dims<kernel>(call, x, at::IntArrayRef(dim), keepdim);
+}
+
+template <auto kernel>
+Outcome test_whole(Attempt& call, const Tensor& x) {
+  return test_dims<kernel>(call, x, std::nullopt, false);
 }
 
 }  // namespace symsum::overrides

@@ -10,7 +10,7 @@ namespace symsum::overrides {
 
 inline Outcome nonzero(Attempt& call, const Tensor& x) {
   if (call.is_small(x.numel()) || x.dim() == 0) return kSmall;
-  if (!abi::dtype(x.scalar_type())) return kDtype;
+  if (!has_kernels(x)) return kDtype;
   // Torch counts first, which for int64 it does quickly, and stops there if there is nothing. That
   // needs no staging, so we do the same.
   if (x.dtype() == at::kLong && !call.reaches(131072)) return kTorchIsFast;
@@ -35,17 +35,15 @@ inline bool where_keeps_bytes() {
 
 inline Outcome where(Attempt& call, const Tensor& mask, const Tensor& a, const Tensor& b) {
   if (call.is_small(broadcast_elements({&mask, &a, &b}))) return kSmall;
-  if (mask.dtype() != at::kBool || !abi::dtype(a.scalar_type()) || !abi::dtype(b.scalar_type())) {
+  if (mask.dtype() != at::kBool || !has_kernels(a) || !has_kernels(b)) {
     return kDtype;
   }
   const at::ScalarType dtype = a.dtype() == b.dtype() ? a.scalar_type() : at::result_type(a, b);
   if (dtype == at::kBool && !where_keeps_bytes()) return kDtype;
   if (!call.reaches(where_threshold({&mask, &a, &b}, elementSize(dtype)))) return kTorchIsFast;
-  const Tensor yes = a.dtype() == dtype ? a : a.to(dtype),
-               no = b.dtype() == dtype ? b : b.to(dtype);
+  const Tensor yes = as(a, dtype), no = as(b, dtype);
   Tensor out = call.result({&mask, &yes, &no}, dtype);
-  abi::check("where", symsum_where(abi::in(mask), abi::in(yes), abi::in(no), call.target(out),
-                                   call.threads()));
+  run(symsum_where(abi::in(mask), abi::in(yes), abi::in(no), call.target(out), call.threads()));
   return out;
 }
 

@@ -3,66 +3,9 @@
 // torch keeps it.
 #pragma once
 
-#include "../support/reduction.h"
-#include "attempt.h"
+#include "patterns.h"
 
 namespace symsum::overrides {
-
-/// A reduction's axes as they lie in memory.
-struct Pattern {
-  /// Neighbours that are all reduced or all kept, and that step evenly.
-  struct Run {
-    int64_t size, stride, axis;
-    bool reduced;
-  };
-  /// From the innermost out, without those that are broadcast.
-  c10::SmallVector<Run, 8> runs;
-  int64_t repeats = 1, terms = 1, reduced_runs = 0;
-  /// Whether the results come in another order than row-major.
-  bool permuted = false;
-
-  Pattern(const Tensor& x, const reduce::Reduced& reduced) {
-    c10::SmallVector<Run, 8> axes;
-    for (int64_t axis = x.dim() - 1; axis >= 0; --axis) {
-      const Run run{x.sizes()[axis], x.strides()[axis], axis, reduced[axis]};
-      if (run.stride == 0) repeats *= run.size;
-      if (run.stride > 0 && run.size > 1) axes.push_back(run);
-    }
-    std::ranges::sort(axes, {}, &Run::stride);
-    int64_t last_kept = x.dim();
-    for (const Run& run : axes) {
-      if (run.reduced) terms *= run.size;
-      if (!run.reduced) permuted |= std::exchange(last_kept, run.axis) < run.axis;
-      if (!runs.empty() && runs.back().reduced == run.reduced && follows(runs.back(), run)) {
-        runs.back().size *= run.size;
-      } else {
-        runs.push_back(run);
-        reduced_runs += run.reduced;
-      }
-    }
-  }
-
-  static bool follows(const Run& inner, const Run& outer) {
-    return inner.stride * inner.size == outer.stride;
-  }
-
-  /// Along one long axis, torch's cascade of sums has up to a third less rounding error than ours,
-  /// which shows in a float32 or float64 result.
-  bool is_as_accurate(at::ScalarType to) const {
-    return terms <= 64 || reduced_runs > 1 || (to != at::kFloat && to != at::kDouble);
-  }
-
-  /// Whether gaps between kept axes cut it into patches that are too small to repay setting up.
-  bool is_shredded() const {
-    int64_t patch = terms, room = runs.empty() || runs[0].reduced ? 1 : 2;
-    for (const Run& run : runs) {
-      if (run.reduced) continue;
-      if (room-- == 0) return patch < 1024;
-      patch *= run.size;
-    }
-    return false;
-  }
-};
 
 inline int64_t count_threshold(const Pattern& pattern) {
   return pattern.is_shredded() ? kNever : 0;
@@ -117,6 +60,114 @@ inline int64_t where_threshold(const std::array<const Tensor*, 3>& operands, int
     if (width == 8 && x != operands[0] && !whole && x->numel() > 1) return kNever;
   }
   return width == 8 ? 65536 : 8192;
+}
+
+inline int64_t any_threshold(const Pattern& pattern) {
+  return pattern.terms == 1 || pattern.runs[0].stride > 1 ? kNever : count_threshold(pattern);
+}
+
+inline int64_t extreme_threshold(const Pattern& pattern) {
+  return pattern.terms == 1 || pattern.is_cramped() ? kNever : count_threshold(pattern);
+}
+
+/// Torch has vectors for `amax` and `amin` along any run that fills them, but none for both at
+/// once.
+inline int64_t bounds_threshold(const Pattern& pattern, bool both) {
+  if (const int64_t least = extreme_threshold(pattern); both || least == kNever) return least;
+  const auto& inner = pattern.runs[0];
+  return inner.size <= (inner.reduced ? 4 : 15) ? 16384 : kNever;
+}
+
+/// Torch's one fast norm is the Euclidean, along contiguous rows.
+inline int64_t norm_threshold(const Pattern& pattern, double order) {
+  if (pattern.terms == 1) return kNever;
+  const auto& inner = pattern.runs[0];
+  const bool fast = order == 2 && inner.reduced && inner.stride == 1 && inner.size > 16;
+  return fast ? kNever : order == 2 ? 4096 : 0;
+}
+
+inline int64_t mark_threshold(const Tensor& x) {
+  return x.element_size() == 8 && InnerLoop(x, x).is_stepped() ? kNever : 0;
+}
+
+/// Torch compares bytes with vectors. Its scalar loop keeps up with staging an operand.
+inline int64_t pair_threshold(const Tensor& a, const Tensor& b, int64_t width) {
+  const InnerLoop loop(a, b);
+  const bool dense = a.is_non_overlapping_and_dense() && b.is_non_overlapping_and_dense();
+  const bool suits = !loop.is_stepped() && (dense || (width < 8 && loop.length >= 32));
+  return width > 1 && suits ? 16384 : kNever;
+}
+
+/// Torch has vectors unless an operand is broadcast or stepped along its loop.
+inline int64_t logic_threshold(const Tensor& a, const Tensor& b) {
+  const InnerLoop loop(a, b);
+  return loop.steps[0] == 1 && loop.steps[1] == 1 ? kNever : 0;
+}
+
+/// Torch is slow where a broadcast leaves it a few elements at a time.
+inline int64_t arithmetic_threshold(const Tensor& a, const Tensor& b) {
+  const InnerLoop loop(a, b);
+  const bool dense = a.is_contiguous() && a.numel() >= b.numel();
+  return dense && loop.length <= 4 && !loop.is_stepped() ? 0 : kNever;
+}
+
+inline int64_t copy_threshold(const Tensor& to, const Tensor& from) {
+  if (!to.is_non_overlapping_and_dense() || !from.is_non_overlapping_and_dense()) return kNever;
+  const InnerLoop written(to, from);
+  // Of the casts, torch lacks vectors only for these.
+  if (to.dtype() != from.dtype()) {
+    return abi::is_float(to.scalar_type()) || from.dtype() == at::kHalf ? 0 : kNever;
+  }
+  if (!written.is_stepped()) return kNever;
+  // It transposes a matrix on one thread.
+  if (to.dim() == 2 && to.is_contiguous()) return 32768;
+  const bool squares = written.length >= 16 && InnerLoop(from, to).length >= 16;
+  return (squares && to.element_size() <= 4) || written.length <= 3 ? 131072 : kNever;
+}
+
+/// `inside` is the first of the axes of `x` that come after the mask's.
+inline int64_t index_threshold(const Tensor& x, int64_t inside) {
+  // Bools are all tidied first, however few are selected.
+  if (x.dtype() == at::kBool) return kNever;
+  return inside < x.dim() && x.size(-1) > 4 && x.stride(-1) > 1 ? kNever : 0;
+}
+
+/// Torch works out each element's place, except along a wide row.
+inline int64_t take_threshold(const Tensor& x, const Tensor& numbers) {
+  const bool much_to_tidy = x.dtype() == at::kBool && x.size(0) > numbers.numel();
+  return x.numel() / x.size(0) > 16 || much_to_tidy ? kNever : 16384;
+}
+
+inline int64_t fill_threshold(const Tensor& x, const Tensor& mask) {
+  return InnerLoop(x, mask).is_stepped() ? kNever : 0;
+}
+
+/// With its channels last, torch has vectors if they are many. Ours run along the output's rows.
+inline int64_t pool_threshold(const SymsumWindow& window, at::IntArrayRef pooled, bool last) {
+  const int64_t depth = last ? pooled[1] : 1, row = depth * pooled.back();
+  const bool overlap = window.stride[1] < window.size[1];
+  return depth < 8 && window.stride[1] <= 4 && row >= (overlap ? 7 : 12) ? 0 : kNever;
+}
+
+/// Both kernels scatter one gradient at a time. Ours gains by its huge pages, where the allocator
+/// hands out fresh memory.
+inline int64_t unpool_threshold(const Tensor& x) {
+  const bool suits = x.element_size() >= 4 && x.size(-1) * x.size(-2) >= 512;
+  return suits ? (int64_t{32} << 20) / x.element_size() : kNever;
+}
+
+/// Torch has vectors along the channels if they are last, and otherwise along each one's elements,
+/// except for the statistics of float32 and float64.
+enum class NormPass { kTraining, kEvaluation, kBackward };
+inline int64_t batch_norm_threshold(const Tensor& x, NormPass pass) {
+  if (!x.is_non_overlapping_and_dense()) return kNever;
+  const int64_t channels = x.size(1), terms = x.numel() / channels, run = terms / x.size(0);
+  if (channels > 1 && x.stride(1) == 1) return channels < 8 ? 0 : kNever;
+  if (!x.is_contiguous()) return kNever;
+  if (run < 8) return x.size(0) >= 16 ? 0 : kNever;
+  if (x.element_size() < 4 || pass == NormPass::kEvaluation) return kNever;
+  if (pass == NormPass::kTraining) return run >= 32 && terms >= 256 ? 0 : kNever;
+  return run >= 128 && terms >= 2048 ? 500000 : kNever;
 }
 
 }  // namespace symsum::overrides

@@ -1,81 +1,55 @@
-"""Radar-style peak detection: torch does the filters, and symsum selects, counts and finds.
+"""Radar-style peak detection in plain torch, timed with the switch off and on.
 
-A cell is a detection if its ratio to the noise around it is at least 1 and the largest of its
-3 × 3 neighbourhood, and if it also stands well above a second, guard map.
+A cell is a detection if it is the largest of its 3 × 3 neighbourhood, and stands far above the
+noise at its range. Only `main` knows of symsum.
 """
 
 import argparse
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+import timeit
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from matplotlib.figure import Figure
-from rich.console import Console
-from rich.table import Table
 from torch import Tensor
 
 import symsum
 
-SIZE, FILLED, PLANTED = 2048, 1000, 40
+SIZE, PLANTED = 1024, 40
+#: In deviations. Noise reaches this once in 10^11 cells.
+THRESHOLD = 25
 
 
-def make_maps(seed: int = 0) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """A signal map, a guard map, which cells hold data, and where peaks were planted."""
+def make_map(seed: int = 0) -> tuple[Tensor, Tensor]:
+    """Echo power by range and bearing, with NaN where a sample was lost; and the targets' cells."""
     generator = torch.Generator().manual_seed(seed)
-    valid = torch.zeros(SIZE, SIZE, dtype=torch.bool)
-    valid[:FILLED, :FILLED] = True
-    signal = torch.empty(SIZE, SIZE).exponential_(generator=generator) * valid
-    guard = 11 + torch.rand(SIZE, SIZE, generator=generator)
-    planted = torch.randint(FILLED, (PLANTED, 2), generator=generator)
-    signal[planted.unbind(1)] = 30 + 10 * torch.rand(PLANTED, generator=generator)
-    return signal, guard, valid, planted
+    noise = torch.linspace(4, 1, SIZE)[:, None]
+    power = noise * torch.empty(SIZE, SIZE).exponential_(generator=generator)
+    power[torch.rand(SIZE, SIZE, generator=generator) < 0.02] = torch.nan
+    # Each target has a range of its own, and none is another's neighbour.
+    rows = 2 * torch.randperm(SIZE // 2, generator=generator)[:PLANTED].sort().values
+    columns = torch.randint(SIZE, (PLANTED,), generator=generator)
+    power[rows, columns] = noise[rows, 0] * (40 + 10 * torch.rand(PLANTED, generator=generator))
+    return power, torch.stack([rows, columns], dim=1)
 
 
-def ring_sum(x: Tensor) -> Tensor:
-    """The sum over each 9 × 9 window without its central 3 × 3."""
-    ring = torch.ones(1, 1, 9, 9)
-    ring[..., 3:6, 3:6] = 0
-    return F.conv2d(x[None, None], ring, padding=4)[0, 0]
+def detect(power: Tensor) -> Tensor:
+    """The detections' coordinates."""
+    power = power.masked_fill(~power.isfinite(), 0)
+    # Targets would inflate the estimate of the noise, so strong cells are left out of it.
+    background = torch.where(power > 10 * power.mean(1, keepdim=True), 0.0, power)
+    deviation, mean = torch.std_mean(background, 1, keepdim=True)
+    is_peak = power == F.max_pool2d(power[None], 3, 1, 1)[0]
+    return (is_peak & (power > mean + THRESHOLD * deviation)).nonzero()
 
 
-def detect(signal: Tensor, guard: Tensor, valid: Tensor) -> tuple[Tensor, int, dict[str, float]]:
-    """The detections' coordinates, the number of local peaks, and the seconds of each stage."""
-    seconds = {}
-
-    @contextmanager
-    def stage(name: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        seconds[name] = time.perf_counter() - start
-
-    with stage("select the valid cells (symsum)"):
-        data = symsum.where(valid, signal, 0.0)
-    with stage("estimate the noise (torch)"):
-        noise = ring_sum(data) / ring_sum(valid.float())
-        ratio = data / noise
-    with stage("select the valid ratios (symsum)"):
-        ratio = symsum.where(valid, ratio, 0.0)
-    with stage("compare with neighbours and the guard (torch)"):
-        is_peak = (ratio >= 1) & (ratio == F.max_pool2d(ratio[None], 3, 1, 1)[0])
-        margin = signal / guard - 0.2
-    with stage("select the peaks (symsum)"):
-        margin = symsum.where(is_peak, margin, 0.0)
-    with stage("count the peaks (symsum)"):
-        peaks = int(symsum.count_nonzero(is_peak))
-    with stage("find the detections (symsum)"):
-        detections = torch.stack(symsum.find(margin, ">", 1), dim=1)
-    return detections, peaks, seconds
-
-
-def draw(signal: Tensor, detections: Tensor, path: Path) -> None:
+def draw(power: Tensor, detections: Tensor, path: Path) -> None:
     figure = Figure(figsize=(7, 7), layout="constrained")
     axes = figure.subplots()
-    axes.imshow(signal[:FILLED, :FILLED], cmap="gray", vmax=8)
+    axes.imshow(power, cmap="gray", vmax=16)
     axes.scatter(detections[:, 1], detections[:, 0], s=120, facecolors="none", edgecolors="red")
-    axes.set(title=f"{len(detections)} detections", xlabel="column", ylabel="row")
+    axes.set(title=f"{len(detections)} detections", xlabel="bearing", ylabel="range")
     figure.savefig(path)
 
 
@@ -84,18 +58,17 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, default=Path("detect_peaks.png"))
     options = parser.parse_args()
 
-    signal, guard, valid, planted = make_maps()
-    # A first run, so that no stage is charged for starting threads or touching memory.
-    detect(signal, guard, valid)
-    detections, peaks, seconds = detect(signal, guard, valid)
-
-    table = Table("stage", "ms")
-    for name, spent in seconds.items():
-        table.add_row(name, f"{spent * 1e3:8.2f}")
-    Console().print(table)
-    print(f"{peaks} local peaks, {len(detections)} detections, {len(planted)} planted:")
-    print(*map(tuple, detections.tolist()))
-    draw(signal, detections, options.plot)
+    power, planted = make_map()
+    seconds = []
+    for state in ("off", "on"):
+        with symsum.accelerate(state == "on"):
+            detections = detect(power)
+            seconds.append(min(timeit.repeat(lambda: detect(power), number=1, repeat=20)))
+        if not torch.equal(detections, planted):
+            sys.exit(f"With the switch {state}, the detections are not the planted targets.")
+        print(f"Switch {state}: found the {len(planted)} targets in {seconds[-1] * 1e3:.1f} ms.")
+    print(f"Speed-up: {seconds[0] / seconds[1]:.1f}×")
+    draw(power, detections, options.plot)
     print(f"Detections: {options.plot}")
 
 

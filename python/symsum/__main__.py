@@ -5,7 +5,9 @@ import os
 import sys
 from pathlib import Path
 
-from . import _compare
+import torch
+
+from . import __version__, _compare
 from ._ops import LAYER
 from .bench import SUITES
 
@@ -42,6 +44,8 @@ def _script(text: str) -> str:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m symsum")
+    version = f"symsum {__version__}, on torch {torch.__version__}"
+    parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("build", help="compile the layer for this torch, and print its path")
     commands.add_parser("info", help="describe this machine, and warn of what would slow it")
@@ -61,7 +65,7 @@ def _parser() -> argparse.ArgumentParser:
         "arguments", nargs=argparse.REMAINDER, help="passed to the script"
     ).required = False
     bench = commands.add_parser("bench", help="time the operators against their peers")
-    bench.add_argument("suite", nargs="?", choices=SUITES, help="default: all")
+    bench.add_argument("suite", nargs="?", choices=SUITES, help="default: all but programs")
     bench.add_argument("--quick", action="store_true", help="fewer cases, and no torch.compile")
     bench.add_argument(
         "--threads", type=_positive, nargs="+", metavar="N", help="default: one, and all"

@@ -34,23 +34,27 @@ def overloads(*packets: Any) -> list[Any]:
     return [getattr(packet, name) for packet in packets for name in packet.overloads()]
 
 
-def direct(op: Any) -> Callable[..., torch.Tensor]:
-    """The operator without its Python wrapper, for calls so small that it shows.
+def routes(op: Any) -> tuple[Callable[..., torch.Tensor], Callable[..., torch.Tensor]]:
+    """Two ways to call an operator, to be indexed by `is_dynamo_compiling()`.
 
-    Dynamo cannot trace this. Each argument left to its default saves a conversion too.
+    The first skips its Python wrapper, which shows on a small call, but Dynamo cannot trace it.
+    Each argument left to its default saves a conversion too.
     """
-    call: Callable[..., torch.Tensor] = op.default._op
+    return op.default._op, op.default
+
+
+def kernel_for(key: torch.DispatchKey, op: Any) -> Callable[..., Any]:
+    """The kernel for one dispatch key. `op` is an overload, or stands for its default."""
+    overload = getattr(op, "default", op)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        # A function mode would be handed the whole operator, with no word of the key.
+        with torch._C.DisableTorchFunction():
+            return overload._op_dk(key, *args, **kwargs)
+
     return call
 
 
 def formula(op: Any) -> Callable[..., Any]:
-    """The operator's composite kernel: the same result from ATen ops, on any kind of tensor.
-
-    `op` is an overload, or stands for its default one.
-    """
-    overload = getattr(op, "default", op)
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return overload._op_dk(torch.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
-
-    return call
+    """The operator's composite kernel: the same result from ATen ops, on any kind of tensor."""
+    return kernel_for(torch.DispatchKey.CompositeExplicitAutograd, op)

@@ -3,7 +3,6 @@
 Below, `C` is `x.size(dim)` and `R` is `torch.roll(., C // 2, dim)`.
 """
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import torch
@@ -12,7 +11,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.jit import is_scripting  # type: ignore[attr-defined]
 
 from ._arguments import pinned
-from ._ops import direct, ops
+from ._ops import ops, routes
 
 # TorchScript has no `Literal`. It also finds an operator only by its full name, and compiles
 # nothing after an `if is_scripting()` that returns.
@@ -21,52 +20,50 @@ if TYPE_CHECKING:
 else:
     Pairs = str
 
-_Op: TypeAlias = Callable[..., Tensor]
-_symsum: _Op = ops.symsum.default
-_symsum_direct = direct(ops.symsum)
-_symsum_: _Op = ops.symsum_.default
-_soft_symsum: _Op = ops.soft_symsum.default
-_softshrink_hardtanh: _Op = ops.softshrink_hardtanh.default
-_softshrink_hardtanh_: _Op = ops.softshrink_hardtanh_.default
-_maxmin: _Op = ops.maxmin.default
-_maxmin_: _Op = ops.maxmin_.default
+_symsum, _symsum_, _soft, _shrink, _shrink_, _maxmin, _maxmin_ = (
+    routes(op)
+    for op in (
+        *(ops.symsum, ops.symsum_, ops.soft_symsum),
+        *(ops.softshrink_hardtanh, ops.softshrink_hardtanh_, ops.maxmin, ops.maxmin_),
+    )
+)
 
 
 def symsum(x: Tensor, dim: int = 1) -> Tensor:
     """`maximum(x, 0) + R(minimum(x, 0))`: negative values move to the partner channel."""
     if is_scripting():
         return torch.ops.symsum.symsum(x, dim)
-    if dim == 1 and not is_dynamo_compiling():
-        return _symsum_direct(x)
-    return _symsum(x, dim)
+    call = _symsum[is_dynamo_compiling()]
+    return call(x) if dim == 1 else call(x, dim)
 
 
 def symsum_(x: Tensor, dim: int = 1) -> Tensor:
     """`symsum`, in place."""
     if is_scripting():
         return torch.ops.symsum.symsum_(x, dim)
-    return _symsum_(x, dim)
+    call = _symsum_[is_dynamo_compiling()]
+    return call(x) if dim == 1 else call(x, dim)
 
 
 def soft_symsum(x: Tensor, dim: int = 1, beta: float = 3.0, threshold: float = 20.0) -> Tensor:
     """`softplus(x) - R(softplus(-x))`, with the `beta` and `threshold` of `F.softplus`."""
     if is_scripting():
         return torch.ops.symsum.soft_symsum(x, dim, beta, threshold)
-    return _soft_symsum(x, dim, pinned(beta), pinned(threshold))
+    return _soft[is_dynamo_compiling()](x, dim, pinned(beta), pinned(threshold))
 
 
 def softshrink_hardtanh(x: Tensor, dim: int = 1, scale: float = 1.0) -> Tensor:
     """`hardtanh(x) + scale * R(softshrink(x, 1))`: the excess over ±1 moves to the partner."""
     if is_scripting():
         return torch.ops.symsum.softshrink_hardtanh(x, dim, scale)
-    return _softshrink_hardtanh(x, dim, pinned(scale))
+    return _shrink[is_dynamo_compiling()](x, dim, pinned(scale))
 
 
 def softshrink_hardtanh_(x: Tensor, dim: int = 1, scale: float = 1.0) -> Tensor:
     """`softshrink_hardtanh`, in place."""
     if is_scripting():
         return torch.ops.symsum.softshrink_hardtanh_(x, dim, scale)
-    return _softshrink_hardtanh_(x, dim, pinned(scale))
+    return _shrink_[is_dynamo_compiling()](x, dim, pinned(scale))
 
 
 def maxmin(x: Tensor, dim: int = 1, pairs: Pairs = "halves", descending: bool = True) -> Tensor:
@@ -76,11 +73,11 @@ def maxmin(x: Tensor, dim: int = 1, pairs: Pairs = "halves", descending: bool = 
     """
     if is_scripting():
         return torch.ops.symsum.maxmin(x, dim, pairs, descending)
-    return _maxmin(x, dim, pairs, descending)
+    return _maxmin[is_dynamo_compiling()](x, dim, pairs, descending)
 
 
 def maxmin_(x: Tensor, dim: int = 1, pairs: Pairs = "halves", descending: bool = True) -> Tensor:
     """`maxmin`, in place."""
     if is_scripting():
         return torch.ops.symsum.maxmin_(x, dim, pairs, descending)
-    return _maxmin_(x, dim, pairs, descending)
+    return _maxmin_[is_dynamo_compiling()](x, dim, pairs, descending)

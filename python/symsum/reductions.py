@@ -6,10 +6,9 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ._arguments import Dims, Dtype, as_dtype, as_list, either, into
-from ._ops import direct, ops
+from ._ops import ops, routes
 
-_sum, _sum_direct = ops.sum.default, direct(ops.sum)
-_mean = ops.mean.default
+_sum, _mean = routes(ops.sum), routes(ops.mean)
 
 
 def _reduce(name: str, op: Any, *arguments: Any) -> Tensor:
@@ -21,7 +20,7 @@ def _reduce(name: str, op: Any, *arguments: Any) -> Tensor:
         keepdim = either(name, "keepdim and keepdims", keepdim or None, keepdims)
     if out is not None and dtype is None:
         dtype = out.dtype
-    result: Tensor = op(x, as_list(dim), keepdim, dtype=as_dtype(dtype))
+    result: Tensor = op[is_dynamo_compiling()](x, as_list(dim), keepdim, dtype=as_dtype(dtype))
     return result if out is None else into(name, out, result)
 
 
@@ -37,9 +36,11 @@ def sum(
     keepdims: bool | None = None,
 ) -> Tensor:
     """As `torch.sum`, with an error that does not grow with the number of terms."""
-    simple = keepdim is False and dtype is None and axis is None and keepdims is None
-    if simple and out is input is None and x is not None and not is_dynamo_compiling():
-        return _sum_direct(x, dim if type(dim) is tuple else as_list(dim))
+    if out is input is None and dtype is None and axis is keepdims is None and x is not None:
+        call = _sum[is_dynamo_compiling()]
+        if keepdim is not False:
+            return call(x, as_list(dim), keepdim)
+        return call(x) if dim is None else call(x, (dim,) if type(dim) is int else as_list(dim))
     return _reduce("sum", _sum, x, dim, keepdim, dtype, out, input, axis, keepdims)
 
 

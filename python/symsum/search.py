@@ -6,10 +6,11 @@ from typing import Any, Literal, TypeAlias, overload
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from . import _arguments
 from ._arguments import NUMBERS, Dims, as_list, either, into, pinned, plain, traced
-from ._ops import ops
+from ._ops import ops, routes
 
 Comparison: TypeAlias = Literal["==", "!=", "<", "<=", ">", ">="]
 Indices: TypeAlias = tuple[Tensor, ...]
@@ -17,14 +18,14 @@ Operand: TypeAlias = Tensor | complex | None
 
 _Op: TypeAlias = Callable[..., Tensor]
 _nonzero: _Op = ops.nonzero.default
-_count_nonzero: _Op = ops.count_nonzero.default
+_count_nonzero, _where = routes(ops.count_nonzero), routes(ops.where)
 #: By whether `a` is a number, and then whether `b` is.
 _WHERE = ((ops.where.default, ops.where.ScalarB), (ops.where.ScalarA, ops.where.Scalars))
 
 
 def _per_dim(search: _Op, x: Tensor, *args: object) -> Indices:
     """A tensor of indices for each dim. As in torch, a scalar counts as having one."""
-    return search(torch.atleast_1d(x), *args).unbind(1)
+    return search(x if type(x) is Tensor and x.dim() else torch.atleast_1d(x), *args).unbind(1)
 
 
 def _value(x: Tensor, value: float | Tensor) -> Any:
@@ -71,7 +72,11 @@ def count_nonzero(
     """As `torch.count_nonzero`."""
     if axis is not None:
         dim = either("count_nonzero", "dim and axis", dim, axis)
-    return _count_nonzero(either("count_nonzero", "x and input", x, input), as_list(dim))
+    x, call = (
+        either("count_nonzero", "x and input", x, input),
+        _count_nonzero[is_dynamo_compiling()],
+    )
+    return call(x) if dim is None else call(x, as_list(dim))
 
 
 @overload
@@ -100,6 +105,11 @@ def where(
     self: Operand = None,
 ) -> Tensor | Indices:
     """As `torch.where`: `a` where `cond` is true and `b` elsewhere, or alone its non-zeros."""
+    if (
+        type(cond) is type(a) is type(b) is Tensor
+        and out is condition is input is other is self is None
+    ):
+        return _where[is_dynamo_compiling()](cond, a, b)
     cond = either("where", "cond and condition", cond, condition)
     for theirs in (input, self):
         if theirs is not None:

@@ -6,16 +6,14 @@ from typing import Any
 
 import torch
 
-from ._ops import ops
+from ._ops import kernel_for, ops
 
 
 def control(name: str, *arguments: object) -> Any:
     """Calls one of the switch's operators, unseen by any tracer or mode."""
     if torch.compiler.is_dynamo_compiling():
         return torch.compiler.disable(control)(name, *arguments)
-    key = torch.DispatchKey.CompositeImplicitAutograd
-    with torch._C.DisableTorchFunction():
-        return getattr(ops, name).default._op_dk(key, *arguments)
+    return kernel_for(torch.DispatchKey.CompositeImplicitAutograd, getattr(ops, name))(*arguments)
 
 
 class _Restore:

@@ -144,6 +144,7 @@ impl<T: Word> Transfer<T> {
                 32..=64 => self.short_rows::<32>(),
                 _ => self.rows(),
             },
+            (_, 0, _, 1) if columns >= NARROW => self.rows(),
             (1, _, _, 1) if square => self.transpose(),
             (_, 1, 1, _) if square => turned.transpose(),
             (1, _, 2, 1) if columns == 2 => self.weave::<2>(),

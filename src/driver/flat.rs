@@ -13,7 +13,7 @@ const LOW_GRID: usize = 4;
 pub(super) struct Flat {
     /// Bytes an element.
     pub width: usize,
-    len: usize,
+    pub len: usize,
     outer: Axes<1>,
     /// The two innermost axes, whose elements are copied a grid at a time.
     middle: Axis<1>,

@@ -3,16 +3,18 @@
 use smallvec::SmallVec;
 
 use super::{Stage, Tile, TileMut, Walk};
-use crate::simd::{Simd, VECTOR_BYTES, dispatch};
+use crate::simd::{STREAMS, Simd, VECTOR_BYTES, dispatch};
 use crate::tensor::layout;
 use crate::{Context, Result, View, ViewMut};
 
 /// Elements that a kernel takes at a time: a vector of bytes, and so whole vectors of any dtype.
 pub(crate) const BLOCK: usize = VECTOR_BYTES;
-/// Elements a tile: staged copies of all the operands stay in cache.
-const TILE: usize = 4096;
+/// Bytes of the widest operand in a tile: staged copies of all of them stay in cache.
+const TILE: usize = 16 << 10;
 /// Where none is staged: enough to hide the cost of setting a tile up.
-const DENSE_TILE: usize = 16384;
+const DENSE_TILE: usize = 256 << 10;
+/// A plain copy has one buffer at most, and transposes best in squares of this many elements.
+const COPY_TILE: usize = 16384;
 
 /// The arithmetic of an elementwise operator with `N` inputs.
 pub(crate) trait Map<const N: usize>: Copy + Sync {
@@ -34,7 +36,11 @@ pub(crate) fn map<const N: usize, M: Map<N>>(
     assert_eq!((inputs.map(|input| input.dtype().size()), out.0.dtype().size()), M::WIDTHS);
     out.0.expect_shape("out", &layout::broadcast(&inputs.map(View::sizes))?)?;
     let run = |from: &[Tile<u8>], to: TileMut<u8>| {
-        dispatch!(context.simd, simd => for block in 0..to.len() / (BLOCK * M::WIDTHS.1) {
+        let count = to.len() / (BLOCK * M::WIDTHS.1);
+        // Where reading is most of the work, quarters of the tile are read side by side.
+        let share = if N == 1 && M::WIDTHS.0[0] > 2 * M::WIDTHS.1 { count / STREAMS } else { 0 };
+        dispatch!(context.simd, simd => for turn in 0..count {
+            let block = if turn < share * STREAMS { turn % STREAMS * share + turn / STREAMS } else { turn };
             let mut blocks = [Tile::EMPTY; N];
             for ((own, tile), width) in blocks.iter_mut().zip(from).zip(M::WIDTHS.0) {
                 *own = tile.chunk(block, BLOCK * width);
@@ -66,8 +72,14 @@ fn each_tile(context: &Context, inputs: &[&View], out: &mut ViewMut, block: usiz
     // SAFETY: `out` is borrowed exclusively, each task has its own ranges, and kernels write bools
     // as 0 or 1.
     let walk = unsafe { Walk::writing(out, &Walk::order(&out.0, inputs), inputs) };
-    // A plain copy has one buffer at most.
-    let tile = if walk.is_dense() || inputs.len() == 1 { DENSE_TILE } else { TILE };
+    let widest = inputs.iter().map(|x| x.dtype().size()).fold(out.0.dtype().size(), usize::max);
+    let tile = match inputs.len() {
+        _ if walk.is_dense() => {
+            DENSE_TILE.min(len * widest / STREAMS).max(TILE).next_power_of_two() / widest
+        }
+        1 => COPY_TILE,
+        _ => TILE / widest,
+    };
     let bytes = tile * inputs.iter().map(|input| input.dtype().size()).sum::<usize>();
     context.run(len.div_ceil(tile), bytes, &|tiles| {
         let mut stages: SmallVec<[Stage; 4]> = inputs.iter().map(|_| Stage::default()).collect();

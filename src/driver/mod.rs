@@ -1,9 +1,10 @@
 //! The driver: all that stands between strided tensors and a kernel, and all the pointers.
 //!
 //! A kernel sees only [`Tile`]s. A [`Walk`] hands them out for any number of operands, by way of a
-//! [`Stage`] where they are not contiguous. [`map`] and [`reduce`] are whole traversals, to which
+//! [`Stage`] where they are not contiguous. [`map`], [`reduce`] and [`Bands`] are whole traversals, to which
 //! an operator adds only its arithmetic.
 
+mod bands;
 mod copy;
 mod flat;
 pub(crate) mod map;
@@ -16,6 +17,7 @@ mod tests;
 mod tile;
 mod walk;
 
+pub(crate) use bands::Bands;
 pub(crate) use copy::{Grid, copy_grid};
 pub(crate) use shared::{Shared, Shares, TASKS};
 pub(crate) use stage::{Stage, Target};

@@ -178,6 +178,9 @@ impl<T: SimdElement> Tile<'_, T> {
     where
         V: SimdBase<S, Element = T>,
     {
+        if step == 2 && count >= V::LEN && self.holds(at, 2 * V::LEN) {
+            return self.load::<S, V>(simd, at).unzip_low(self.load::<S, V>(simd, at + V::LEN));
+        }
         // No tile is near 2^58 bytes, so this cannot overflow.
         let last = count.clamp(1, V::LEN) - 1;
         let from = self.place(at, last * step.min(self.len) + 1);
@@ -215,6 +218,14 @@ impl<'a, T: Copy> TileMut<'a, T> {
         unsafe { self.place(at, 1).write_unaligned(value) }
     }
 
+    /// Sets every element, after which they may be read.
+    #[inline(always)]
+    pub fn fill(self, value: T) -> Tile<'a, T> {
+        // SAFETY: these are its elements.
+        (0..self.len).for_each(|at| unsafe { self.start.add(at).write_unaligned(value) });
+        Tile { start: self.start, len: self.len, memory: PhantomData }
+    }
+
     /// Writes what `make` makes of each item, to every `step`th element from the first.
     #[inline(always)]
     pub fn set_each<U: Copy>(self, step: usize, items: Tile<U>, make: impl Fn(U) -> T) {
@@ -245,6 +256,31 @@ impl<T: SimdElement> TileMut<'_, T> {
     pub fn store<S: Simd, V: SimdBase<S, Element = T>>(self, at: usize, vector: V) {
         // SAFETY: `V::Array` is exactly those elements.
         unsafe { self.place(at, V::LEN).cast::<V::Array>().write_unaligned(vector.to_array()) }
+    }
+
+    /// Writes the lanes of a whole vector that have a bit set, and leaves the others untouched.
+    /// Only AVX-512 does that quickly.
+    #[inline(always)]
+    pub fn store_where<S: Simd, V>(self, at: usize, bits: u64, vector: V)
+    where
+        V: SimdBase<S, Element = T>,
+    {
+        let (to, lanes) = (self.part(at, V::LEN), vector.to_array());
+        #[cfg(target_arch = "x86_64")]
+        if crate::simd::has_avx512(vector.token()) && size_of_val(&lanes) == VECTOR_BYTES {
+            use std::arch::x86_64::*;
+            // SAFETY: the CPU has these instructions, and both sides hold a whole vector.
+            return unsafe {
+                let (to, all) = (to.start, _mm512_loadu_si512(lanes.as_ref().as_ptr().cast()));
+                match size_of::<T>() {
+                    1 => _mm512_mask_storeu_epi8(to.cast(), bits, all),
+                    2 => _mm512_mask_storeu_epi16(to.cast(), bits as u32, all),
+                    4 => _mm512_mask_storeu_epi32(to.cast(), bits as u16, all),
+                    _ => _mm512_mask_storeu_epi64(to.cast(), bits as u8, all),
+                }
+            };
+        }
+        (0..V::LEN).filter(|i| bits >> i & 1 == 1).for_each(|i| to.set(i, lanes.as_ref()[i]));
     }
 
     /// Writes as much of `vector` as fits. Rows written in ascending order may thus overrun each

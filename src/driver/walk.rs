@@ -11,6 +11,9 @@ use crate::simd::VECTOR_BYTES;
 use crate::tensor::layout::{self, Dims};
 use crate::{View, ViewMut};
 
+/// The longest broadcast row that a stage holds whole.
+const PERIOD: usize = 4096;
+
 /// Hands out the same range of each operand as a tile: where it lies if it is contiguous, and
 /// otherwise in a [`Stage`].
 pub(crate) struct Walk<'a> {
@@ -96,7 +99,14 @@ impl<'a> Walk<'a> {
         stage: &'s mut Stage,
     ) -> Tile<'s, u8> {
         let flat = &self.inputs[input].1;
-        // Ranges of a broadcast row are the same if they start at the same column.
+        // A broadcast row is repeated once and for all, and each range starts at its own column.
+        if let Some(period) = flat.period().filter(|&period| margin == 0 && period <= PERIOD) {
+            let held = (period - 1 + room).min(flat.len);
+            let (key, bytes) = (Some([0, 0, room, held]), (period + room) * flat.width);
+            let rows = stage.holding(key, bytes, |to| self.gather(input, 0..held, to));
+            return rows.part(range.start % period * flat.width, room * flat.width);
+        }
+        // Otherwise its ranges are the same if they start at the same column.
         let key = flat.period().map(|period| [range.start % period, margin, room, range.len()]);
         stage.holding(key, room * flat.width, |to| {
             self.gather(input, range, to.skip(margin * flat.width));

@@ -4,7 +4,9 @@
 //! panic, into a status.
 
 mod activation;
+mod elementwise;
 mod executor;
+mod images;
 mod paired;
 mod reduce;
 mod search;

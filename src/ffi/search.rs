@@ -1,8 +1,8 @@
-//! C entries for finding, counting and selecting.
+//! C entries for finding and counting, and for moving what was found.
 
-use super::executor::{SymsumExecutor, call};
+use super::executor::{SymsumExecutor, call, call_in_place};
 use super::status::SymsumStatus;
-use super::tensor::{SymsumTensor, input, output, write};
+use super::tensor::{SymsumTensor, choice, input, output, write};
 use crate::tensor::error::ensure;
 use crate::{Comparison, DType, Error, Matches, Predicate, Result, Value};
 
@@ -23,22 +23,24 @@ pub struct SymsumPredicate {
 }
 
 impl SymsumPredicate {
-    fn parse(self) -> Result<Predicate> {
-        let comparison = Comparison::ALL.get(self.comparison as usize);
-        let comparison = comparison
-            .ok_or_else(|| Error::Invalid(format!("unknown comparison {}", self.comparison)))?;
+    pub(super) fn parse(self) -> Result<Predicate> {
+        let comparison = choice("comparison", &Comparison::ALL, self.comparison)?;
         let value = match DType::from_code(self.dtype) {
             Some(DType::I64) => Value::Int(self.integer),
             Some(DType::F32) => Value::F32(self.real as f32),
             Some(DType::F64) => Value::F64(self.real),
             _ => return Err(Error::Invalid("a predicate's dtype must be I64, F32 or F64".into())),
         };
-        Ok(Predicate(*comparison, value))
+        Ok(Predicate(comparison, value))
     }
 }
 
 /// The elements that a search found, as a bit each.
 pub struct SymsumMatches(Matches);
+
+fn found(matches: Option<&SymsumMatches>) -> Result<&Matches> {
+    matches.map(|matches| &matches.0).ok_or_else(|| Error::Invalid("matches is null".into()))
+}
 
 /// Writes to `count` the number of elements of `x` that meet `predicate`.
 #[unsafe(no_mangle)]
@@ -82,8 +84,7 @@ pub unsafe extern "C" fn symsum_matches_write(
     executor: Option<&SymsumExecutor>,
 ) -> SymsumStatus {
     call(executor, |context| {
-        let SymsumMatches(matches) =
-            matches.ok_or_else(|| Error::Invalid("matches is null".into()))?;
+        let matches = found(matches)?;
         // SAFETY: the header's contract.
         let mut out = unsafe { output("out", out, &[]) }?;
         match out.0.sizes() {
@@ -102,20 +103,70 @@ pub unsafe extern "C" fn symsum_matches_free(matches: *mut SymsumMatches) {
     }
 }
 
-/// Writes `a` where the BOOL tensor `condition` is true and `b` where it is not. The three
-/// broadcast to the shape of `out`, whose dtype `a` and `b` have.
+/// Copies the part of `x` that the matches select to `out`. The axes of `x` from `dim` on start
+/// with the shape that was searched, and `out` has one axis of length `count` in their place.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn symsum_where(
-    condition: Option<&SymsumTensor>,
-    a: Option<&SymsumTensor>,
-    b: Option<&SymsumTensor>,
+pub unsafe extern "C" fn symsum_matches_gather(
+    matches: Option<&SymsumMatches>,
+    x: Option<&SymsumTensor>,
+    dim: usize,
     out: Option<&SymsumTensor>,
     executor: Option<&SymsumExecutor>,
 ) -> SymsumStatus {
     // SAFETY: the header's contract.
     call(executor, |context| unsafe {
-        let (condition, a, b) = (input("condition", condition)?, input("a", a)?, input("b", b)?);
-        let mut out = output("out", out, &[condition.addresses(), a.addresses(), b.addresses()])?;
-        crate::select(context, &condition, &a, &b, &mut out)
+        let x = input("x", x)?;
+        found(matches)?.gather(context, &x, dim, &mut output("out", out, &[x.addresses()])?)
+    })
+}
+
+/// The reverse of `symsum_matches_gather`, from `values` that broadcast to the selection's shape.
+/// It writes no other element of `x`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn symsum_matches_scatter(
+    matches: Option<&SymsumMatches>,
+    values: Option<&SymsumTensor>,
+    x: Option<&SymsumTensor>,
+    dim: usize,
+    executor: Option<&SymsumExecutor>,
+) -> SymsumStatus {
+    // SAFETY: the header's contract.
+    call_in_place(executor, |context| unsafe {
+        let values = input("values", values)?;
+        found(matches)?.scatter(context, &values, &mut output("x", x, &[values.addresses()])?, dim)
+    })
+}
+
+/// Sets the elements of `x` at which `mask` is true to `value`, which has rank 0 and the dtype of
+/// `x`. The mask is BOOL, and broadcasts to the shape of `x`. It writes no other element.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn symsum_masked_fill(
+    x: Option<&SymsumTensor>,
+    mask: Option<&SymsumTensor>,
+    value: Option<&SymsumTensor>,
+    executor: Option<&SymsumExecutor>,
+) -> SymsumStatus {
+    // SAFETY: the header's contract.
+    call_in_place(executor, |context| unsafe {
+        let (mask, value) = (input("mask", mask)?, input("value", value)?);
+        let mut x = output("x", x, &[mask.addresses(), value.addresses()])?;
+        crate::masked_fill(context, &mut x, &mask, &value)
+    })
+}
+
+/// Copies the rows of the matrix `x` that the I64 vector `indices` names to those of `out`. A
+/// negative index counts from the end. `x` and `out` have one dtype, which is not BOOL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn symsum_take(
+    x: Option<&SymsumTensor>,
+    indices: Option<&SymsumTensor>,
+    out: Option<&SymsumTensor>,
+    executor: Option<&SymsumExecutor>,
+) -> SymsumStatus {
+    // SAFETY: the header's contract.
+    call(executor, |context| unsafe {
+        let (x, indices) = (input("x", x)?, input("indices", indices)?);
+        let mut out = output("out", out, &[x.addresses(), indices.addresses()])?;
+        crate::take(context, &x, &indices, &mut out)
     })
 }

@@ -100,3 +100,10 @@ pub(super) fn apart(name: &str, own: Range<usize>, others: &[Range<usize>]) -> R
 pub(super) fn dim(dim: i64) -> isize {
     isize::try_from(dim).unwrap_or(isize::MAX)
 }
+
+/// The value of an enum, from its number.
+pub(super) fn choice<T: Copy>(name: &str, all: &[T], number: u32) -> Result<T> {
+    all.get(number as usize)
+        .copied()
+        .ok_or_else(|| Error::Invalid(format!("unknown {name} {number}")))
+}

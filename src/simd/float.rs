@@ -3,11 +3,11 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, f64x8};
 
-use super::VECTOR_BYTES;
+use super::{Key, VECTOR_BYTES};
 use crate::Element;
 
 /// A type that arithmetic is done in.
-pub(crate) trait Real: SimdFloatElement + Element + Into<f64> {
+pub(crate) trait Real: SimdFloatElement<Mask: Key> + Element + Into<f64> {
     type Vector<S: Simd>: SimdFloat<S, Element = Self>;
     /// Stored bits of the significand.
     const MANTISSA: u32;
@@ -55,7 +55,7 @@ pub(crate) type Vector<T, S> = <<T as Float>::Real as Real>::Vector<S>;
 pub(crate) trait Float: Element {
     type Real: Real;
     /// What a vector holds it as: itself, or for a half its bits.
-    type Stored: SimdElement;
+    type Stored: SimdElement + Sync;
     /// `LANES` elements as they lie in memory. Converting a half costs more than moving it, so what
     /// only selects is done on this.
     type Raw<S: Simd>: SimdBase<S, Element = Self::Stored>;

@@ -23,6 +23,16 @@ pub(crate) const VECTOR_BYTES: usize = 64;
 /// main memory about a third faster than along one. More gain nothing, and evict each other.
 pub(crate) const STREAMS: usize = 4;
 
+/// Whether a vector is one register, and a store can leave some of its lanes out.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(crate) fn has_avx512<S: Simd>(simd: S) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return simd.level().as_avx512().is_some();
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 /// A mask for the lanes of `like`, from a bit each.
 #[inline(always)]
 pub(crate) fn mask_of<S: Simd, V: SimdBase<S>>(like: V, bits: u64) -> V::Mask {

@@ -45,6 +45,16 @@ impl DType {
         matches!(self, Self::F32 | Self::F64 | Self::F16 | Self::Bf16)
     }
 
+    /// The bits of a float type's infinity.
+    pub(crate) fn infinity(self) -> i64 {
+        match self {
+            Self::F16 => f16::INFINITY.to_bits().into(),
+            Self::Bf16 => bf16::INFINITY.to_bits().into(),
+            Self::F32 => f32::INFINITY.to_bits().into(),
+            _ => f64::INFINITY.to_bits() as i64,
+        }
+    }
+
     /// Whether this thread has been set to take this type's subnormals for zero, as by
     /// `torch.set_flush_denormal`. Those of `F16` are normal in `f32`, where it is compared.
     pub(crate) fn subnormals_are_zero(self) -> bool {

@@ -44,7 +44,7 @@ impl<'a> View<'a> {
     /// All bytes from the first element to the end of the last, the gaps between elements too,
     /// lie in one allocation and are initialised, since vectors are read across the gaps. For
     /// `'a` they stay allocated, and nothing writes to them. If a `Bool` element is neither 0 nor
-    /// 1, it is not [selected](crate::select) into a slice of `bool`.
+    /// 1, it is not [selected](crate::select), gathered or scattered into a slice of `bool`.
     pub unsafe fn from_raw(
         data: *const u8,
         dtype: DType,
@@ -150,6 +150,16 @@ impl<'a> View<'a> {
         Self { len: sizes.iter().product(), sizes, strides: self.strides.clone(), ..*self }
     }
 
+    /// This tensor broadcast to the non-empty shape `sizes`, along only `axes` of that, in their
+    /// order.
+    pub(crate) fn along(&self, sizes: &[usize], axes: &[usize]) -> Result<Self> {
+        let strides: Dims = axes.iter().map(|&a| self.broadcast_stride(a, sizes.len())).collect();
+        let sizes: Dims = axes.iter().map(|&axis| sizes[axis]).collect();
+        let (len, span) = layout::measure(&sizes, &strides).ok_or(Error::Overflow)?;
+        assert!(span <= self.span);
+        Ok(Self { sizes, strides, len, span, ..*self })
+    }
+
     /// The axis that `dim` names. As in torch, a scalar counts as having one.
     pub(crate) fn axis(&self, dim: isize) -> Result<usize> {
         let rank = self.sizes.len();
@@ -182,6 +192,16 @@ impl<'a> View<'a> {
 
     pub(crate) fn expect_shape(&self, operand: &'static str, sizes: &[usize]) -> Result<()> {
         if self.sizes() == sizes {
+            return Ok(());
+        }
+        Err(Error::Shape { operand, found: self.sizes.to_vec(), expected: sizes.to_vec() })
+    }
+
+    pub(crate) fn expect_broadcast(&self, operand: &'static str, sizes: &[usize]) -> Result<()> {
+        let fits = |(&own, &size): (&usize, &usize)| own == size || own == 1;
+        if self.sizes.len() <= sizes.len()
+            && self.sizes.iter().rev().zip(sizes.iter().rev()).all(fits)
+        {
             return Ok(());
         }
         Err(Error::Shape { operand, found: self.sizes.to_vec(), expected: sizes.to_vec() })
@@ -234,6 +254,10 @@ impl<'a> ViewMut<'a> {
     /// The same tensor, to read.
     pub fn as_view(&self) -> &View<'_> {
         &self.0
+    }
+
+    pub(crate) fn reborrow(&mut self) -> ViewMut<'_> {
+        ViewMut(self.0.clone(), PhantomData)
     }
 
     pub(crate) fn checked(view: View<'a>) -> Result<Self> {

@@ -60,7 +60,7 @@ impl Reducer for Largest {
     type Raw<S: Simd> = i32x16<S>;
     type Partial = Self;
 
-    fn add<S: Simd>(lanes: Lanes<Self, S>, x: i32x16<S>, position: usize) -> Lanes<Self, S> {
+    fn add<S: Simd>(self, lanes: Lanes<Self, S>, x: i32x16<S>, position: usize) -> Lanes<Self, S> {
         Self::merge(lanes, [x, i32x16::splat(x.simd, position as i32)])
     }
 }
@@ -105,6 +105,7 @@ impl Reducer for Moments {
     type Partial = Self;
 
     fn add<S: Simd>(
+        self,
         [count, sum, squares]: Lanes<Self, S>,
         x: f64x8<S>,
         _: usize,
@@ -159,7 +160,7 @@ impl Reducer for Any {
     type Raw<S: Simd> = i8x64<S>;
     type Partial = Self;
 
-    fn add<S: Simd>(any: i8x64<S>, x: i8x64<S>, _: usize) -> i8x64<S> {
+    fn add<S: Simd>(self, any: i8x64<S>, x: i8x64<S>, _: usize) -> i8x64<S> {
         VECTORS_READ.set(VECTORS_READ.get() + 1);
         any | x
     }
@@ -180,6 +181,7 @@ fn offsets(axes: &Axes<1>) -> impl Iterator<Item = [usize; 1]> {
 
 /// Checks a reducer on every kind of layout against `reference`, which gets a result's terms.
 fn check<R: Reducer<Element: crate::Element + Into<f64>, Partial: Partial<Total = R::Partial>>>(
+    reducer: R,
     element: fn(&mut Rng, usize) -> R::Element,
     finish: fn(R::Partial) -> [f64; 2],
     reference: fn(&[f64]) -> [f64; 2],
@@ -226,7 +228,7 @@ fn check<R: Reducer<Element: crate::Element + Into<f64>, Partial: Partial<Total 
             let context = Context::new().unwrap().with_simd(level);
             Reduction::new(&x, &dims)
                 .unwrap()
-                .run::<R>(&context, &Both(finish), &mut [a, b])
+                .run(&context, reducer, &Both(finish), &mut [a, b])
                 .unwrap();
             assert!(found == exact, "{sizes:?} by {strides:?} over {dims:?}");
         }
@@ -235,7 +237,8 @@ fn check<R: Reducer<Element: crate::Element + Into<f64>, Partial: Partial<Total 
 
 #[test]
 fn a_reducer_that_carries_an_index() {
-    check::<Largest>(
+    check(
+        Largest::START,
         |rng, terms| rng.i32(..=0).rem_euclid(terms as i32 / 3 + 1),
         |Largest(value, position)| [value.into(), position.into()],
         |terms| {
@@ -247,7 +250,8 @@ fn a_reducer_that_carries_an_index() {
 
 #[test]
 fn a_reducer_with_several_accumulators() {
-    check::<Moments>(
+    check(
+        Moments::START,
         |rng, _| rng.i8(-9..10).into(),
         |Moments([count, sum, squares])| [count, count * squares - sum * sum],
         |terms| {
@@ -260,7 +264,8 @@ fn a_reducer_with_several_accumulators() {
 #[test]
 fn a_reducer_that_stops_early() {
     let finish = |Any(any)| [f64::from(any != 0); 2];
-    check::<Any>(
+    check(
+        Any::START,
         |rng, terms| i8::from(rng.usize(..terms) == 0),
         finish,
         |terms| [f64::from(terms.contains(&1.0)); 2],
@@ -272,7 +277,7 @@ fn a_reducer_that_stops_early() {
     let (x, context) =
         (View::new(&data, &[1 << 22]).unwrap(), Context::new().unwrap().with_executor(&Serial));
     let out = &mut ViewMut::new(&mut found, &[]).unwrap();
-    Reduction::new(&x, &[]).unwrap().run::<Any>(&context, &Both(finish), &mut [out]).unwrap();
+    Reduction::new(&x, &[]).unwrap().run(&context, Any::START, &Both(finish), &mut [out]).unwrap();
     assert_eq!(found, [1.0]);
     assert!(VECTORS_READ.get() < data.len() / 64 / 100);
 }

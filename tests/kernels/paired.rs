@@ -253,3 +253,19 @@ fn bad_arguments_are_refused() {
     );
     assert_eq!(data, [7.0; 6]);
 }
+
+#[test]
+fn gram_matrices() {
+    let rng = &mut Rng::with_seed(26);
+    for (n, m, width) in [(16, 16, 1), (17, 50, 33), (61, 19, 16), (25, 97, 5), (18, 23, 400)] {
+        for dense in [true, false] {
+            for_floats!(check(rng, [&[n, 1], &[m]], &[n, m], width, dense));
+        }
+        check::<f32>(rng, [&[2, 1, m], &[2, n, 1]], &[2, n, m], width, false);
+        check::<f64>(rng, [&[n, 2, 1], &[2, m]], &[n, 2, m], width, false);
+    }
+    // Whole patches, gradients of several panels, and sides of two axes.
+    check::<f32>(rng, [&[600, 1], &[410]], &[600, 410], 3, true);
+    check::<symsum::bf16>(rng, [&[300, 1], &[200]], &[300, 200], 7, false);
+    check::<f32>(rng, [&[4, 5, 1, 1], &[3, 7]], &[4, 5, 3, 7], 20, true);
+}

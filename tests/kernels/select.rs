@@ -2,7 +2,7 @@ use fastrand::Rng;
 use symsum::select;
 
 use crate::support::{Layout, Number, Tensor, assert_close, awkward, for_floats, for_integers};
-use crate::support::{random_shape, seeded_contexts, sources};
+use crate::support::{random_shape, seeded_contexts};
 
 /// The shapes and layouts are of the condition, the two choices and the output.
 fn check<T: Number>(rng: &mut Rng, [c, a, b, sizes]: [&[usize]; 4], layouts: [Layout; 4]) {
@@ -11,10 +11,8 @@ fn check<T: Number>(rng: &mut Rng, [c, a, b, sizes]: [&[usize]; 4], layouts: [La
         Tensor::<T>::random(rng, a, layouts[1], awkward),
         Tensor::<T>::random(rng, b, layouts[2], awkward),
     );
-    let spread =
-        |values: Vec<f64>, own: &[usize]| sources(own, sizes).into_iter().map(move |i| values[i]);
-    let sides = spread(a.values(), &a.sizes).zip(spread(b.values(), &b.sizes));
-    let exact: Vec<f64> = spread(condition.values(), c)
+    let sides = a.broadcast(sizes).into_iter().zip(b.broadcast(sizes));
+    let exact: Vec<f64> = (condition.broadcast(sizes).into_iter())
         .zip(sides)
         .map(|(c, (a, b))| if c == 1.0 { a } else { b })
         .collect();

@@ -142,6 +142,12 @@ impl<T: Number> Tensor<T> {
         offsets(&self.sizes, &self.strides).into_iter().map(|at| self.data[at].get()).collect()
     }
 
+    /// The same, after broadcasting to `sizes`.
+    pub fn broadcast(&self, sizes: &[usize]) -> Vec<f64> {
+        let values = self.values();
+        sources(&self.sizes, sizes).into_iter().map(|i| values[i]).collect()
+    }
+
     /// Checks that nothing between the elements differs from `before`.
     pub fn assert_gaps_match(&self, before: &Self) {
         let mut restored = self.data.clone();
@@ -183,6 +189,32 @@ pub fn assert_close<T: Number>(
             found.strides
         );
     }
+}
+
+/// Checks in every context that `run` writes `exact` to an output of some layout, and nothing else.
+#[track_caller]
+pub fn check_output<T: Number>(
+    rng: &mut Rng,
+    sizes: &[usize],
+    exact: &[f64],
+    slack: &dyn Fn(usize) -> f64,
+    run: &dyn Fn(&Context, &mut ViewMut) -> symsum::Result<()>,
+) {
+    let layout = Layout::writable(rng);
+    let blank = Tensor::<T>::blank(rng, sizes, layout);
+    for context in &contexts() {
+        let mut out = blank.clone();
+        run(context, &mut out.view_mut()).unwrap();
+        assert_close(&out, exact, slack, ());
+        out.assert_gaps_match(&blank);
+    }
+}
+
+/// Often `sizes`, and else a shape that broadcasts to it.
+pub fn shape_within(rng: &mut Rng, sizes: &[usize]) -> Vec<usize> {
+    let (whole, from) = (rng.bool(), rng.usize(..=sizes.len()));
+    let kept = &sizes[if whole || rng.bool() { 0 } else { from }..];
+    kept.iter().map(|&size| if whole || rng.bool() { size } else { 1 }).collect()
 }
 
 /// A shape of up to five axes and a few thousand elements. Now and then an axis is 1 or empty.

@@ -4,13 +4,15 @@ import contextlib
 import itertools
 from functools import partial
 
+import reference
 import torch
-from table import FLOATS, layouts
+from table import FLOATS, MODES, ROWS, assert_matches, layouts
 from test_activations import awkward
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import symsum
+from symsum._gpu import planned
+from symsum.bench.launch import as_if_on_a_gpu
 
 CALLS = [
     ("symsum", {}),
@@ -23,18 +25,6 @@ CALLS = [
     ),
 ]
 SHAPES = [(3, 16, 4, 4), (5, 6, 3), (2, 7, 8), (700, 10), (4, 1), (0, 4)]
-
-
-class ThroughTriton(TorchDispatchMode):
-    """Sends CPU tensors where the dispatcher would send CUDA ones."""
-
-    calls = 0
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        from symsum._gpu.operators import KERNELS
-
-        ThroughTriton.calls += op.overloadpacket in KERNELS
-        return KERNELS.get(op.overloadpacket, op)(*args, **kwargs or {})
 
 
 def every_pass(name, kwargs, x, vector):
@@ -77,7 +67,7 @@ def compare(name, kwargs, dtype, device):
             zip(on_cpu, moved, strict=True), 0, None, 1 if device == "cuda" else 2
         ):
             expected = every_pass(name, kwargs, *theirs)
-            with contextlib.nullcontext() if device == "cuda" else ThroughTriton():
+            with contextlib.nullcontext() if device == "cuda" else as_if_on_a_gpu():
                 found = every_pass(name, kwargs, *ours)
             # The interpreter truncates to bfloat16, where a GPU rounds.
             exact = name in ("symsum", "maxmin") and (device == "cuda" or dtype != torch.bfloat16)
@@ -88,11 +78,38 @@ def compare(name, kwargs, dtype, device):
             assert found[0].stride() == expected[0].stride() or 0 in shape
 
 
+def soft_symsum_keeps_its_bound(device):
+    x = torch.randn(64, 128) * torch.logspace(-4, 2, 64)[:, None]
+    for beta in (0.01, 3.0, 100.0):
+        exact = reference.soft_symsum(x.double(), beta=beta)
+        with contextlib.nullcontext() if device == "cuda" else as_if_on_a_gpu():
+            found = symsum.soft_symsum(x.to(device), beta=beta).cpu()
+        terms = x.abs() + x.abs().roll(64, 1) + 1 / beta
+        assert ((found - exact).abs() <= 2 * torch.finfo().eps * terms).all()
+
+
+def every_operator_acts_once_under_a_mode(device):
+    for row, mode in itertools.product(ROWS, MODES):
+        inputs = row.inputs(grad=True, device=device)
+        with contextlib.nullcontext() if device == "cuda" else as_if_on_a_gpu(), mode():
+            assert_matches(row, row.ours, inputs)
+            # As from C++ or TorchScript, the call reaches the kernel with the mode still on.
+            x = torch.randn(4, 6, device=device)
+            expected = reference.symsum(x)
+            assert torch.equal(planned(torch.ops.symsum.symsum_)(x), expected)
+
+
 def interpret():
+    from symsum._gpu.kernel import activation
+
+    launches = itertools.count()
+    activation.add_pre_run_hook(lambda *_, **__: next(launches))
     for (name, kwargs), dtype in itertools.product(CALLS, FLOATS):
         torch.manual_seed(0)
         compare(name, kwargs, dtype, "cpu")
-    print(ThroughTriton.calls)
+    soft_symsum_keeps_its_bound("cpu")
+    every_operator_acts_once_under_a_mode("cpu")
+    print(next(launches))
 
 
 if __name__ == "__main__":

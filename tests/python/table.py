@@ -1,11 +1,14 @@
 """The operators and their sample inputs. A row here gets every test of a PyTorch feature."""
 
+import io
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import pytest
 import reference
 import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import symsum
 
@@ -142,3 +145,30 @@ def misaligned(x):
 
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 INTEGERS = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
+
+
+class FunctionMode(TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        return function(*args, **kwargs or {})
+
+
+class DispatchMode(TorchDispatchMode):
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        return function(*args, **kwargs or {})
+
+
+#: They pass every call on.
+MODES = [FunctionMode, DispatchMode]
+
+needs_torchscript = pytest.mark.skipif(
+    not hasattr(torch.jit, "script"), reason="torch 2.16 has no TorchScript"
+)
+
+
+def scripted(module):
+    """After a round trip through TorchScript, if torch has it."""
+    if not hasattr(torch.jit, "script"):
+        return module
+    file = io.BytesIO()
+    torch.jit.save(torch.jit.script(module), file)
+    return torch.jit.load(io.BytesIO(file.getvalue()))

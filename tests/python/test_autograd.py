@@ -2,7 +2,15 @@
 
 import pytest
 import torch
-from table import assert_matches, differentiable_rows, every_row, fixed_size_rows, layouts, negated
+from table import (
+    MODES,
+    assert_matches,
+    differentiable_rows,
+    every_row,
+    fixed_size_rows,
+    layouts,
+    negated,
+)
 from torch import func
 from torch.testing import assert_close
 from torch.utils import checkpoint
@@ -105,6 +113,14 @@ def test_autocast_changes_nothing(row, dtype):
     with torch.autocast("cpu", torch.bfloat16):
         found = row.ours(*inputs)
     assert_close(found, row.ours(*inputs), rtol=0, atol=0)
+
+
+@every_row
+@pytest.mark.parametrize("mode", MODES)
+def test_under_a_mode(row, mode):
+    inputs = row.inputs(grad=True)
+    with mode():
+        assert_matches(row, row.ours, inputs)
 
 
 @every_row

@@ -1,6 +1,7 @@
 """`python -m symsum bench` and `info`. No test here depends on how long anything takes."""
 
 import csv
+import importlib.metadata
 import importlib.util
 import itertools
 import json
@@ -12,7 +13,18 @@ from matplotlib import colors, image
 
 import symsum
 from symsum.__main__ import main
-from symsum.bench import SUITES, accelerate, command, harness, layouts, machine, peers, tables
+from symsum.bench import (
+    USUAL,
+    accelerate,
+    command,
+    harness,
+    layouts,
+    machine,
+    peers,
+    random_calls,
+    tables,
+    verdict,
+)
 from symsum.switch import control
 
 
@@ -30,8 +42,10 @@ def bench(monkeypatch, capsys):
     return run
 
 
-@pytest.mark.parametrize("suite", SUITES)
+@pytest.mark.parametrize("suite", USUAL)
 def test_each_suite_agrees_with_its_peers_and_saves_its_results(bench, suite, tmp_path):
+    if suite == "launch":
+        pytest.importorskip("triton")
     files = {
         kind: tmp_path / f"out.{end}"
         for kind, end in [("json", "json"), ("csv", "csv"), ("plot", "png")]
@@ -50,7 +64,12 @@ def test_each_suite_agrees_with_its_peers_and_saves_its_results(bench, suite, tm
     for result in saved["results"]:
         timings = result["timings"]
         assert (result["suite"], result["threads"]) == (suite, 2)
-        assert {"symsum", "floor"} < set(timings)
+        assert set(timings) - {"floor"} > {"symsum"}
+        # What opens format 1 relies on these.
+        assert list(result) == [
+            *("suite", "series", "label", "input_bytes", "threads", "timings"),
+            *("preemptions_per_second", "noisy"),
+        ]
         assert all(0 < t["q1"] <= t["median"] <= t["q3"] for t in timings.values())
         ours, start = timings["symsum"]["median"], lines.index(f"{result['series']}, 2 threads")
         row = next(line for line in lines[start:] if line.startswith(result["label"]))
@@ -74,6 +93,53 @@ def test_each_suite_agrees_with_its_peers_and_saves_its_results(bench, suite, tm
     # Symsum's own line is the first colour of the cycle.
     pixels = image.imread(files["plot"])[..., :3]
     assert (abs(pixels - colors.to_rgb("C0")).max(-1) < 0.01).sum() > 1000
+    assert pixels.shape[1] == 800
+    assert "Its worst case: " in output.split("Verdict: ")[1]
+
+
+def test_the_verdict():
+    def result(series, **seconds):
+        timings = {name: harness.Timing(*[time] * 4) for name, time in seconds.items()}
+        return harness.Result("sum", series, "case", 1, 2, timings, 0)
+
+    results = [
+        result("A", symsum=1, torch=9, numpy=2, floor=0.1),
+        result("A", symsum=1, torch=8),
+        result("B", symsum=1, torch=1.05, forced=0.2),
+        result("C", symsum=2, torch=5, relu=1),
+    ]
+    assert verdict.lines(results)[1:] == [
+        "Wins in 1 series: sum (A) 4.00×.",
+        "Ties in 1 series: sum (B) 1.05×.",
+        "Loses in 1 series: sum (C) 0.50×.",
+        "Its worst case: C, case, 2 threads, at 0.50× relu.",
+    ]
+
+
+def test_the_version(capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["symsum", "--version"])
+    with pytest.raises(SystemExit, match="0"):
+        main()
+    assert capsys.readouterr().out.startswith(f"symsum {importlib.metadata.version('symsum')}, ")
+
+
+@pytest.mark.parametrize(
+    ("suite", "only"), [("programs", "masks_to_boxes"), ("activation", "with the switch NCHW")]
+)
+def test_whole_programs_agree_off_and_on(bench, suite, only, monkeypatch):
+    monkeypatch.setattr(command, "FULL", 0)
+    assert "Verdict" in bench(suite, "--only", only, "--threads", 2)
+    assert not symsum.is_accelerated()
+
+
+@pytest.mark.parametrize("code", random_calls.CODES)
+def test_the_random_calls_agree_off_and_on(code):
+    cases = (random_calls.case(code, seed) for seed in range(accelerate.RANDOM_CALLS))
+    contest, results = min(cases, key=lambda case: case.input_bytes).prepare(), []
+    for enabled in (False, True):
+        with symsum.accelerate(enabled, min_elements=0):
+            results.append(contest.ours())
+    harness.check(code, *results, contest.tolerance)
 
 
 def test_a_missing_peer_is_named_and_skipped(bench, monkeypatch):

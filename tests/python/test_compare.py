@@ -85,7 +85,16 @@ def test_out_is_written_once_and_warns_once(comparing):
     assert (len(caught), out[1], x[1].tolist()) == (1, 5, [3, 4])
     assert (records["sum"].taken, records["sum"].difference) == (1, 0)
     assert records["sum"].declined == {"bad arguments, or no memory": 1}
-    assert records["where"].declined == {"out= has gaps or shares memory": 1}
+    assert records["where"].declined == {"output has gaps or shares memory": 1}
+
+
+def test_what_works_in_place_is_done_once(comparing):
+    x, layer = torch.zeros(4, 3), torch.nn.BatchNorm1d(3, momentum=0.5)
+    x.index_put_((torch.ones(4, 3, dtype=torch.bool),), torch.ones(12), accumulate=True)
+    layer(x)
+    records = _compare.take_records()
+    assert (records["index_put"].taken, records["batch_norm"].taken) == (1, 1)
+    assert (x.unique().tolist(), layer.running_mean.tolist()) == ([1], [0.5] * 3)
 
 
 def test_the_share_leaves_out_what_comparing_added():

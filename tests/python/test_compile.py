@@ -14,6 +14,7 @@ from table import (
     every_row,
     fixed_size_rows,
     layouts,
+    needs_torchscript,
     with_gradients,
 )
 from torch._dynamo import compiled_autograd
@@ -168,6 +169,7 @@ def test_fx(row):
 
 @every_row
 @pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
+@needs_torchscript
 def test_jit_trace_freezes_no_input(row):
     traced = torch.jit.trace(as_module(row), row.inputs())
     for _ in range(3):

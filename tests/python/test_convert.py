@@ -1,7 +1,6 @@
 """`convert`, and the penalty and correlation that go with it."""
 
 import copy
-import io
 import itertools
 import pickle
 from functools import partial
@@ -9,6 +8,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
+from table import scripted
 from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
@@ -238,9 +238,7 @@ def test_one_attribute_called_on_two_axes():
     assert "dim=-1" in str(record)
     assert_linear(model, x)
     assert_linear(model, torch.randn(3, 4, 9))
-    file = io.BytesIO()
-    torch.jit.save(torch.jit.script(model), file)
-    assert_close(torch.jit.load(io.BytesIO(file.getvalue()))(x), model(x))
+    assert_close(scripted(model)(x), model(x))
     with pytest.raises(RuntimeError, match="does not show which axis"):
         model(torch.randn(2, 4, 6))
     with pytest.raises(ValueError, match="a module of its own"):

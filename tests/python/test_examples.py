@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+import symsum
+
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "python/examples"
 PAGES = [
@@ -21,8 +23,10 @@ PAGES = [
 def test_the_docs_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
-        exec(compile(block, str(page), "exec"), names)
+    # An example may leave the switch on.
+    with symsum.accelerate(False):
+        for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+            exec(compile(block, str(page), "exec"), names)
     assert "symsum" in names
 
 
@@ -42,25 +46,20 @@ def test_the_convolutional_example_learns(python, tmp_path):
     assert (tmp_path / "deep_cnn.png").stat().st_size > 0
 
 
-def test_peak_detection_matches_scipy():
+def test_peak_detection_finds_what_was_planted_and_scipy_agrees():
     example = runpy.run_path(EXAMPLES / "detect_peaks.py")
-    *maps, planted = example["make_maps"](seed=3)
-    found, peaks, _ = example["detect"](*maps)
+    power, planted = example["make_map"](seed=3)
+    with symsum.accelerate():
+        found = example["detect"](power)
 
-    signal, guard, valid = (each.double().numpy() for each in maps)
-    ring = np.pad(np.zeros((3, 3)), 3, constant_values=1)
-    total, cells = (
-        ndimage.convolve(each, ring, mode="constant") for each in (signal * valid, valid)
-    )
-    ratio = np.divide(signal * cells, total, out=np.zeros_like(signal), where=valid > 0)
-    is_peak = (ratio >= 1) & (ratio == ndimage.maximum_filter(ratio, 3))
-    assert found.tolist() == np.argwhere(is_peak & (signal / guard - 0.2 > 1)).tolist()
-    # Float32 and float64 may settle a near tie differently.
-    assert peaks == pytest.approx(is_peak.sum(), abs=2)
-    assert all(peak in found.tolist() for peak in planted.tolist())
+    power = np.nan_to_num(power.double().numpy())
+    noise = np.where(power > 10 * power.mean(1, keepdims=True), 0, power)
+    least = noise.mean(1, keepdims=True) + example["THRESHOLD"] * noise.std(1, keepdims=True)
+    peaks = np.argwhere((power == ndimage.maximum_filter(power, 3)) & (power > least))
+    assert found.tolist() == peaks.tolist() == planted.tolist()
 
 
-def test_peak_detection_prints_its_stages_and_draws(python, tmp_path):
+def test_peak_detection_times_both_ways_and_draws(python, tmp_path):
     output = python(EXAMPLES / "detect_peaks.py")
-    assert "find the detections" in output
+    assert re.findall(r"Switch (\w+): found the 40 targets", output) == ["off", "on"]
     assert (tmp_path / "detect_peaks.png").stat().st_size > 0

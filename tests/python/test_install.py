@@ -24,7 +24,8 @@ def site(tmp_path_factory):
     """A folder with the wheel in it, built as pip would: from the sdist, with no torch in sight."""
     work = tmp_path_factory.mktemp("install")
     uv = shutil.which("uv", path=sysconfig.get_path("scripts"))
-    reuse = {"CARGO_TARGET_DIR": str(ROOT / "target/sdist")}
+    # Other tests check the kernels, and optimising them is most of a build.
+    reuse = {"CARGO_TARGET_DIR": str(ROOT / "target/sdist"), "CARGO_PROFILE_RELEASE_OPT_LEVEL": "0"}
     subprocess.run(
         [uv, "build", "--quiet", "--out-dir", work, ROOT], check=True, env=os.environ | reuse
     )

@@ -1,7 +1,6 @@
 """Modules, `replace_relu` and `symlinear_`."""
 
 import copy
-import io
 import math
 import pickle
 from functools import partial
@@ -11,7 +10,7 @@ import pytest
 import reference
 import timm
 import torch
-from table import with_gradients
+from table import scripted, with_gradients
 from torch import nn
 from torch.testing import assert_close
 
@@ -19,12 +18,6 @@ import symsum
 from symsum.init import symlinear_
 
 MODULES = [symsum.SymSum, symsum.SoftSymSum, symsum.SoftShrinkHardTanh, symsum.MaxMin]
-
-
-def scripted(module):
-    file = io.BytesIO()
-    torch.jit.save(torch.jit.script(module), file)
-    return torch.jit.load(io.BytesIO(file.getvalue()))
 
 
 @pytest.mark.parametrize(

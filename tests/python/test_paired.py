@@ -1,6 +1,7 @@
 """The row-paired kernels against their definitions."""
 
 import math
+from functools import partial
 
 import pytest
 import reference
@@ -118,3 +119,15 @@ def test_gammas_gradient_over_more_batches_than_are_held_at_once():
     gamma = torch.tensor(1.0, requires_grad=True)
     symsum.paired_rbf(a, b, gamma).sum().backward()
     assert gamma.grad.item() == pytest.approx(-140_000 / math.e, rel=1e-5)
+
+
+@pytest.mark.parametrize("width", [16, 100, 1024])
+def test_a_gram_matrix_is_accurate_far_from_zero(width):
+    centres = 100 * torch.randn(2, width)
+    a, b = (centres.repeat(n, 1) + torch.randn(2 * n, width) for n in (30, 50))
+    a, b, gamma = a[:, None].requires_grad_(), b[None].requires_grad_(), 0.5 / width
+    found = with_gradients(partial(symsum.paired_rbf, gamma=gamma), (a, b))
+    exact = with_gradients(partial(reference.paired_rbf, gamma=gamma), (a.double(), b.double()))
+    assert (found[0] - exact[0]).abs().max() < 1.5e-7
+    for ours, theirs in zip(found[1:], exact[1:], strict=True):
+        assert (ours - theirs).abs().max() < 1e-6 * theirs.abs().max()

@@ -3,6 +3,7 @@
 import onnxruntime
 import pytest
 import torch
+from table import needs_torchscript
 from torch import nn
 from torch.ao import quantization
 from torch.ao.quantization import quantize_fx
@@ -63,23 +64,22 @@ print(list(zip(before, map(works, {loaders}))))
 NEEDS_SYMSUM, NEEDS_NOTHING = (False, True), (True, True)
 
 
-def test_torchscript_and_export_need_symsum_until_decomposed(model, elsewhere, tmp_path):
-    program = torch.export.export(model, (X,))
-    plain = program.run_decompositions(symsum.decompositions())
+@needs_torchscript
+def test_torchscript_needs_symsum_until_decomposed(model, elsewhere, tmp_path):
+    plain = torch.export.export(model, (X,)).run_decompositions(symsum.decompositions())
     torch.jit.script(model).save(tmp_path / "scripted.pt")
     torch.jit.trace(model, X).save(tmp_path / "traced.pt")
     torch.jit.trace(plain.module(), X).save(tmp_path / "plain.pt")
+    loads = [f"torch.jit.load('{name}.pt')" for name in ("scripted", "traced", "plain")]
+    assert elsewhere(model, *loads) == [NEEDS_SYMSUM, NEEDS_SYMSUM, NEEDS_NOTHING]
+
+
+def test_export_needs_symsum_until_decomposed(model, elsewhere, tmp_path):
+    program = torch.export.export(model, (X,))
     torch.export.save(program, tmp_path / "kept.pt2")
-    torch.export.save(plain, tmp_path / "plain.pt2")
-    found = elsewhere(
-        model,
-        "torch.jit.load('scripted.pt')",
-        "torch.jit.load('traced.pt')",
-        "torch.export.load('kept.pt2').module()",
-        "torch.jit.load('plain.pt')",
-        "torch.export.load('plain.pt2').module()",
-    )
-    assert found == [NEEDS_SYMSUM] * 3 + [NEEDS_NOTHING] * 2
+    torch.export.save(program.run_decompositions(symsum.decompositions()), tmp_path / "plain.pt2")
+    loads = [f"torch.export.load('{name}.pt2').module()" for name in ("kept", "plain")]
+    assert elsewhere(model, *loads) == [NEEDS_SYMSUM, NEEDS_NOTHING]
 
 
 def test_aotinductor_needs_symsum_only_for_what_it_does_not_fuse(model, elsewhere, tmp_path):

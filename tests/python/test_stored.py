@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from table import scripted
 from torch.testing import assert_close
 
 import symsum
@@ -17,13 +18,13 @@ def stored():
     return torch.load(STORED / "modules.pt", weights_only=False)
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_pickled_modules_and_state_dicts_open(stored):
     model = stored["model"]
     model.load_state_dict(stored["state"])
     assert type(model[2]) is symsum.SoftSymSum
     assert "beta=2" in repr(model)
-    for each in (model, copy.deepcopy(model), torch.jit.script(model)):
+    for each in (model, copy.deepcopy(model), scripted(model)):
         assert_close(each(stored["x"]), stored["y"])
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import random
 import re
 import subprocess
 import sys
@@ -11,6 +12,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from switch_calls import MAKERS
+from table import needs_torchscript
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
@@ -28,19 +31,20 @@ def _off():
 
 
 @contextlib.contextmanager
-def taking(*names):
+def taking(*names, among=NAMES):
     """Asserts that exactly these overrides take calls."""
-    before = {name: control("_calls_taken", name) for name in NAMES}
+    before = {name: control("_calls_taken", name) for name in among}
     yield
-    assert {name for name in NAMES if control("_calls_taken", name) > before[name]} == set(names)
+    assert {name for name in among if control("_calls_taken", name) > before[name]} == set(names)
 
 
 def program(x):
     positive = torch.where(x > 0, x, 0.0)
-    return positive.sum(-1) * x.mean(-1) + positive.count_nonzero(-1)
+    spread = x.masked_fill(x.isnan(), 1).var(-1) + x.max(-1).values * x.isfinite().all(-1)
+    return positive.sum(-1) * x.mean(-1) + positive.count_nonzero(-1) + spread
 
 
-PROGRAM = ("where", "sum", "mean", "count_nonzero")
+PROGRAM = ("gt", "where", "sum", "mean", "count_nonzero", "isnan", "var", "max", "all")
 
 
 def test_it_acts_at_once_and_a_context_restores_every_setting():
@@ -51,28 +55,30 @@ def test_it_acts_at_once_and_a_context_restores_every_setting():
         program(x)
         raise ZeroDivisionError
     assert symsum.is_accelerated()
-    with taking("where", "sum", "count_nonzero"):
+    with taking("where", "sum", among=["where", "sum", "mean"]):
         program(x)
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.filterwarnings("ignore")
 def test_a_skipped_op_is_left_alone_with_all_that_its_kernel_calls(name):
+    for seed in range(40):
+        function, arguments, keywords = MAKERS[name](random.Random(seed))
+        wrong = contextlib.suppress(RuntimeError, IndexError, TypeError, ValueError)
+        with symsum.accelerate(skip=name, min_elements=0), taking(among=[name]), wrong:
+            function(*arguments, **keywords)
     x = torch.randn(9, 3)
-    call = {"where": lambda: x.where(x > 0, x), "nonzero": x.nonzero}.get(name)
-    call = call or (lambda: getattr(x, name)(1))
-    with symsum.accelerate(min_elements=0), taking(name):
-        call()
-    with symsum.accelerate(skip=name, min_elements=0), taking():
-        call()
+    with symsum.accelerate(skip="mean", min_elements=0), taking():
+        x.mean(1)
 
 
 def test_the_thresholds():
     small, large = torch.randn(9, 3), torch.randn(100_000, 3)
     with symsum.accelerate():
         with taking():
-            program(small), small.nonzero(), large.sum()
-        with taking(*NAMES):
-            program(large), large.nonzero()
+            program(small), small.nonzero(), large.sum(), large.amax(), large + large
+        with taking(*PROGRAM, among=PROGRAM):
+            program(large)
     for least, names in [(27, ["sum"]), (28, [])]:
         with symsum.accelerate(min_elements=least), taking(*names):
             small.sum()
@@ -97,7 +103,7 @@ def test_bad_settings_change_nothing(options, error, message):
 def test_the_docs_list_the_ops():
     page = (Path(__file__).parents[2] / "docs/switch.md").read_text()
     table = page.split("## The ops")[1].split("\n## ")[0]
-    assert re.findall(r"^\| `(\w+)` \|", table, re.MULTILINE) == NAMES
+    assert re.findall(r"`(\w+)`", "".join(re.findall(r"^\|.*?\|", table, re.MULTILINE))) == NAMES
 
 
 def gradients(x):
@@ -116,7 +122,7 @@ def gradients(x):
         torch.func.functionalize(program),
         torch.inference_mode()(program),
         torch.autocast("cpu")(program),
-        lambda x: torch.jit.trace(program, x[:1])(x),
+        pytest.param(lambda x: torch.jit.trace(program, x[:1])(x), marks=needs_torchscript),
         lambda x: make_fx(program, tracing_mode="symbolic")(x)(x),
         lambda x: torch.compile(program, backend="aot_eager", fullgraph=True)(x),
     ],
@@ -125,7 +131,7 @@ def gradients(x):
 def test_what_sits_above_the_kernels(run):
     x = torch.randn(4, 5, 3, dtype=torch.float64)
     expected = run(x)
-    with symsum.accelerate(min_elements=0), taking(*PROGRAM):
+    with symsum.accelerate(min_elements=0), taking(*PROGRAM, among=PROGRAM):
         assert_close(run(x), expected)
 
 
@@ -173,14 +179,61 @@ def test_it_declines_while_subnormals_are_flushed():
         torch.set_flush_denormal(False)
 
 
-def test_no_memory_is_torchs_own_error():
-    mask = torch.ones((), dtype=torch.bool).expand(2**25, 2**25)
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda mask: torch.where(mask, 1.0, 0.0),
+        lambda mask: mask > 0,
+        lambda mask: mask.view(torch.uint8).masked_fill(mask, 1),
+        lambda mask: mask.view(torch.uint8)[mask[:, 0]],
+    ],
+)
+def test_no_memory_is_torchs_own_error(call):
+    mask = torch.ones((), dtype=torch.bool).expand(2**15, 2**35)
     messages = []
     for enabled in (False, True):
         with symsum.accelerate(enabled), pytest.raises(RuntimeError) as error:
-            torch.where(mask, 1.0, 0.0)
+            call(mask)
         messages.append(str(error.value))
     assert messages[0] == messages[1]
+
+
+def test_a_mask_that_another_thread_changes_never_overruns():
+    x, mask = torch.arange(200_000), torch.zeros(200_000, dtype=torch.bool)
+    storage = torch.full((200_200,), -1)
+
+    def work():
+        for _ in range(200):
+            chosen = x[mask]
+            assert (chosen.diff() > 0).all()
+            storage[100:-100].masked_scatter_(mask, x).masked_fill_(mask, 7)
+
+    with symsum.accelerate(), ThreadPoolExecutor(1) as pool, taking("index", among=["index"]):
+        worker = pool.submit(work)
+        while not worker.done():
+            mask.numpy()[:] = not mask[0]
+        worker.result()
+    assert storage[:100].tolist() == storage[-100:].tolist() == [-1] * 100
+
+
+@pytest.mark.usefixtures("huge")
+def test_selections_past_two_to_the_31():
+    x, mask = torch.zeros(2**31 + 100, dtype=torch.uint8), torch.ones(2**31 + 100, dtype=torch.bool)
+    x[-3:], mask[5], mask[-2] = torch.tensor([1, 2, 3]), False, False
+    names = ["index", "masked_fill", "gt", "any"]
+    with symsum.accelerate(), taking(*names, among=names):
+        chosen = x[mask]
+        assert (len(chosen), chosen[-3:].tolist()) == (2**31 + 98, [0, 1, 3])
+        assert (x > 2).any()
+        assert x.argmax() == 2**31 + 99
+        assert x.masked_fill_(mask, 9)[-3:].tolist() == [9, 2, 9]
+
+
+def test_a_dispatch_mode_hears_the_same_ops():
+    x = torch.randn(5, 3)
+    expected = make_fx(program)(x).code
+    with symsum.accelerate(min_elements=0):
+        assert make_fx(program)(x).code == expected
 
 
 def test_it_can_be_flipped_while_threads_run_ops():
@@ -191,7 +244,7 @@ def test_it_can_be_flipped_while_threads_run_ops():
         for _ in range(40):
             assert_close((program(x), x.nonzero()), expected)
 
-    with ThreadPoolExecutor(3) as pool, taking(*NAMES):
+    with ThreadPoolExecutor(3) as pool, taking(*PROGRAM, among=PROGRAM):
         workers, turns = [pool.submit(work) for _ in range(3)], itertools.count()
         while wait(workers, timeout=0.001).not_done:
             turn = next(turns)

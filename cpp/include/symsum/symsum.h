@@ -133,6 +133,92 @@ typedef uint32_t SymsumComparison;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
+// A kind of float.
+enum SymsumClass
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // Not a number.
+  SYMSUM_CLASS_NAN = 0,
+  // Either infinity.
+  SYMSUM_CLASS_INFINITE = 1,
+  // Neither of those.
+  SYMSUM_CLASS_FINITE = 2,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum SymsumClass SymsumClass;
+#else
+typedef uint32_t SymsumClass;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// How two masks are combined.
+enum SymsumLogic
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // `&`
+  SYMSUM_LOGIC_AND = 0,
+  // `|`
+  SYMSUM_LOGIC_OR = 1,
+  // `^`
+  SYMSUM_LOGIC_XOR = 2,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum SymsumLogic SymsumLogic;
+#else
+typedef uint32_t SymsumLogic;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// An operation on two floats.
+enum SymsumArithmetic
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // `+`
+  SYMSUM_ARITHMETIC_ADD = 0,
+  // `-`
+  SYMSUM_ARITHMETIC_SUB = 1,
+  // `*`
+  SYMSUM_ARITHMETIC_MUL = 2,
+  // `/`
+  SYMSUM_ARITHMETIC_DIV = 3,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum SymsumArithmetic SymsumArithmetic;
+#else
+typedef uint32_t SymsumArithmetic;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// How the length of a vector is measured.
+enum SymsumNorm
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // The sum of the magnitudes.
+  SYMSUM_NORM_ONE = 0,
+  // The root of the sum of the squares, which like torch's may overflow or underflow.
+  SYMSUM_NORM_TWO = 1,
+  // The largest magnitude.
+  SYMSUM_NORM_INFINITY = 2,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum SymsumNorm SymsumNorm;
+#else
+typedef uint32_t SymsumNorm;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
 // The functions of two rows.
 enum SymsumPairedKind
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
@@ -193,9 +279,6 @@ typedef struct SymsumExecutor {
   void (*run)(void *pool, size_t count, size_t grain, SymsumTask task, void *work);
 } SymsumExecutor;
 
-// Returns nonzero if the call that this thread is working on should stop.
-typedef int (*SymsumInterrupt)(void);
-
 // A condition on each element: `element comparison value`.
 typedef struct SymsumPredicate {
   // A `SymsumComparison`.
@@ -209,6 +292,39 @@ typedef struct SymsumPredicate {
   // The value, if it is not.
   double real;
 } SymsumPredicate;
+
+// Returns nonzero if the call that this thread is working on should stop.
+typedef int (*SymsumInterrupt)(void);
+
+// A window that slides over images. Each pair is down, and then across.
+typedef struct SymsumWindow {
+  // Its sides, from 1 to 32.
+  size_t size[2];
+  // Its steps, from 1 to 32.
+  size_t stride[2];
+  // How far before the image it starts, which is less than its side.
+  size_t padding[2];
+} SymsumWindow;
+
+// What batch normalisation knows of one channel.
+typedef struct SymsumChannel {
+  // What is subtracted.
+  double mean;
+  // One over the deviation.
+  double inverse;
+  // What the normalised value is multiplied by.
+  double weight;
+  // What is then added.
+  double bias;
+} SymsumChannel;
+
+// Which measure of spread [`variance`] writes.
+typedef struct SymsumSpread {
+  // What is taken from the number of terms before dividing by it: 1 for Bessel's correction.
+  double correction;
+  // Whether to take the root, for the standard deviation.
+  bool root;
+} SymsumSpread;
 
 #ifdef __cplusplus
 extern "C" {
@@ -286,10 +402,93 @@ SymsumStatus symsum_activation_jvp(struct SymsumActivation activation,
                                    const struct SymsumTensor *result,
                                    const struct SymsumExecutor *executor);
 
+// Writes `a` where the BOOL tensor `condition` is true and `b` where it is not. The three
+// broadcast to the shape of `out`, whose dtype `a` and `b` have.
+SymsumStatus symsum_where(const struct SymsumTensor *condition,
+                          const struct SymsumTensor *a,
+                          const struct SymsumTensor *b,
+                          const struct SymsumTensor *out,
+                          const struct SymsumExecutor *executor);
+
+// Writes whether each element of `x` meets `predicate` to `out`, a BOOL tensor of its shape.
+SymsumStatus symsum_mark(const struct SymsumTensor *x,
+                         struct SymsumPredicate predicate,
+                         const struct SymsumTensor *out,
+                         const struct SymsumExecutor *executor);
+
+// As `symsum_mark`, for whether each float is of `kind`, a `SymsumClass`.
+SymsumStatus symsum_classify(const struct SymsumTensor *x,
+                             uint32_t kind,
+                             const struct SymsumTensor *out,
+                             const struct SymsumExecutor *executor);
+
+// Writes whether `a` and `b`, of one dtype, meet a `SymsumComparison`, to the BOOL tensor `out`,
+// whose shape they broadcast to.
+SymsumStatus symsum_compare(const struct SymsumTensor *a,
+                            uint32_t comparison,
+                            const struct SymsumTensor *b,
+                            const struct SymsumTensor *out,
+                            const struct SymsumExecutor *executor);
+
+// Combines `a` and `b`, which broadcast to the shape of `out`, by a `SymsumLogic`. All are BOOL.
+SymsumStatus symsum_logic(const struct SymsumTensor *a,
+                          uint32_t logic,
+                          const struct SymsumTensor *b,
+                          const struct SymsumTensor *out,
+                          const struct SymsumExecutor *executor);
+
+// Copies `x` to `out`, which has its shape. They have one dtype, unless either is BOOL.
+SymsumStatus symsum_copy(const struct SymsumTensor *x,
+                         const struct SymsumTensor *out,
+                         const struct SymsumExecutor *executor);
+
+// Writes `a` and `b`, combined by a `SymsumArithmetic`, to `out`, whose shape they broadcast to. All
+// are F32, or all F64.
+SymsumStatus symsum_arithmetic(const struct SymsumTensor *a,
+                               uint32_t operation,
+                               const struct SymsumTensor *b,
+                               const struct SymsumTensor *out,
+                               const struct SymsumExecutor *executor);
+
 // Sets the function that every thread of a long call asks, every few milliseconds, whether to
 // stop; or with NULL, removes it. A call that is stopped leaves its outputs partly written.
 // Calls that work in place are never stopped.
 void symsum_set_interrupt(SymsumInterrupt interrupt);
+
+// Writes the largest element of each window on the floats `x`, of shape [N, C, H, W], to `out`, and
+// its position in its plane to the I64 tensor `indices`. Their shape says how many windows there
+// are, and each must cover an element. Of equal elements the first is taken, and of NaNs the last.
+SymsumStatus symsum_max_pool(const struct SymsumTensor *x,
+                             struct SymsumWindow window,
+                             const struct SymsumTensor *out,
+                             const struct SymsumTensor *indices,
+                             const struct SymsumExecutor *executor);
+
+// Zeroes `grad_x`, which is row-major or channels-last, and adds to it each element of `grad` at its
+// index. An index outside the plane is passed over.
+SymsumStatus symsum_max_pool_backward(const struct SymsumTensor *grad,
+                                      const struct SymsumTensor *indices,
+                                      const struct SymsumTensor *grad_x,
+                                      const struct SymsumExecutor *executor);
+
+// Writes `(x - mean) * inverse * weight + bias` to `out`, for the `count` channels along axis 1 of
+// the floats `x`.
+SymsumStatus symsum_batch_norm(const struct SymsumTensor *x,
+                               const struct SymsumChannel *channels,
+                               size_t count,
+                               const struct SymsumTensor *out,
+                               const struct SymsumExecutor *executor);
+
+// Writes the gradients of each channel's weight and bias to `sums`, and that of `x` to `grad_x`,
+// unless it is NULL. With `training`, the statistics count as those of `x`.
+SymsumStatus symsum_batch_norm_backward(const struct SymsumTensor *grad,
+                                        const struct SymsumTensor *x,
+                                        const struct SymsumChannel *channels,
+                                        size_t count,
+                                        bool training,
+                                        double (*sums)[2],
+                                        const struct SymsumTensor *grad_x,
+                                        const struct SymsumExecutor *executor);
 
 // Applies a `SymsumPairedKind` to the rows, the last dim, of `x1` and `x2`. Their other dims
 // broadcast to the shape of `out`.
@@ -335,6 +534,64 @@ SymsumStatus symsum_count_nonzero(const struct SymsumTensor *x,
                                   const struct SymsumTensor *out,
                                   const struct SymsumExecutor *executor);
 
+// As `symsum_sum`, for whether any element is not zero. Both tensors are BOOL or U8.
+SymsumStatus symsum_any(const struct SymsumTensor *x,
+                        const int64_t *dims,
+                        size_t dim_count,
+                        const struct SymsumTensor *out,
+                        const struct SymsumExecutor *executor);
+
+// As `symsum_any`, for whether none is zero.
+SymsumStatus symsum_all(const struct SymsumTensor *x,
+                        const int64_t *dims,
+                        size_t dim_count,
+                        const struct SymsumTensor *out,
+                        const struct SymsumExecutor *executor);
+
+// As `symsum_sum`, for where the largest element first lies, counted row-major over `dims`, which
+// hold 1 to 2^31 - 1 elements. `indices` is I64. `values` gets the element, or is NULL. NaN wins.
+SymsumStatus symsum_argmax(const struct SymsumTensor *x,
+                           const int64_t *dims,
+                           size_t dim_count,
+                           const struct SymsumTensor *indices,
+                           const struct SymsumTensor *values,
+                           const struct SymsumExecutor *executor);
+
+// As `symsum_argmax`, for the smallest element.
+SymsumStatus symsum_argmin(const struct SymsumTensor *x,
+                           const int64_t *dims,
+                           size_t dim_count,
+                           const struct SymsumTensor *indices,
+                           const struct SymsumTensor *values,
+                           const struct SymsumExecutor *executor);
+
+// As `symsum_sum`, for the smallest and the largest element, in the dtype of `x`. Either output may
+// be NULL. A NaN makes both NaN.
+SymsumStatus symsum_min_max(const struct SymsumTensor *x,
+                            const int64_t *dims,
+                            size_t dim_count,
+                            const struct SymsumTensor *min,
+                            const struct SymsumTensor *max,
+                            const struct SymsumExecutor *executor);
+
+// As `symsum_sum`, for the variance or the deviation of floats. `mean` gets their mean, in the dtype
+// of `out`, or is NULL.
+SymsumStatus symsum_variance(const struct SymsumTensor *x,
+                             const int64_t *dims,
+                             size_t dim_count,
+                             struct SymsumSpread spread,
+                             const struct SymsumTensor *out,
+                             const struct SymsumTensor *mean,
+                             const struct SymsumExecutor *executor);
+
+// As `symsum_sum`, for a `SymsumNorm` of floats, in their dtype.
+SymsumStatus symsum_norm(const struct SymsumTensor *x,
+                         const int64_t *dims,
+                         size_t dim_count,
+                         uint32_t norm,
+                         const struct SymsumTensor *out,
+                         const struct SymsumExecutor *executor);
+
 // Writes to `count` the number of elements of `x` that meet `predicate`.
 SymsumStatus symsum_count(const struct SymsumTensor *x,
                           struct SymsumPredicate predicate,
@@ -358,13 +615,35 @@ SymsumStatus symsum_matches_write(const struct SymsumMatches *matches,
 // Frees what `symsum_find` made. NULL is allowed.
 void symsum_matches_free(struct SymsumMatches *matches);
 
-// Writes `a` where the BOOL tensor `condition` is true and `b` where it is not. The three
-// broadcast to the shape of `out`, whose dtype `a` and `b` have.
-SymsumStatus symsum_where(const struct SymsumTensor *condition,
-                          const struct SymsumTensor *a,
-                          const struct SymsumTensor *b,
-                          const struct SymsumTensor *out,
-                          const struct SymsumExecutor *executor);
+// Copies the part of `x` that the matches select to `out`. The axes of `x` from `dim` on start
+// with the shape that was searched, and `out` has one axis of length `count` in their place.
+SymsumStatus symsum_matches_gather(const struct SymsumMatches *matches,
+                                   const struct SymsumTensor *x,
+                                   size_t dim,
+                                   const struct SymsumTensor *out,
+                                   const struct SymsumExecutor *executor);
+
+// The reverse of `symsum_matches_gather`, from `values` that broadcast to the selection's shape.
+// It writes no other element of `x`.
+SymsumStatus symsum_matches_scatter(const struct SymsumMatches *matches,
+                                    const struct SymsumTensor *values,
+                                    const struct SymsumTensor *x,
+                                    size_t dim,
+                                    const struct SymsumExecutor *executor);
+
+// Sets the elements of `x` at which `mask` is true to `value`, which has rank 0 and the dtype of
+// `x`. The mask is BOOL, and broadcasts to the shape of `x`. It writes no other element.
+SymsumStatus symsum_masked_fill(const struct SymsumTensor *x,
+                                const struct SymsumTensor *mask,
+                                const struct SymsumTensor *value,
+                                const struct SymsumExecutor *executor);
+
+// Copies the rows of the matrix `x` that the I64 vector `indices` names to those of `out`. A
+// negative index counts from the end. `x` and `out` have one dtype, which is not BOOL.
+SymsumStatus symsum_take(const struct SymsumTensor *x,
+                         const struct SymsumTensor *indices,
+                         const struct SymsumTensor *out,
+                         const struct SymsumExecutor *executor);
 
 // Why this thread's last failed call failed. The text lasts until its next failure.
 const char *symsum_last_error(void);

@@ -105,8 +105,11 @@ def activation(
         at = group * (2 * WIDTH) + tl.arange(0, 2 * WIDTH)[None, :]
         partner_at = at
     else:
-        at = item
-        partner_at = at + tl.where(group % row < shift, row - shift, -shift) * WIDTH
+        # This is `item`, spelt so that the compiler sees no run longer than a group. It would give
+        # a thread several neighbours to load one by one, and so scatter each load of a warp.
+        column = group % row
+        at = (group // row * row + column) * WIDTH + tl.arange(0, WIDTH)[None, :]
+        partner_at = at + tl.where(column < shift, row - shift, -shift) * WIDTH
 
     size: tl.constexpr = 2 if FORM == CYCLE else 4  # Bits an item.
     per_byte: tl.constexpr = 8 // size

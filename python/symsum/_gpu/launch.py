@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -33,19 +34,8 @@ def _bits(value: float) -> int:
     return int(struct.unpack("q", struct.pack("d", value))[0])
 
 
-def _matching(x: Tensor, out: Tensor) -> Tensor:
-    """`x` with the strides of `out`; a copy only if it has others."""
-    axes = zip(x.shape, x.stride(), out.stride(), strict=True)
-    alike = all(size == 1 or own == wanted for size, own, wanted in axes)
-    return x if alike else torch.empty_like(out).copy_(x)
-
-
-def launch(
-    spec: Spec, step: tl.constexpr, out: Tensor, *inputs: Tensor, mask: Tensor | None = None
-) -> Tensor:
-    """Fills the dense `out`, which may be the input if the channel count is even."""
-    if out.numel() == 0:
-        return out
+def _fit(spec: Spec, step: tl.constexpr, out: Tensor) -> tuple[int, tuple[object, ...]]:
+    """The number of programs, and the kernel's arguments after its tensors."""
     channels = spec.channels(out)
     inner = out.stride(spec.dim) if channels > 1 else 1
     lanes = VECTOR // out.itemsize
@@ -63,14 +53,53 @@ def launch(
 
     groups = out.numel() // (1 if form is kernel.CYCLE else 2) // width
     per_program = PROGRAM // out.itemsize // width
-    source, saved, *_ = *(_matching(x, out) for x in inputs), out, out
     # 64-bit division is slow on a GPU, so only a tensor that needs it gets it. The last program
     # computes indices past the end, hence the margin.
     index = tl.int64 if out.numel() >= 2**31 - 4 * PROGRAM else tl.int32
-    with torch.cuda.device_of(out):
-        kernel.activation[(triton.cdiv(groups, per_program),)](
-            *(source, saved, out, out if mask is None else mask),
-            *(groups, row // width, shift // width, _bits(spec.a), _bits(spec.b)),
-            *(spec.rule, step.value, form.value, width, per_program, index),
-        )
-    return out
+    return triton.cdiv(groups, per_program), (
+        *(groups, row // width, shift // width, _bits(spec.a), _bits(spec.b)),
+        *(spec.rule, step.value, form.value, width, per_program, index),
+    )
+
+
+def _lies_like(x: Tensor, out: Tensor) -> bool:
+    axes = zip(x.shape, x.stride(), out.stride(), strict=True)
+    return all(size == 1 or own == wanted for size, own, wanted in axes)
+
+
+class Launch:
+    """One pass, on tensors that are laid out like these.
+
+    Each call must have the device of the first, and the same alignment of each tensor.
+    """
+
+    def __init__(self, spec: Spec, step: tl.constexpr, out: Tensor, *inputs: Tensor) -> None:
+        self._programs, self._arguments = _fit(spec, step, out) if out.numel() else (0, ())
+        self._to_copy = [i for i, x in enumerate(inputs) if not _lies_like(x, out)]
+        self._compiled: Callable[..., None] | None = None
+
+    def __call__(self, out: Tensor, *inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Fills the dense `out`, which may be the input if the channel count is even."""
+        tensors = [out, out, out, out if mask is None else mask]
+        tensors[: len(inputs)] = inputs
+        for i in self._to_copy:
+            tensors[i] = torch.empty_like(out).copy_(inputs[i])
+        if self._compiled and self._device == self._current_device():
+            self._compiled(*tensors, *self._arguments, stream=self._stream(self._device))
+        elif self._programs:
+            with torch.cuda.device_of(out):
+                self._through_triton(tensors)
+        return out
+
+    def _through_triton(self, tensors: list[Tensor]) -> None:
+        """Triton finds or compiles the kernel for these arguments, and hands it back."""
+        grid = (self._programs, 1, 1)
+        # Its interpreter has nothing to hand back.
+        if compiled := kernel.activation[grid](*tensors, *self._arguments, enable_fp_fusion=True):
+            driver = triton.runtime.driver.active
+            self._current_device, self._stream = (
+                driver.get_current_device,
+                driver.get_current_stream,
+            )
+            self._device = self._current_device()
+            self._compiled = compiled[grid]

@@ -4,6 +4,8 @@
 parameters. A piece is two bits.
 """
 
+import math
+
 import triton
 import triton.language as tl
 
@@ -13,21 +15,46 @@ SYMSUM = tl.constexpr(ACTIVATIONS[ops.symsum])
 SOFT_SYMSUM = tl.constexpr(ACTIVATIONS[ops.soft_symsum])
 SOFTSHRINK_HARDTANH = tl.constexpr(ACTIVATIONS[ops.softshrink_hardtanh])
 MAXMIN = tl.constexpr(ACTIVATIONS[ops.maxmin])
+LOG2_E = tl.constexpr(math.log2(math.e))
+
+
+@triton.jit
+def _decay(x: tl.tensor, beta: tl.tensor) -> tl.tensor:
+    """`exp(-beta |x|)`. In float32 a power of 2 is one instruction."""
+    if x.dtype == tl.float64:
+        decay = tl.exp(-beta * tl.abs(x))
+    else:
+        decay = tl.exp2(beta * tl.abs(x) * -LOG2_E)
+    return decay
+
+
+@triton.jit
+def _log1p(x: tl.tensor) -> tl.tensor:
+    """For `x` from 0 to 1."""
+    if x.dtype == tl.float64:
+        # The rounding of `1 + x` is divided out.
+        rounded = (1 + x) - 1
+        result = tl.where(rounded == 0, x, tl.log(1 + x) * (x / rounded))
+    else:
+        # The polynomial of this degree with the least relative error, which is 3.3e-8.
+        high = ((0.0053648166 * x - 0.0300657631) * x + 0.079204491) * x - 0.137537988
+        low = (((high * x + 0.191536534) * x - 0.248571633) * x + 0.333213226) * x - 0.49999648
+        result = (low * x + 1) * x
+    return result
 
 
 @triton.jit
 def _softplus(x: tl.tensor, beta: tl.tensor, threshold: tl.tensor) -> tl.tensor:
-    decay = tl.exp(-beta * tl.abs(x))
-    # log1p, with the rounding of `1 + decay` divided out.
-    rounded = (1 + decay) - 1
-    log1p = tl.where(rounded == 0, decay, tl.log(1 + decay) * (decay / rounded))
-    return tl.where(beta * x > threshold, x, tl.where(x <= 0, 0, x) + log1p / beta)
+    # The compiler shares the first term with `-x`. If `x` is NaN, so is that term.
+    curve = _log1p(_decay(x, beta)) * (1 / beta) + tl.maximum(x, 0)
+    return tl.where(beta * x > threshold, x, curve)
 
 
 @triton.jit
 def _sigmoid(x: tl.tensor, beta: tl.tensor, threshold: tl.tensor) -> tl.tensor:
-    decay = tl.exp(-beta * tl.abs(x))
-    return tl.where(beta * x > threshold, 1, tl.where(x < 0, decay, 1) / (1 + decay))
+    decay = _decay(x, beta)
+    upper = 1 / (1 + decay)
+    return tl.where(beta * x > threshold, 1, tl.where(x < 0, decay * upper, upper))
 
 
 @triton.jit

@@ -1,6 +1,6 @@
 """`vmap` rules: each moves the batch to the front and calls the operator on all of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -92,7 +92,7 @@ def _paired(op: Any, info: Any, dims: Dims, kind: int, *tensors: Tensor) -> Batc
 
 
 def register() -> None:
-    rules: list[tuple[Callable[..., Batched], list[Any]]] = [
+    rules: list[tuple[Callable[..., Batched], Iterable[Any]]] = [
         (_activation, ACTIVATIONS),
         (_jacobian_product, JACOBIAN_PRODUCTS),
         (_reduction, REDUCTIONS),

@@ -1,3 +1,6 @@
 """The benchmark. Each suite is a module with a function `cases(quick, device)`."""
 
-SUITES = ("activation", "sum", "search", "paired", "accelerate")
+#: Those that run unless one is named.
+USUAL = ("activation", "sum", "search", "paired", "cliffs", "accelerate", "launch")
+#: The last needs libraries of its own.
+SUITES = (*USUAL, "programs")

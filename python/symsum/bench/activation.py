@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 import symsum
 
@@ -97,45 +97,10 @@ def _contest(op: str, layout: str, backward: bool, compile: bool, **tensor: Any)
     return Contest(run(ours), peers, yardsticks, lambda _: [floor], 4 * torch.finfo(x.dtype).eps)
 
 
-def bottleneck_cnn(activation: Callable[[], nn.Module]) -> nn.Sequential:
-    """A stem and three 64-16-16-64 bottlenecks, with the same weights every time."""
-    torch.manual_seed(0)
-    widths = [(3, 64, 3), *[(64, 16, 1), (16, 16, 3), (16, 64, 1)] * 3]
-    layers: list[nn.Module] = []
-    for inputs, outputs, size in widths:
-        conv = nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False)
-        layers += [conv, nn.BatchNorm2d(outputs), activation()]
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10))
-
-
-class Composed(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return composed_symsum(x)
-
-
-def _training(layout: torch.memory_format, compile: bool) -> Contest:
-    images = torch.randn(32, 3, 32, 32).contiguous(memory_format=layout)
-    labels = torch.randint(10, (32,))
-
-    def step(activation: Callable[[], nn.Module]) -> Run:
-        model = bottleneck_cnn(activation).to(memory_format=layout)
-        # A rate of 0 does all the work and keeps the contenders' weights, and losses, equal.
-        optimizer = torch.optim.SGD(model.parameters(), lr=0.0, momentum=0.9)
-        forward = compiled(model) if compile else model
-
-        def run() -> Tensor:
-            optimizer.zero_grad()
-            loss = F.cross_entropy(forward(images), labels)
-            loss.backward()
-            optimizer.step()
-            return loss.detach()
-
-        return run
-
-    peer = "compiled" if compile else "composed"
-    return Contest(
-        step(symsum.SymSum), {peer: step(Composed)}, {"relu": step(nn.ReLU)}, tolerance=1e-4
-    )
+def _in_place(layout: str, shape: tuple[int, ...]) -> Contest:
+    form = torch.channels_last if layout == "channels-last" else torch.contiguous_format
+    x, y = (torch.randn(shape).contiguous(memory_format=form) for _ in "xy")
+    return Contest(partial(symsum.symsum_, x), yardsticks={"relu": y.relu_})
 
 
 def cases(quick: bool, device: str) -> Iterator[Case]:
@@ -165,11 +130,6 @@ def cases(quick: bool, device: str) -> Iterator[Case]:
     for op in list(OPS)[1:]:
         for layout, shape in LARGE if device == "cuda" else [*SHAPES[0:3:2], *SHAPES[4:7:2]]:
             yield case(op, layout, shape, torch.float32, backward=True)
-    if device == "cpu":
-        for compile in (False, True):
-            for name, form in (
-                ("NCHW", torch.contiguous_format),
-                ("channels-last", torch.channels_last),
-            ):
-                series = "compiled training step" if compile else "training step"
-                yield Case(series, name, 32 * 64 * 32 * 32 * 4, partial(_training, form, compile))
+    for layout, shape in SHAPES if device == "cpu" else []:
+        prepare = partial(_in_place, layout, shape)
+        yield Case("symsum in place", f"{layout} {shape}", 4 * math.prod(shape), prepare)

@@ -1,6 +1,7 @@
 """`python -m symsum bench`."""
 
 import sys
+from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from rich.console import Console
 from rich.progress import track
 
 from ..switch import accelerate
-from . import SUITES, files, layouts, machine, peers, tables
+from . import USUAL, files, layouts, machine, peers, tables, training, verdict
 from .harness import Disagreement, Result, measure, steady_allocator
 
 #: Seconds of timing a case.
@@ -20,6 +21,8 @@ def _run_suite(suite: str, quick: bool, threads: list[int], device: str, only: s
     cases = list(import_module(f".{suite}", __package__).cases(quick, device))
     if device == "cpu":
         cases += layouts.cases(suite)
+    if suite == "activation":
+        cases += training.cases(device)
     cases = [c for c in cases if (c.quick or not quick) and only in f"{c.series} {c.label}"]
     work, results = [(count, case) for count in threads for case in cases], []
     # The bar is redrawn only between cases, so that no thread of its own disturbs them.
@@ -30,8 +33,11 @@ def _run_suite(suite: str, quick: bool, threads: list[int], device: str, only: s
         torch.manual_seed(0)
         try:
             # Torch must be itself, whatever the environment or the last case has set.
-            with accelerate(False):
-                timings, preemptions = measure(case.prepare(), QUICK if quick else FULL, device)
+            with accelerate(False), ExitStack() as stack:
+                contest = case.prepare()
+                stack.callback(contest.tear_down)
+                timings, preemptions = measure(contest, QUICK if quick else FULL, device)
+                del contest
         except Disagreement as error:
             sys.exit(f"{case.series} {case.label}: {error}")
         results.append(
@@ -57,7 +63,7 @@ def run(
     if plot:
         # Now, so that a missing matplotlib does not cost a whole run.
         from .plot import draw
-    suites = [suite] if suite else SUITES[:1] if device == "cuda" else SUITES
+    suites = [suite] if suite else USUAL[:1] if device == "cuda" else USUAL
     cores = min(torch.get_num_threads(), machine.usable_cores())
     threads = threads or sorted({1, cores} if device == "cpu" else {1})
     description = machine.describe()
@@ -71,10 +77,12 @@ def run(
         found = _run_suite(name, quick, threads, device, only)
         tables.show(console, found)
         results += found
-    if not results:
-        sys.exit(f"no {'--quick ' * quick}case has {only!r} in its name")
     if peers.missing:
         console.print(f"Skipped, since not installed: {', '.join(sorted(peers.missing))}.")
+    if not results:
+        sys.exit(f"no {'--quick ' * quick}case has {only!r} in its name")
+    for line in verdict.lines(results):
+        console.print(line, markup=False, highlight=False)
 
     if json:
         files.write_json(

@@ -16,6 +16,10 @@ Run = Callable[[], Any]
 
 OURS = "symsum"
 FLOOR = "floor"
+#: The switch with no thresholds, and a GPU call with no cache of plans.
+FORCED, UNPLANNED = "forced", "unplanned"
+#: ReLU with the switch on, and SymSum with it off.
+RELU_ON, OURS_OFF = "relu, on", "symsum, off"
 #: A timing whose interquartile range exceeds this share of its median is reported as noisy.
 NOISY = 0.15
 #: So is a case whose threads lose their cores this often a second. They then wait for each other in
@@ -41,6 +45,8 @@ class Contest:
     tolerance: float = 0.0
     #: Called, untimed, with a contender's name before its turn.
     set_up: Callable[[str], object] = lambda _: None
+    #: Called when the case is over.
+    tear_down: Callable[[], object] = lambda: None
 
 
 @dataclass
@@ -116,10 +122,14 @@ def check(name: str, theirs: Any, ours: Any, tolerance: float) -> None:
     """Raises `Disagreement` unless a peer's result is symsum's."""
     for found, expected in zip(_tensors(theirs), _tensors(ours), strict=True):
         found = torch.as_tensor(found).to(expected.device)
-        scale = expected.detach().abs().max().item() if tolerance and expected.numel() else 0
+        scale = (
+            expected.detach().abs().nan_to_num(0, 0).max().item()
+            if tolerance and expected.numel()
+            else 0
+        )
         try:
             torch.testing.assert_close(
-                found, expected, rtol=0, atol=tolerance * scale, check_dtype=False
+                found, expected, rtol=0, atol=tolerance * scale, check_dtype=False, equal_nan=True
             )
         except AssertionError as error:
             raise Disagreement(f"{name} disagrees with {OURS}: {error}") from error

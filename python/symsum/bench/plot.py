@@ -1,13 +1,17 @@
-"""Results as a picture: for each suite, time and speed-up against size, on log axes."""
+"""Results as a picture: for each suite, time and speed-up against size, on log axes.
+
+It is 800 pixels wide, so that a README shows it unscaled.
+"""
 
 from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean
 
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 
 from .harness import FLOOR, OURS, Result
+from .verdict import rival
 
 
 def _trace(axes: Axes, points: list[tuple[int, float]], name: str, colour: str) -> None:
@@ -31,22 +35,44 @@ def _trace(axes: Axes, points: list[tuple[int, float]], name: str, colour: str) 
     )
 
 
+def _against_size(figure: SubFigure, results: list[Result]) -> None:
+    times, speed_ups = figure.subplots(1, 2, squeeze=False)[0]
+    for index, name in enumerate(dict.fromkeys(name for each in results for name in each.timings)):
+        cases = [result for result in results if name in result.timings]
+        colour = "black" if name == FLOOR else f"C{index}"
+        _trace(times, [(r.input_bytes, r.timings[name].median) for r in cases], name, colour)
+        if name != OURS:
+            _trace(speed_ups, [(r.input_bytes, r.ratio(name)) for r in cases], name, colour)
+    speed_ups.axhline(1, color="C0", linewidth=2.5)
+    times.set(xlabel="input bytes", ylabel="seconds a call")
+    speed_ups.set(xlabel="input bytes", ylabel="symsum's speed-up")
+    for axis in (times.xaxis, times.yaxis, speed_ups.xaxis, speed_ups.yaxis):
+        axis.set_minor_formatter("")
+    speed_ups.yaxis.set_major_formatter("{x:g}×")
+    figure.legend(*times.get_legend_handles_labels(), loc="outside lower center", ncols=5)
+
+
+def _by_case(figure: SubFigure, results: list[Result]) -> None:
+    axes, ratios = figure.subplots(), [result.ratio(rival(result)) for result in results]
+    bars = axes.barh([result.label for result in results], [each - 1 for each in ratios], left=1)
+    axes.bar_label(bars, [f"{each:.2f}×" for each in ratios], padding=2)
+    axes.set(xscale="log", xticks=[], xlabel="speed-up", xmargin=0.3, ymargin=0.01)
+    axes.minorticks_off()
+    axes.invert_yaxis()
+
+
 def draw(path: Path, results: list[Result]) -> None:
-    panels = list(dict.fromkeys((result.suite, result.threads) for result in results))
-    figure = Figure(figsize=(11, 3.8 * len(panels)), layout="constrained")
-    rows = figure.subplots(len(panels), 2, squeeze=False)
-    for (suite, threads), (times, speed_ups) in zip(panels, rows, strict=True):
-        own = [result for result in results if (result.suite, result.threads) == (suite, threads)]
-        names = dict.fromkeys(name for result in own for name in result.timings)
-        for index, name in enumerate(names):
-            cases = [result for result in own if name in result.timings]
-            colour = "black" if name == FLOOR else f"C{index}"
-            _trace(times, [(r.input_bytes, r.timings[name].median) for r in cases], name, colour)
-            if name != OURS:
-                _trace(speed_ups, [(r.input_bytes, r.ratio(name)) for r in cases], name, colour)
-        speed_ups.axhline(1, color="C0", linewidth=2.5)
-        title = f"{suite}, {threads} thread{'s' * (threads > 1)}"
-        times.set(title=title, xlabel="input bytes", ylabel="seconds a call")
-        speed_ups.set(title="above 1, symsum is faster", xlabel="input bytes", ylabel="speed-up")
-        times.legend(fontsize="small")
+    panels = defaultdict(list)
+    for result in results:
+        panels[result.suite, result.threads].append(result)
+    # Where size tells no cases apart, each has a bar.
+    sized = [len({result.input_bytes for result in own}) > 1 for own in panels.values()]
+    heights = [
+        3.4 if it else 0.8 + 0.22 * len(own) for it, own in zip(sized, panels.values(), strict=True)
+    ]
+    figure = Figure(figsize=(8, sum(heights)), dpi=100, layout="constrained")
+    rows = figure.subfigures(len(panels), squeeze=False, height_ratios=heights)[:, 0]
+    for ((suite, threads), own), has_sizes, row in zip(panels.items(), sized, rows, strict=True):
+        row.suptitle(f"{suite}, {threads} thread{'s' * (threads > 1)}", fontweight="bold")
+        (_against_size if has_sizes else _by_case)(row, own)
     figure.savefig(path)

@@ -4,14 +4,17 @@
 use std::ops::Range;
 
 use super::plan::{Batch, FEW_ROWS, Loop, Place, along};
-use super::{Partial, Reducer, SHORT_ROW};
+use super::{Partial, Reducer};
 use crate::SimdLevel;
 use crate::driver::{Rows, Tile, TileMut};
+use crate::runtime::scratch::Scratch;
 use crate::simd::{STREAMS, Simd, dispatch};
 use crate::tensor::layout::Axis;
 
-/// Short rows converted and folded at a time.
-const SHORT_ROWS: usize = 64;
+/// Vectors of short rows that are converted and folded at a time, for each element of a row.
+const SHORT_VECTORS: usize = 8;
+/// Bytes that a bulky state's streams are fetched ahead.
+const AHEAD: usize = 256;
 
 /// A batch of an input, and the states of its patch. Where rows are added as vectors, those have
 /// one to spare.
@@ -26,9 +29,9 @@ pub(super) struct Job<'a, P> {
 }
 
 /// [`accumulate`] with its reducer erased, so that the traversal is compiled once for each state.
-pub(super) type Kernel<P> = fn(&Job<P>);
+pub(super) type Kernel<'a, P> = &'a (dyn Fn(&Job<P>) + Sync);
 
-pub(super) fn accumulate<R: Reducer>(job: &Job<R::Partial>) {
+pub(super) fn accumulate<R: Reducer>(reducer: R, job: &Job<R::Partial>) {
     // Each loop is a function of its own, and so has the registers to itself.
     macro_rules! steps {
         ($method:ident $(::<$constant:tt>)?) => {
@@ -38,7 +41,7 @@ pub(super) fn accumulate<R: Reducer>(job: &Job<R::Partial>) {
                 let axes = [axis(batch.steps), axis(batch.blocks), axis(batch.streams)];
                 let lens = [batch.len, batch.len.next_multiple_of(R::Partial::LANES)];
                 let rows = input.rows(batch.start[0], lens, axes);
-                let (this, all) = (Loops::<_, R> { simd, input, rows, job }, batch.blocks.size);
+                let (this, all) = (Loops { simd, reducer, input, rows, job }, batch.blocks.size);
                 for turn in 0..if batch.one_by_one { all } else { 1 } {
                     for step in 0..batch.steps.size {
                         let end = if batch.one_by_one { turn + 1 } else { all };
@@ -46,6 +49,14 @@ pub(super) fn accumulate<R: Reducer>(job: &Job<R::Partial>) {
                     }
                 }
             })
+        };
+    }
+    if R::Partial::BULKY {
+        return match (job.batch.kind, job.batch.step[0]) {
+            (Loop::Across, 1) => steps!(add_rows::<false>),
+            (Loop::Across, _) => steps!(add_rows::<true>),
+            (_, 1) => steps!(fold_rows::<false>),
+            _ => steps!(fold_rows::<true>),
         };
     }
     match (job.batch.kind, job.batch.step[0], job.batch.streams.size) {
@@ -69,6 +80,7 @@ type Row<'a, R> = ([Tile<'a, <R as Reducer>::Element>; 2], Place);
 /// Each loop takes one step in some blocks.
 struct Loops<'a, S, R: Reducer> {
     simd: S,
+    reducer: R,
     input: Tile<'a, R::Element>,
     rows: Rows<'a, R::Element, 3>,
     job: Job<'a, R::Partial>,
@@ -93,25 +105,46 @@ impl<'a, S: Simd, P: Partial, R: Reducer<Partial = P>> Loops<'a, S, R> {
         rows
     }
 
-    /// Adds the vector numbered `at` of a row to `lanes`. Unless `WHOLE`, the row ends inside it.
+    /// The vector numbered `at` of a row. Unless `WHOLE`, the row ends inside it.
     #[inline(always)]
-    fn add<const STRIDED: bool, const WHOLE: bool>(
+    fn read<const STRIDED: bool, const WHOLE: bool>(
         &self,
-        lanes: P::Lanes<S>,
         (tiles, place): Row<R>,
         at: usize,
-    ) -> P::Lanes<S> {
-        let Batch { kind, step, len, .. } = self.job.batch;
+    ) -> R::Raw<S> {
+        let Batch { step, len, .. } = self.job.batch;
         let (first, count) = (at * P::LANES, if WHOLE { P::LANES } else { len % P::LANES });
-        let raw = if STRIDED {
+        if STRIDED {
             self.input.gather(self.simd, place[0] + first * step[0], step[0], count)
         } else if WHOLE || at < tiles[1].len() / P::LANES {
             tiles[usize::from(!WHOLE)].vector(self.simd, at)
         } else {
             self.input.load_some(self.simd, place[0] + first, count)
-        };
+        }
+    }
+
+    /// Adds that vector to `lanes`.
+    #[inline(always)]
+    fn add<const STRIDED: bool, const WHOLE: bool>(
+        &self,
+        lanes: P::Lanes<S>,
+        row: Row<R>,
+        at: usize,
+    ) -> P::Lanes<S> {
+        let Batch { kind, step, .. } = self.job.batch;
         // Where rows are added as vectors, each state stays with one column.
-        R::add(lanes, raw, place[1] + if kind == Loop::Across { 0 } else { first * step[1] })
+        let later = if kind == Loop::Across { 0 } else { at * P::LANES * step[1] };
+        self.reducer.add(lanes, self.read::<STRIDED, WHOLE>(row, at), row.1[1].wrapping_add(later))
+    }
+
+    /// The lanes to which that vector is the first to be added.
+    #[inline(always)]
+    fn start<const STRIDED: bool, const WHOLE: bool>(&self, row: Row<R>, at: usize) -> P::Lanes<S> {
+        if P::BULKY {
+            self.reducer.start(self.read::<STRIDED, WHOLE>(row, at))
+        } else {
+            P::start(self.simd)
+        }
     }
 
     /// Those of `added` that lie in a row's last, partial vector, and the rest of `before`.
@@ -151,18 +184,12 @@ impl<'a, S: Simd, P: Partial, R: Reducer<Partial = P>> Loops<'a, S, R> {
     #[inline(always)]
     fn add_rows<const STRIDED: bool>(&self, step: usize, blocks: Range<usize>) {
         let Batch { len, streams, .. } = self.job.batch;
-        let fours = if STRIDED { 0 } else { len / P::LANES / 4 };
+        let fours = if STRIDED || P::BULKY { 0 } else { len / P::LANES / 4 };
         for block in blocks {
-            for first in (0..fours).map(|four| 4 * four) {
-                let mut four = [P::start(self.simd); 4];
-                for stream in 0..streams.size {
-                    let ([row, _], place) = self.row([step, block, stream]);
-                    let row = ([row.chunk(first / 4, 4 * P::LANES); 2], place);
-                    for (i, lanes) in four.iter_mut().enumerate() {
-                        *lanes = self.add::<false, true>(*lanes, row, i);
-                    }
+            if const { !STRIDED && !P::BULKY } {
+                for four in 0..fours {
+                    self.add_four([step, block, streams.size], four);
                 }
-                self.keep_lanes(four, [step, block, first]);
             }
             for index in 4 * fours..len / P::LANES {
                 let lanes = self.across::<STRIDED, true>([step, block, streams.size], index);
@@ -172,12 +199,30 @@ impl<'a, S: Simd, P: Partial, R: Reducer<Partial = P>> Loops<'a, S, R> {
         }
     }
 
+    #[inline(always)]
+    fn add_four(&self, [step, block, streams]: Index, index: usize) {
+        let mut four = [P::start(self.simd); 4];
+        for stream in 0..streams {
+            let ([row, _], place) = self.row([step, block, stream]);
+            let row = ([row.chunk(index, 4 * P::LANES); 2], place);
+            for (i, lanes) in four.iter_mut().enumerate() {
+                *lanes = self.add::<false, true>(*lanes, row, i);
+            }
+        }
+        self.keep_lanes(four, [step, block, 4 * index]);
+    }
+
     /// Adds up one vector of the rows of a block, in the streams before `end`.
     #[inline(always)]
     fn across<const STRIDED: bool, const WHOLE: bool>(&self, end: Index, at: usize) -> P::Lanes<S> {
-        let mut lanes = P::start(self.simd);
+        let mut lanes = self.start::<STRIDED, WHOLE>(self.row([end[0], end[1], 0]), at);
         for stream in 0..end[2] {
-            lanes = self.add::<STRIDED, WHOLE>(lanes, self.row([end[0], end[1], stream]), at);
+            let row = self.row([end[0], end[1], stream]);
+            // The hardware does not follow so many streams.
+            if P::BULKY && !STRIDED {
+                row.0[0].prefetch(at * P::LANES + AHEAD / size_of::<R::Element>(), 1);
+            }
+            lanes = self.add::<STRIDED, WHOLE>(lanes, row, at);
         }
         lanes
     }
@@ -218,7 +263,21 @@ impl<'a, S: Simd, P: Partial, R: Reducer<Partial = P>> Loops<'a, S, R> {
     fn along<const STRIDED: bool, const N: usize>(&self, rows: [Row<R>; N]) -> [P::Lanes<S>; N] {
         let (whole, rest) = (self.job.batch.len / P::LANES, self.job.batch.len % P::LANES);
         let mut each = [P::start(self.simd); N];
-        for index in 0..whole {
+        if P::BULKY {
+            for (lanes, row) in each.iter_mut().zip(rows) {
+                *lanes = match whole {
+                    0 => self.trim(self.start::<STRIDED, false>(row, 0), *lanes),
+                    _ => self.start::<STRIDED, true>(row, 0),
+                };
+            }
+        }
+        let fours = if P::INDEXED && !STRIDED && whole >= 8 { whole / 4 } else { 0 };
+        if const { P::INDEXED && !STRIDED } && fours > 0 {
+            for (lanes, row) in each.iter_mut().zip(rows) {
+                *lanes = self.in_four_chains(*lanes, row, fours);
+            }
+        }
+        for index in 4 * fours..whole {
             for (lanes, row) in each.iter_mut().zip(rows) {
                 *lanes = self.add::<STRIDED, true>(*lanes, row, index);
             }
@@ -229,6 +288,21 @@ impl<'a, S: Simd, P: Partial, R: Reducer<Partial = P>> Loops<'a, S, R> {
             }
         }
         each
+    }
+
+    /// Adds the first vectors of a row. In one chain, each comparison would wait for the last.
+    #[inline(always)]
+    fn in_four_chains(&self, start: P::Lanes<S>, row: Row<R>, fours: usize) -> P::Lanes<S> {
+        let mut four = [start; 4];
+        for index in 0..fours {
+            let later = index * 4 * P::LANES * self.job.batch.step[1];
+            let part =
+                ([row.0[0].chunk(index, 4 * P::LANES); 2], [0, row.1[1].wrapping_add(later)]);
+            for (i, lanes) in four.iter_mut().enumerate() {
+                *lanes = self.add::<false, true>(*lanes, part, i);
+            }
+        }
+        P::merge(P::merge(four[0], four[1]), P::merge(four[2], four[3]))
     }
 
     #[inline(always)]
@@ -259,7 +333,7 @@ impl<'a, S: Simd, P: Partial, R: Reducer<Partial = P>> Loops<'a, S, R> {
             let mut lanes = P::start(self.simd);
             for stream in 0..self.job.batch.streams.size {
                 let [row] = self.along::<STRIDED, 1>([self.row([step, block, stream])]);
-                lanes = P::merge(lanes, row);
+                lanes = if P::BULKY && stream == 0 { row } else { P::merge(lanes, row) };
             }
             self.keep(lanes, [step, block, 0]);
         }
@@ -275,17 +349,21 @@ impl<'a, S: Simd, P: Partial, R: Reducer<Partial = P>> Loops<'a, S, R> {
             P::fold_rows(level, rows, [len, later], to.part(0, packed));
             return self.fold_rows::<false>(step, packed..blocks.end);
         }
-        let (mut buffer, none) = ([P::START; SHORT_ROWS * SHORT_ROW], P::start(self.simd));
-        let (from, fill) = TileMut::both(&mut buffer);
-        for lot in 0..packed / SHORT_ROWS {
-            let rows = rows.part(lot * SHORT_ROWS * len, SHORT_ROWS * len);
+        let (mut buffer, none) = (Scratch::default(), P::start(self.simd));
+        let lot = SHORT_VECTORS * P::LANES;
+        let (from, fill) =
+            TileMut::both(buffer.reserve(if packed > 0 { lot * len } else { 0 }, P::START));
+        let done = packed - packed % P::LANES;
+        for first in (0..done).step_by(lot) {
+            let count = lot.min(done - first);
+            let rows = rows.part(first * len, count * len);
             for index in 0..rows.len() / P::LANES {
-                let lanes = R::add(none, rows.vector(self.simd, index), start[1]);
+                let lanes = self.reducer.add(none, rows.vector(self.simd, index), start[1]);
                 P::store(lanes, fill, index * P::LANES);
             }
-            P::fold_rows(level, from, [len, later], to.chunk(lot, SHORT_ROWS));
+            P::fold_rows(level, from, [len, later], to.part(first, count));
         }
-        self.fold_rows::<false>(step, packed - packed % SHORT_ROWS..blocks.end);
+        self.fold_rows::<false>(step, done..blocks.end);
     }
 }
 

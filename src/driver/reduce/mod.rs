@@ -3,14 +3,16 @@
 //! A [`plan`] cuts the results into patches, and [`traverse`] feeds their rows to a [`kernel`],
 //! which adds them up as a [`reducer`] says.
 
+mod fields;
 mod kernel;
 mod number;
 mod plan;
 mod reducer;
 mod traverse;
 
+pub(crate) use fields::{Fields, move_fields};
 pub(crate) use number::Number;
-use plan::{Plan, Strides};
+use plan::{Needs, Plan, Strides};
 pub(crate) use reducer::{Finish, Lanes, Partial, Reducer, SHORT_ROW, State};
 use smallvec::SmallVec;
 use traverse::Traversal;
@@ -23,8 +25,6 @@ use crate::{Context, Result, View, ViewMut};
 
 /// Up to this many results are written where they belong, in whatever order.
 const FEW_RESULTS: usize = 64;
-/// Patches are cut for at least this many lanes, so that states of 32 and 64 bits are cut alike.
-const LANES: usize = 16;
 
 /// A tensor, and the axes to reduce it over.
 pub(crate) struct Reduction<'a> {
@@ -58,11 +58,12 @@ impl<'a> Reduction<'a> {
     pub fn run<R: Reducer>(
         &self,
         context: &Context,
+        reducer: R,
         finish: &dyn Finish<R::Partial>,
         outputs: &mut [&mut ViewMut],
     ) -> Result<()> {
         assert_eq!(size_of::<R::Element>(), self.x.dtype().size());
-        self.run_erased(context, (kernel::accumulate::<R>, finish), outputs)
+        self.run_erased(context, (&|job| kernel::accumulate(reducer, job), finish), outputs)
     }
 
     fn run_erased<P: Partial>(
@@ -104,7 +105,7 @@ impl<'a> Reduction<'a> {
             results <= FEW_RESULTS || order == layout::memory_order(&shape, first.strides());
         let traverse = |outputs: &[&mut ViewMut]| {
             let strides = self.strides(&present, outputs[0].0.strides(), P::INDEXED);
-            let plan = Plan::new(input.sizes(), &strides, P::LANES.max(LANES));
+            let plan = Plan::new(input.sizes(), &strides, Needs::of::<P>());
             Traversal::run(context, &plan, (&input, outputs), how);
         };
         let alike = outputs.iter().all(|out| out.0.strides() == first.strides());

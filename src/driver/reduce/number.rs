@@ -1,6 +1,6 @@
 //! Numbers as the states of a sum.
 
-use fearless_simd::{f32x16, f64x8, i32x16, i64x8};
+use fearless_simd::{f32x16, f64x8, i16x32, i32x16, i64x8};
 
 use super::{Partial, SHORT_ROW, State};
 use crate::driver::{Tile, TileMut};
@@ -49,6 +49,7 @@ macro_rules! numbers {
 numbers! {
     f32: f32x16, f64, std::ops::Add::add;
     f64: f64x8, f64, std::ops::Add::add;
+    i16: i16x32, i64, i16::wrapping_add;
     i32: i32x16, i64, i32::wrapping_add;
     i64: i64x8, i64, i64::wrapping_add;
 }
@@ -57,6 +58,8 @@ impl<N: Number> Partial for N {
     type Total = N::Wide;
     type Lanes<S: Simd> = N::Sums<S>;
     const LANES: usize = VECTOR_BYTES / size_of::<N>();
+    /// 16 bits serve for counting.
+    const STEPS: usize = if size_of::<N>() == 2 { 7 } else { 32 };
 
     #[inline(always)]
     fn load<S: Simd>(simd: S, from: Tile<N>, at: usize) -> N::Sums<S> {

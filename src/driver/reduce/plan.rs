@@ -7,7 +7,7 @@
 
 use smallvec::SmallVec;
 
-use super::SHORT_ROW;
+use super::{Partial, SHORT_ROW};
 use crate::driver::{Grid, TASKS};
 use crate::simd::STREAMS;
 use crate::tensor::layout::{self, Axes, Axis, Dims};
@@ -37,15 +37,35 @@ const RUN: usize = 1024;
 const PATCH: usize = 32768;
 /// The fewest terms that a part adds to each total, so that adding up the parts costs little.
 const PART_TERMS: usize = 64;
-/// Steps added to a partial state before it moves to the total. This bounds the rounding error of
-/// floats, and keeps the 32-bit partial sums of bytes from overflowing.
-pub(super) const STEPS: usize = 32;
 /// Steps between two looks at whether the results have settled.
 const SETTLING_STEPS: usize = 4;
 /// Under this many elements, the unrolled loop's four vectors, a row is too little work for a step.
 const NARROW_ROW: usize = 64;
 /// Up to this many rows go in one batch, so that their sum is stored only once.
 pub(super) const FEW_ROWS: usize = 2 * STREAMS;
+/// For a bulky state: the rows of a step, the length of each, and the longest reduced run that is
+/// gathered across the lanes, not folded.
+const BULKY_STREAMS: usize = 16;
+const BULKY_RUN: usize = 4096;
+const BULKY_SHORT: usize = 31;
+
+/// What a plan must know of its [`Partial`] state.
+#[derive(Clone, Copy)]
+pub(super) struct Needs {
+    /// The most lanes that a vector of states may have.
+    pub lanes: usize,
+    /// The most steps in a batch.
+    steps: usize,
+    bulky: bool,
+}
+
+impl Needs {
+    pub fn of<P: Partial>() -> Self {
+        // With at least 16 lanes, states of 32 and 64 bits are cut alike.
+        let steps = if P::SETTLES { SETTLING_STEPS } else { P::STEPS };
+        Self { lanes: P::LANES.max(16), steps, bulky: P::BULKY }
+    }
+}
 
 /// What a row is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -111,13 +131,19 @@ struct Nest {
 impl Nest {
     /// Cuts a reduced `run` into rows of `group` and a shorter one, at each position of the other
     /// `reduced` axes.
-    fn all(reduced: &[Axis<3>], run: Axis<2>, group: usize) -> SmallVec<[Self; 2]> {
+    fn all(reduced: &[Axis<3>], run: Axis<2>, group: usize, bulky: bool) -> SmallVec<[Self; 2]> {
         let (mut all, whole) = (SmallVec::new(), run.size / group);
         let pitch = along([0; 2], group, run.strides);
         for (count, before, len) in [(whole, 0, group), (1, whole, run.size % group)] {
             if len > 0 {
                 let axes = reduced.iter().map(in_input).chain([Axis::new(count, pitch)]);
-                Self::push(&mut all, Axes::merged(axes), along([0; 2], before, pitch), len);
+                Self::push(
+                    &mut all,
+                    Axes::merged(axes),
+                    along([0; 2], before, pitch),
+                    [len, run.strides[0]],
+                    bulky,
+                );
             }
         }
         all
@@ -125,13 +151,23 @@ impl Nest {
 
     /// Adds the rows along `axes` to `all`. The outermost long axis is cut into streams, and what
     /// is left over from that becomes rows of its own.
-    fn push(all: &mut SmallVec<[Self; 2]>, mut axes: Axes<2>, start: Place, len: usize) {
-        let long = axes.0.iter().position(|axis| axis.size >= STREAMS);
+    fn push(
+        all: &mut SmallVec<[Self; 2]>,
+        mut axes: Axes<2>,
+        start: Place,
+        [len, step]: [usize; 2],
+        bulky: bool,
+    ) {
+        let most = if bulky { BULKY_STREAMS } else { STREAMS };
+        // Rows that are interleaved go together, so that their memory is read once.
+        let woven = |axis: &Axis<2>| axis.size <= most && axis.strides[0] < step;
+        let long = axes.0.iter().position(woven);
+        let long = long.or(axes.0.iter().position(|axis| axis.size >= most));
         let (mut streams, mut left_over) = (Axis::UNIT, None);
         if let Some(index) = long.or(axes.0.len().checked_sub(1)) {
             let Axis { size, strides } = axes.0[index];
-            let few = size <= FEW_ROWS && axes.0.len() == 1 && len <= SHORT_ROW;
-            let count = if few { size } else { size.min(STREAMS) };
+            let few = size <= 2 * most && (bulky || (axes.0.len() == 1 && len <= SHORT_ROW));
+            let count = if few { size } else { size.min(most) };
             streams = Axis::new(count, along([0; 2], size / count, strides));
             if size % count > 0 {
                 axes.0[index].size = size % count;
@@ -144,7 +180,7 @@ impl Nest {
         let steps = outer.pop();
         all.push(Self { start, len, outer, steps, streams });
         if let Some((axes, start)) = left_over {
-            Self::push(all, axes, start, len);
+            Self::push(all, axes, start, [len, step], bulky);
         }
     }
 }
@@ -191,8 +227,7 @@ pub(super) struct Plan {
     outer: Axes<3>,
     /// Tasks that share each patch's rows.
     pub parts: usize,
-    /// The most lanes that a vector of states may have.
-    pub lanes: usize,
+    pub needs: Needs,
 }
 
 /// `blocks` × `columns` results.
@@ -207,12 +242,13 @@ pub(super) struct Patch {
 
 impl Plan {
     /// Plans for a non-empty input, with `strides` along each axis.
-    pub fn new(sizes: &[usize], strides: &[Strides], lanes: usize) -> Self {
+    pub fn new(sizes: &[usize], strides: &[Strides], needs: Needs) -> Self {
+        let Needs { lanes, bulky, .. } = needs;
         let from: Dims = strides.iter().map(|strides| strides[0]).collect();
         let order = layout::memory_order(sizes, &from);
         let mut axes =
             Axes::merged(order.iter().map(|&axis| Axis::new(sizes[axis], strides[axis])));
-        widen_rows(&mut axes);
+        widen_rows(&mut axes, bulky);
         let step = axes.0.last().map_or(1, |axis| axis.strides[0]);
         let columns = if axes.0.last().is_none_or(is_reduced) { Axis::UNIT } else { axes.pop() };
         // The reduced run that continues the row in memory.
@@ -234,10 +270,10 @@ impl Plan {
         } else if run <= SHORT_ROW && !packed {
             (Row::Short, run)
         } else {
-            (Row::Long, run.min(RUN))
+            (Row::Long, run.min(if bulky { BULKY_RUN } else { RUN }))
         };
 
-        let rows = Nest::all(&reduced, inner, group);
+        let rows = Nest::all(&reduced, inner, group, bulky);
         let terms = run * reduced.iter().map(|axis| axis.size).product::<usize>();
         let columns = Chunked::columns(columns, terms, lanes);
         let (sums, wanted) = match row {
@@ -256,10 +292,11 @@ impl Plan {
         let blocks =
             Chunked { axis: blocks, chunk: wanted.min(CAPACITY / sums).clamp(1, blocks.size) };
         let step = [step, inner.strides[1]];
-        let mut plan = Self { row, step, group, rows, columns, blocks, outer, parts: 1, lanes };
+        let mut plan = Self { row, step, group, rows, columns, blocks, outer, parts: 1, needs };
 
         // A part reads at least two patches' worth.
-        let worthwhile = (terms * plan.patch_len() / (2 * PATCH)).min(terms / PART_TERMS);
+        let worthwhile = (terms * plan.patch_len() / (2 * PATCH))
+            .min(terms / (PART_TERMS * if bulky { 4 } else { 1 }));
         plan.parts = TASKS.div_ceil(plan.patches()).min(worthwhile).max(1);
         plan
     }
@@ -288,28 +325,21 @@ impl Plan {
         let [rows] = &self.rows[..] else { return false };
         let fits = match self.row {
             Row::Long => matches!(rows.streams.size, 1 | STREAMS),
-            _ => self.group == 1 && patch.columns.is_multiple_of(self.lanes),
+            _ => self.group == 1 && patch.columns.is_multiple_of(self.needs.lanes),
         };
         let once = rows.outer.len() * rows.steps.size * self.parts == 1;
         fits && once && patch.grid.is_packed([patch.blocks, patch.columns])
     }
 
     /// Visits each batch of one part of a patch, for as long as `visit` returns true.
-    pub fn batches(
-        &self,
-        patch: &Patch,
-        part: usize,
-        settles: bool,
-        mut visit: impl FnMut(Batch) -> bool,
-    ) {
-        let most = if settles { SETTLING_STEPS } else { STEPS };
+    pub fn batches(&self, patch: &Patch, part: usize, mut visit: impl FnMut(Batch) -> bool) {
         for rows in &self.rows {
             let Axis { size: line, strides } = rows.steps;
             let all = rows.outer.len() * line;
             let share = all.div_ceil(self.parts);
             let (mut next, end) = (part * share, all.min((part + 1) * share));
             while next < end {
-                let count = most.min(end - next).min(line - next % line);
+                let count = self.needs.steps.min(end - next).min(line - next % line);
                 let start = along(rows.start, 1, rows.outer.offsets(next / line).step());
                 let start = along([patch.start + start[0], start[1]], next % line, strides);
                 if !visit(self.batch(patch, rows, start, Axis::new(count, strides))) {
@@ -327,7 +357,7 @@ impl Plan {
         let alone = self.rows.len() == 1 && rows.outer.len() * rows.steps.size * streams.size == 1;
         let kind = match self.row {
             Row::Kept | Row::Short => Loop::Across,
-            Row::Long if step[0] != 1 => Loop::Along,
+            Row::Long if step[0] != 1 || self.needs.bulky => Loop::Along,
             Row::Long if len <= SHORT_ROW && alone && blocks.strides[0] == len => Loop::Packed,
             Row::Long if streams.size == STREAMS => Loop::AlongStreams,
             Row::Long if len > SHORT_ROW => Loop::AlongBlocks,
@@ -358,11 +388,18 @@ fn in_input(axis: &Axis<3>) -> Axis<2> {
     Axis::new(axis.size, [axis.strides[0], axis.strides[1]])
 }
 
-/// If the innermost axis is narrow, kept, and followed by a gap, moves a longer one from nearby
-/// inside it. Strided whole vectors are read faster than contiguous scraps.
-fn widen_rows(axes: &mut Axes<3>) {
+/// If the innermost axis is narrow, and followed by a gap, moves a longer one from nearby
+/// inside it. Strided whole vectors are read faster than contiguous scraps. For a bulky state they
+/// are also faster than folding short rows.
+fn widen_rows(axes: &mut Axes<3>, bulky: bool) {
     let [.., next, last] = axes.0[..] else { return };
-    if is_reduced(&last) || last.size >= NARROW || next.strides[0] == last.size * last.strides[0] {
+    let gap = next.strides[0] != last.size * last.strides[0];
+    let narrow = match is_reduced(&last) {
+        true if bulky => last.size <= BULKY_SHORT,
+        true => gap && last.size <= NARROW / 2,
+        false => gap && last.size < NARROW,
+    };
+    if !narrow {
         return;
     }
     let is_wide = |axis: &Axis<3>| axis.size >= WIDE && axis.strides[0] <= WIDE;

@@ -1,5 +1,7 @@
 //! What a reduction must say about itself: how to start, add a vector, combine and finish.
 
+use fearless_simd::ExtractToken;
+
 use crate::SimdLevel;
 use crate::driver::{Tile, TileMut};
 use crate::simd::{Simd, SimdBase, SimdElement, VECTOR_BYTES};
@@ -24,6 +26,13 @@ pub(crate) trait Partial: State {
     const INDEXED: bool = false;
     /// Whether it is worth asking [`Self::is_settled`].
     const SETTLES: bool = false;
+    /// Steps that it takes before it moves to the total. In each it gets up to four rows of 1024
+    /// terms, unless it is bulky. This bounds the rounding error of floats, and keeps narrow
+    /// integers from overflowing.
+    const STEPS: usize = 32;
+    /// Whether it fills several vectors, or is slow to merge. Then it gets one stream at a time, and
+    /// many rows before it is stored, and short rows are gathered across the lanes.
+    const BULKY: bool = false;
 
     fn load<S: Simd>(simd: S, from: Tile<Self>, at: usize) -> Self::Lanes<S>;
     fn store<S: Simd>(lanes: Self::Lanes<S>, to: TileMut<Self>, at: usize);
@@ -76,7 +85,7 @@ fn fold_row<P: Partial>(row: Tile<P>, apart: usize) -> P {
 pub(crate) type Lanes<R, S> = <<R as Reducer>::Partial as Partial>::Lanes<S>;
 
 /// How the elements of one dtype are added to a state.
-pub(crate) trait Reducer {
+pub(crate) trait Reducer: Copy + Sync {
     type Element: SimdElement;
     /// As many elements as the state has lanes.
     type Raw<S: Simd>: SimdBase<S, Element = Self::Element>;
@@ -85,7 +94,19 @@ pub(crate) trait Reducer {
     /// Adds an element to each lane. If the state is indexed, they all count as lying at `position`
     /// among their result's terms, in row-major order: [`Partial::moved`] tells them apart later.
     /// At a row's end some lanes are given anything, and then thrown away.
-    fn add<S: Simd>(lanes: Lanes<Self, S>, raw: Self::Raw<S>, position: usize) -> Lanes<Self, S>;
+    fn add<S: Simd>(
+        self,
+        lanes: Lanes<Self, S>,
+        raw: Self::Raw<S>,
+        position: usize,
+    ) -> Lanes<Self, S>;
+
+    /// For a bulky state, the lanes of no terms to which `first` is about to be added. From there on,
+    /// their positions rise until they are merged.
+    #[inline(always)]
+    fn start<S: Simd>(self, first: Self::Raw<S>) -> Lanes<Self, S> {
+        Self::Partial::start(first.token())
+    }
 
     /// The elements themselves, if each is already the state that adding it to the start gives.
     #[inline(always)]

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use smallvec::SmallVec;
 
 use super::kernel::{Job, Kernel, fold_joined};
-use super::plan::{Batch, Patch, Plan, Row, STEPS};
+use super::plan::{Batch, Patch, Plan, Row};
 use super::{Finish, Partial, State};
 use crate::driver::{Shared, Shares, Stage, Tile, TileMut};
 use crate::runtime::scratch::Scratch;
@@ -18,7 +18,7 @@ pub(super) struct Traversal<'a, P: Partial> {
     input: &'a View<'a>,
     /// Each with its bytes an element.
     outputs: SmallVec<[(Shared<'a, u8>, usize); 2]>,
-    kernel: Kernel<P>,
+    kernel: Kernel<'a, P>,
     finish: &'a dyn Finish<P>,
     /// A bit for each patch that one of its parts has settled. With parts, there are under 64.
     settled: AtomicU64,
@@ -39,7 +39,7 @@ impl<'a, P: Partial> Traversal<'a, P> {
         context: &'a Context,
         plan: &'a Plan,
         (input, outputs): (&'a View, &'a [&mut ViewMut]),
-        (kernel, finish): (Kernel<P>, &'a dyn Finish<P>),
+        (kernel, finish): (Kernel<'a, P>, &'a dyn Finish<P>),
     ) {
         // SAFETY: the outputs are borrowed exclusively, and the patches do not overlap. A patch
         // with several parts is written only after all tasks have ended.
@@ -80,7 +80,7 @@ impl<'a, P: Partial> Traversal<'a, P> {
         let direct = self.plan.is_direct(patch);
         if direct {
             let to = to.part(patch.grid.start, patch.blocks * patch.columns);
-            self.plan.batches(patch, 0, false, |batch| {
+            self.plan.batches(patch, 0, |batch| {
                 self.add(batch, (Tile::EMPTY, to), true);
                 true
             });
@@ -94,7 +94,7 @@ impl<'a, P: Partial> Traversal<'a, P> {
         let Buffers { partial, folded, totals, stage } = buffers;
         let results = patch.blocks * patch.columns;
         let len = if plan.row == Row::Long { results } else { results * plan.group };
-        let partial = partial.reserve(len + plan.lanes, P::START);
+        let partial = partial.reserve(len + plan.needs.lanes, P::START);
         let carry = |totals: &mut Vec<P::Total>, states: &[P]| {
             totals.resize(results, State::START);
             dispatch!(level, _simd => for (total, &state) in totals.iter_mut().zip(states) {
@@ -105,11 +105,11 @@ impl<'a, P: Partial> Traversal<'a, P> {
 
         totals.clear();
         let mut steps = 0;
-        plan.batches(patch, task % plan.parts, P::SETTLES, |batch| {
+        plan.batches(patch, task % plan.parts, |batch| {
             if P::SETTLES && self.settled.load(Ordering::Relaxed) & own != 0 {
                 return false;
             }
-            if steps + batch.steps.size > STEPS {
+            if steps + batch.steps.size > P::STEPS {
                 carry(totals, self.fold(patch, partial, folded));
                 steps = 0;
             }

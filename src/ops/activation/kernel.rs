@@ -3,7 +3,7 @@
 use super::pass::{MaskUse, Pass, Step};
 use super::rules::{First, Pair};
 use crate::driver::{Tile, TileMut};
-use crate::simd::{Float, Select, Simd, SimdBase, SimdElement, dispatch, mask_of};
+use crate::simd::{Float, Select, Simd, SimdBase, SimdElement, VECTOR_BYTES, dispatch, mask_of};
 use crate::tensor::dtype::with_float;
 use crate::{DType, Result, SimdLevel, View};
 
@@ -112,13 +112,28 @@ fn pairs<S: Simd, T: Float, P: Pass, const MUTUAL: bool>(simd: S, pass: P, job: 
     for row in 0..job.rows {
         let (start, mut slots) = (row * job.pitch, row * job.mask_pitch);
         let (mut next, last) = (start, start + job.len - T::LANES);
+        // In place, the vector before a ragged end overwrites some of it.
+        let early = MUTUAL && P::INPUTS == 1 && !P::REVERSE;
+        let end = [fetch::<S, T, P>(simd, &job, 0, last), fetch::<S, T, P>(simd, &job, 1, last)];
+        if const { MUTUAL && P::INPUTS == 1 && !T::IS_HALF && S::u8s::LEN == VECTOR_BYTES } {
+            while !job.prefetch && next + (BURST - 1) * T::LANES <= last {
+                burst::<S, T, P>(simd, pass, &job, next, &mut slots);
+                next += BURST * T::LANES;
+            }
+            if next == last + T::LANES {
+                continue;
+            }
+        }
         loop {
             let at = next.min(last);
             if job.prefetch {
                 look_ahead::<T, P>(&job, 2 * next - start, 2 * T::LANES);
             }
             // All loads precede the stores, so an output may be an input.
-            let own = [fetch::<S, T, P>(simd, &job, 0, at), fetch::<S, T, P>(simd, &job, 1, at)];
+            let own = match early && next >= last {
+                true => end,
+                false => [fetch::<S, T, P>(simd, &job, 0, at), fetch::<S, T, P>(simd, &job, 1, at)],
+            };
             let partner = if MUTUAL {
                 [own[1], own[0]]
             } else {
@@ -133,6 +148,38 @@ fn pairs<S: Simd, T: Float, P: Pass, const MUTUAL: bool>(simd: S, pass: P, job: 
                 break;
             }
             next += T::LANES;
+        }
+    }
+}
+
+/// Vectors of each end that are loaded before any is stored, where there are registers for them.
+/// An allocator often puts the output one vector past a whole number of pages from the input, and
+/// the processor then takes each store for one to the address that is loaded next, and waits.
+const BURST: usize = 4;
+
+#[inline(always)]
+fn burst<S: Simd, T: Float, P: Pass>(
+    simd: S,
+    pass: P,
+    job: &Job<T::Stored>,
+    at: usize,
+    slots: &mut usize,
+) {
+    let mut ends = [[T::Raw::<S>::splat(simd, Default::default()); BURST]; 2];
+    for (vectors, run) in ends.iter_mut().zip(job.inputs[0]) {
+        for (i, vector) in vectors.iter_mut().enumerate() {
+            *vector = run.part(at, BURST * T::LANES).vector(simd, i);
+        }
+    }
+    let (masks, [near, far]) = (take_slots::<T, P>(job.mask, slots, 2 * BURST), &mut ends);
+    for (i, (near, far)) in near.iter_mut().zip(far).enumerate() {
+        let (a, b) = ([*near; 2], [*far; 2]);
+        *near = step::<S, T, P>(pass, [a, b], First::MAX, masks, 2 * i);
+        *far = step::<S, T, P>(pass, [b, a], 0, masks, 2 * i + 1);
+    }
+    for (vectors, run) in ends.into_iter().zip(job.outputs) {
+        for (i, vector) in vectors.into_iter().enumerate() {
+            run.part(at, BURST * T::LANES).store(i * T::LANES, vector);
         }
     }
 }

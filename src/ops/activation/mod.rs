@@ -19,7 +19,7 @@ use std::mem::MaybeUninit;
 use integers::Integers;
 use kernel::Kernel;
 use pass::{Backward, Forward, Jvp, Record, Unpack, Vjp};
-use plan::Plan;
+use plan::{Needs, Plan};
 use registry::with_rule;
 pub use registry::{Activation, Pairs};
 use rules::Value;
@@ -36,7 +36,7 @@ impl Activation {
     /// The bytes of mask that go with the output `y`. They depend on the order of its strides.
     pub fn mask_len(self, y: &View, dim: isize) -> Result<usize> {
         with_rule!(self, rule => {
-            Ok(HEADER + self.plan(&Record(rule), y, dim)?.mask_bytes())
+            Ok(HEADER + self.plan(&Record(rule), y, dim, false)?.mask_bytes())
         }, _ => Err(no_mask()))
     }
 
@@ -140,9 +140,10 @@ impl Activation {
         with_rule!(self, rule => self.run(on, &Jvp(rule), inputs, tangent_y, Mask::None).map(drop))
     }
 
-    fn plan(self, kernel: &dyn Kernel, result: &View, dim: isize) -> Result<Plan> {
+    fn plan(self, kernel: &dyn Kernel, result: &View, dim: isize, pairs: bool) -> Result<Plan> {
         kernel.check(result)?;
-        Plan::new(result, dim, with_rule!(self, rule => rule.needs())?)
+        let needs = with_rule!(self, rule => rule.needs())?;
+        Plan::new(result, dim, Needs { costly: needs.costly || pairs, ..needs })
     }
 
     /// Checks the operands of a pass, and runs it. The first input may be `out`, which the caller
@@ -155,7 +156,9 @@ impl Activation {
         out: &ViewMut,
         mask: Mask,
     ) -> Result<bool> {
-        let plan = self.plan(kernel, &out.0, dim)?;
+        let in_place = inputs.iter().any(|(_, input)| input.data == out.0.data);
+        // With a mask, the cut must be the one that backward will make.
+        let plan = self.plan(kernel, &out.0, dim, in_place && matches!(mask, Mask::None))?;
         inputs.iter().try_for_each(|(name, input)| input.expect_like(name, &out.0))?;
         let inputs: SmallVec<[_; 2]> = inputs.iter().map(|&(_, input)| input).collect();
         let header = |len: usize| {
@@ -163,7 +166,7 @@ impl Activation {
             ensure!(len == own, "the mask has {len} bytes, but shape {sizes:?} here needs {own}");
             Ok(plan.fingerprint(sizes, std::mem::discriminant(&self)))
         };
-        let open = !plan.tiles_are_closed() && inputs.iter().any(|input| input.data == out.0.data);
+        let open = in_place && !plan.tiles_are_closed();
         let mask: traverse::Mask = match mask {
             Mask::None if open => {
                 cycle::sweep(context, &plan, kernel, out);

@@ -20,7 +20,7 @@ const LONG_HALF: usize = 512;
 /// Under this distance between partners, the hardware sees one stream, and prefetches it itself.
 const ZIGZAG_BYTES: usize = 512;
 /// Past this size a tensor is likely to miss the cache, and any prefetching pays.
-const CACHED_BYTES: usize = 4 << 20;
+const CACHED_BYTES: usize = 8 << 20;
 /// Elements that a byte of the mask holds.
 pub(super) const PER_BYTE: usize = 4;
 
@@ -40,7 +40,8 @@ pub(super) struct Needs {
     pub even: bool,
     /// Each two neighbouring channels are a row of their own.
     pub adjacent: bool,
-    /// The rule has costly terms that the two ends of a pair share.
+    /// Much is saved by taking both ends of a pair together: terms that they share, or in place,
+    /// a copy.
     pub costly: bool,
 }
 
@@ -123,9 +124,9 @@ impl Plan {
         self.middle == 0 || self.pieces == 1 || self.len == 0
     }
 
-    /// The columns of a piece of a run of `len`. The last piece takes all that is left.
-    pub fn piece(&self, piece: usize, len: usize) -> Range<usize> {
-        piece * TILE..if piece + 1 < self.pieces { len.min((piece + 1) * TILE) } else { len }
+    /// The columns of some pieces of a run of `len`. The last piece takes all that is left.
+    pub fn columns(&self, pieces: Range<usize>, len: usize) -> Range<usize> {
+        pieces.start * TILE..if pieces.end < self.pieces { len.min(pieces.end * TILE) } else { len }
     }
 
     /// Bytes of packed bits for a run, padded to whole vectors.

@@ -25,8 +25,8 @@ pub(super) struct Traversal<'a> {
     kernel: &'a dyn Kernel,
     walk: Walk<'a>,
     mask: (&'a [u8], Shared<'a, u8>),
-    /// Whether the input must be staged because it is the output. Ends of whole vectors load both
-    /// partners before they store either; any other loop would read what it has overwritten.
+    /// Whether the input must be staged because it is the output. The two ends of an even row load
+    /// both partners before they store either; any other loop would read what it has overwritten.
     stage_input: bool,
     /// Elements from one back to its partner, round the row.
     behind: usize,
@@ -66,16 +66,21 @@ impl<'a> Traversal<'a> {
             (walk, (mask.0, Shared::new(mask.1)))
         };
         let behind = if kernel.reverse() { plan.row - plan.shift } else { plan.shift };
-        let stage_input = in_place && (plan.middle > 0 || !plan.shift.is_multiple_of(plan.lanes));
-        let joinable = output.is_some() && walk.is_dense() && !stage_input && plan.pieces == 1;
-        let joined = if joinable { JOINED / (plan.rows * plan.row) } else { 1 };
-        let (this, count) =
-            (Self { context, plan, kernel, walk, mask, stage_input, behind }, plan.tiles());
+        let stage_input = in_place && (plan.middle > 0 || plan.cut == Cut::Blend);
+        let (joinable, count) = (output.is_some() && walk.is_dense() && !stage_input, plan.tiles());
+        let joined = if joinable { JOINED / (plan.len / count).max(1) } else { 1 };
+        let this = Self { context, plan, kernel, walk, mask, stage_input, behind };
         context.run(count, plan.len / count * plan.dtype.size(), &|tiles| {
             let (mut stages, mut tile) = (Stages::default(), tiles.start);
             while tile < tiles.end {
-                // The tiles at the tensor's two ends may have to be staged, so they run alone.
-                let most = if tile > 0 { (tile + joined).min(count - 1) } else { 0 };
+                // Where a loop reads past its rows, the tensor's end tiles are staged, and run alone.
+                let most = match plan.pieces {
+                    1 if plan.cut == Cut::Pairs && plan.middle == 0 => tile + joined,
+                    1 if tile == 0 => 0,
+                    1 => (tile + joined).min(count - 1),
+                    pieces if plan.middle == 0 => (tile + joined).min((tile / pieces + 1) * pieces),
+                    _ => 0,
+                };
                 let next = most.clamp(tile + 1, tiles.end);
                 this.tiles(tile..next, &mut stages);
                 tile = next;
@@ -83,7 +88,7 @@ impl<'a> Traversal<'a> {
         });
     }
 
-    /// Runs one piece of a long row, or some tiles of whole rows.
+    /// Runs some pieces of one long row, or some tiles of whole rows.
     fn tiles(&self, tiles: Range<usize>, stages: &mut Stages) {
         let Plan { len, row, rows, pieces, cut, .. } = *self.plan;
         let whole = tiles.start * rows..(tiles.end * rows).min(len / row);
@@ -92,7 +97,8 @@ impl<'a> Traversal<'a> {
             Cut::Pairs if pieces == 1 => self.whole_rows(whole, stages),
             Cut::Pairs => {
                 for runs in [Runs::ends, Runs::middle].map(|runs| runs(self.plan, self.behind)) {
-                    self.piece(runs, tiles.start / pieces, tiles.start % pieces, stages);
+                    let first = tiles.start % pieces;
+                    self.pieces(runs, tiles.start / pieces, first..first + tiles.len(), stages);
                 }
             }
         }
@@ -143,9 +149,9 @@ impl<'a> Traversal<'a> {
     }
 
     /// Runs the same columns of each of `runs`, in the long row `index`.
-    fn piece(&self, runs: Runs, index: usize, piece: usize, stages: &mut Stages) {
+    fn pieces(&self, runs: Runs, index: usize, pieces: Range<usize>, stages: &mut Stages) {
         let Plan { row, lanes, .. } = *self.plan;
-        let columns = self.plan.piece(piece, runs.len);
+        let columns = self.plan.columns(pieces, runs.len);
         let (start, len) = (index * row + columns.start, columns.len());
         if len == 0 {
             return;
@@ -153,13 +159,10 @@ impl<'a> Traversal<'a> {
         let stretch = |run: usize| start + runs.starts[run]..start + runs.starts[run] + len;
         let room =
             if matches!(runs.shape, Shape::Straight) { len.next_multiple_of(lanes) } else { len };
-        // In place the row is even, so only a ragged end overlaps what it has written.
-        let read =
-            if self.stage_input && !len.is_multiple_of(lanes) { Walk::copy } else { Walk::read };
         let mut inputs = [[Tile::EMPTY; 4]; 2];
         for (input, stages) in stages.inputs.iter_mut().enumerate().take(self.walk.inputs()) {
             for (run, stage) in stages.iter_mut().enumerate().take(runs.read) {
-                inputs[input][run..].fill(read(&self.walk, input, [0, room], stretch(run), stage));
+                inputs[input][run..].fill(self.walk.read(input, [0, room], stretch(run), stage));
             }
         }
         let stages = stages.outputs.iter_mut().enumerate().take(runs.written);

@@ -1,14 +1,16 @@
 //! Kernels between paired rows, with no temporary of the broadcast size.
 //!
 //! A [`plan`] cuts the pairs into batches, and [`traverse`] stages their rows. [`forward`] and
-//! [`backward`] hand them to a [`kernel`].
+//! [`backward`] hand them to a [`kernel`]. A [`gram`] matrix has a route of its own.
 
 mod backward;
 mod forward;
+mod gram;
 mod kernel;
 mod plan;
 mod traverse;
 
+use gram::Gram;
 use traverse::Traversal;
 
 use crate::driver::{Shared, Walk};
@@ -51,7 +53,9 @@ impl Paired {
     /// Writes each pair's value to `out`, whose shape is the broadcast of all dims but the last.
     pub fn forward(self, context: &Context, x1: &View, x2: &View, out: &mut ViewMut) -> Result<()> {
         check(x1, x2, "out", &out.0)?;
-        if !out.0.is_empty() {
+        if let Some(gram) = Gram::new(context, self, [x1, x2], &out.0) {
+            with_float!(x1.dtype(), T => gram.forward::<T>(out));
+        } else if !out.0.is_empty() {
             // SAFETY: `out` is borrowed exclusively, and each batch writes its own pairs.
             let (to, all) = (unsafe { Shared::of(out) }, [x1, x2, &out.0]);
             with_float!(x1.dtype(), T => Traversal::<T>::new(context, self, all).forward(to));
@@ -66,25 +70,31 @@ impl Paired {
         context: &Context,
         [x1, x2]: [&View; 2],
         grad: &View,
-        grads: [Option<&mut ViewMut>; 2],
+        mut grads: [Option<&mut ViewMut>; 2],
         for_gamma: bool,
     ) -> Result<f64> {
         check(x1, x2, "grad", grad)?;
-        let mut to = [None; 2];
-        for ((to, place), input) in to.iter_mut().zip(&grads).zip([x1, x2]) {
+        for (place, input) in grads.iter().zip([x1, x2]) {
             let Some(place) = place else { continue };
             place.0.expect_like("an input's gradient", input)?;
-            if !input.is_empty() {
-                let (order, strides): (Dims, _) =
-                    ((0..input.sizes().len()).collect(), place.0.strides());
-                let packed =
-                    input.len() == 1 || Walk::new(input.sizes(), &order, &[&place.0]).is_dense();
-                ensure!(packed, "an input's gradient must be row-major, got strides {strides:?}");
-                // SAFETY: it is borrowed exclusively and has no gaps, and each task writes its own
-                // columns of its own rows.
-                *to = Some(unsafe { Shared::of(place) });
-            }
+            let (order, strides): (Dims, _) =
+                ((0..input.sizes().len()).collect(), place.0.strides());
+            let packed =
+                input.len() <= 1 || Walk::new(input.sizes(), &order, &[&place.0]).is_dense();
+            ensure!(packed, "an input's gradient must be row-major, got strides {strides:?}");
         }
+        let gram = Gram::new(context, self, [x1, x2], grad);
+        let done =
+            gram.and_then(|it| with_float!(x1.dtype(), T => it.backward::<T>(grad, &mut grads)));
+        if let Some(gamma_grad) = done {
+            return Ok(if for_gamma { gamma_grad } else { 0.0 });
+        }
+
+        let mut to = grads.each_ref().map(|place| {
+            // SAFETY: it is borrowed exclusively and has no gaps, and each task writes its own
+            // columns of its own rows.
+            place.as_ref().filter(|it| !it.0.is_empty()).map(|place| unsafe { Shared::of(place) })
+        });
         if grad.is_empty() {
             for to in to.iter().flatten().map(Shared::tile) {
                 (0..to.len()).for_each(|at| to.set(at, 0));

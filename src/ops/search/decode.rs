@@ -8,14 +8,14 @@ use crate::simd::{Simd, SimdBase};
 use crate::tensor::layout::Axis;
 
 /// The most offsets decoded at a time: few, so that decoding overlaps the stores of the last lot.
-const CHUNK: usize = 1024;
+pub(super) const CHUNK: usize = 1024;
 /// Room for them, and for the spare ones that decoding writes past the last.
 pub(super) type Offsets = [u16; CHUNK + 8];
 pub(super) const NO_OFFSETS: Offsets = [0; CHUNK + 8];
 /// The words that [`dense`] takes.
-pub(super) const DENSE_WORDS: usize = CHUNK / 64;
+const DENSE_WORDS: usize = CHUNK / 64;
 /// The most matches in a block that [`sparse`] takes, and is the faster for.
-pub(super) const SPARSE_MATCHES: usize = 2 * WORDS;
+const SPARSE_MATCHES: usize = 2 * WORDS;
 
 /// For each byte, the positions of its set bits.
 static POSITIONS: [[u16; 8]; 256] = {
@@ -35,13 +35,25 @@ static POSITIONS: [[u16; 8]; 256] = {
 /// Set bits taken from a sparse word before asking whether it has more.
 const UNROLLED: usize = 3;
 
+/// Visits the positions of the `count` set bits in a block, a lot at a time, with the position
+/// that they are counted from.
+#[inline(always)]
+pub(super) fn each_lot<S: Simd>(
+    simd: S,
+    (words, count): (&[u64], usize),
+    offsets: &mut Offsets,
+    mut visit: impl FnMut(usize, &mut [u16]),
+) {
+    let few = count <= SPARSE_MATCHES;
+    let lot = if few { WORDS } else { DENSE_WORDS };
+    for (i, words) in words.chunks(lot).enumerate().take_while(|_| count > 0) {
+        visit(i * lot * 64, if few { sparse(words, offsets) } else { dense(simd, words, offsets) });
+    }
+}
+
 /// The positions of the set bits in a few words, a byte at a time.
 #[inline(always)]
-pub(super) fn dense<'a, S: Simd>(
-    simd: S,
-    words: &[u64],
-    offsets: &'a mut Offsets,
-) -> &'a mut [u16] {
+fn dense<'a, S: Simd>(simd: S, words: &[u64], offsets: &'a mut Offsets) -> &'a mut [u16] {
     let (mut base, mut found, to) = (u16x8::splat(simd, 0), 0, TileMut::of_mut(offsets));
     for word in words {
         // A word sets at most 64 offsets, so the remainder changes nothing, but spares the checks.
@@ -59,7 +71,7 @@ pub(super) fn dense<'a, S: Simd>(
 
 /// The positions of the few set bits in a block.
 #[inline(always)]
-pub(super) fn sparse<'a>(words: &[u64], offsets: &'a mut Offsets) -> &'a mut [u16] {
+fn sparse<'a>(words: &[u64], offsets: &'a mut Offsets) -> &'a mut [u16] {
     let (mut occupied, mut count) = ([0u8; WORDS], 0);
     for (i, &word) in words.iter().enumerate() {
         occupied[count % WORDS] = i as u8;
@@ -80,27 +92,55 @@ pub(super) fn sparse<'a>(words: &[u64], offsets: &'a mut Offsets) -> &'a mut [u1
     &mut offsets[..found]
 }
 
-/// Writes the coordinates of `start` plus each offset, along axes whose strides say where in the
-/// output each one's column lies. Axes are peeled off from the innermost, leaving quotients in
-/// `offsets` and remainders in `rests`.
+/// Where coordinates go, an axis at a time.
+pub(super) trait Coordinates {
+    /// Takes what `coordinate` makes of each item, for the axis that has `stride`.
+    fn take(&mut self, stride: usize, items: &[u16], coordinate: impl Fn(u16) -> i64);
+}
+
+/// A table with rows so far apart. An axis's stride says where its column starts.
+pub(super) struct Table<'a>(pub TileMut<'a, i64>, pub usize);
+
+impl Coordinates for Table<'_> {
+    #[inline(always)]
+    fn take(&mut self, column: usize, items: &[u16], coordinate: impl Fn(u16) -> i64) {
+        self.0.skip(column).set_each(self.1, Tile::of(items), coordinate);
+    }
+}
+
+/// Offsets in a tensor, to which each coordinate adds its strides.
+impl Coordinates for [usize] {
+    #[inline(always)]
+    fn take(&mut self, stride: usize, items: &[u16], coordinate: impl Fn(u16) -> i64) {
+        let each =
+            self.iter_mut().zip(items).map(|(place, &item)| (place, coordinate(item) as usize));
+        // Vectors multiply 64-bit integers slowly.
+        if stride == 1 {
+            each.for_each(|(place, at)| *place = place.wrapping_add(at));
+        } else {
+            each.for_each(|(place, at)| *place = place.wrapping_add(at.wrapping_mul(stride)));
+        }
+    }
+}
+
+/// Finds the coordinates of `start` plus each offset. Axes are peeled off from the innermost,
+/// leaving quotients in `offsets` and remainders in `rests`.
 #[inline(always)]
-pub(super) fn write_coordinates(
+pub(super) fn coordinates(
     offsets: &mut [u16],
     rests: &mut Offsets,
     mut start: usize,
     axes: &[Axis<1>],
-    to: TileMut<i64>,
-    step: usize,
+    to: &mut (impl Coordinates + ?Sized),
 ) {
     let Some((outermost, inner)) = axes.split_first() else { return };
-    for &Axis { size, strides: [column] } in inner.iter().rev() {
+    for &Axis { size, strides: [stride] } in inner.iter().rev() {
         let first = start % size;
         start /= size;
-        let to = to.skip(column);
         if size > BLOCK {
             // A block crosses the end of so long an axis at most once.
             let wraps = (size - first).min(BLOCK) as u16;
-            to.set_each(step, Tile::of(offsets), |offset| {
+            to.take(stride, offsets, |offset| {
                 first as i64 + i64::from(offset) - if offset >= wraps { size as i64 } else { 0 }
             });
             offsets.iter_mut().for_each(|offset| *offset = u16::from(*offset >= wraps));
@@ -113,9 +153,8 @@ pub(super) fn write_coordinates(
                 *offset = (u32::from(position).wrapping_mul(reciprocal) >> shift) as u16;
                 *rest = position.wrapping_sub(offset.wrapping_mul(size as u16));
             }
-            to.set_each(step, Tile::of(&rests[..offsets.len()]), i64::from);
+            to.take(stride, &rests[..offsets.len()], i64::from);
         }
     }
-    let to = to.skip(outermost.strides[0]);
-    to.set_each(step, Tile::of(offsets), |offset| start as i64 + i64::from(offset));
+    to.take(outermost.strides[0], offsets, |offset| start as i64 + i64::from(offset));
 }

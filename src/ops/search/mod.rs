@@ -1,14 +1,21 @@
 //! Finding and counting elements.
 //!
 //! A [`predicate`] becomes a range of keys, a [`scan`] tests each element against it, and
-//! [`decode`] turns the bits into indices.
+//! [`decode`] turns the bits into indices, or [`transfer`] moves the elements that they select.
 
 mod decode;
+mod mark;
+mod moves;
 mod predicate;
 mod scan;
+mod take;
+mod transfer;
 
-pub use predicate::{Comparison, Predicate, Value};
+pub use mark::{classify, mark};
+pub use predicate::{Class, Comparison, Predicate, Value};
 use scan::{BLOCK, WORDS, scan};
+pub use take::take;
+pub use transfer::masked_fill;
 
 use crate::driver::Shared;
 use crate::runtime::scratch::large_buffer;
@@ -100,6 +107,12 @@ impl Matches {
         self.write(context, &self.sizes.iter().enumerate().map(column).collect::<Vec<_>>(), out)
     }
 
+    /// A block's bits, and how many are set.
+    fn block(&self, block: usize) -> (&[u64], usize) {
+        let words = &self.bits[block * WORDS..self.bits.len().min((block + 1) * WORDS)];
+        (words, self.starts[block + 1] - self.starts[block])
+    }
+
     fn write(&self, context: &Context, axes: &[Axis<1>], out: &ViewMut) -> Result<()> {
         // SAFETY: the caller has borrowed `out` exclusively, and each block writes its own rows.
         let (to, out) = (unsafe { Shared::of(out) }, &out.0);
@@ -113,22 +126,12 @@ impl Matches {
             let to = to.tile().cast();
             for block in blocks {
                 let mut done = self.starts[block];
-                let count = self.starts[block + 1] - done;
-                if count == 0 {
-                    continue;
-                }
-                let words = &self.bits[block * WORDS..self.bits.len().min((block + 1) * WORDS)];
-                let sparse = count <= decode::SPARSE_MATCHES;
-                let lot = if sparse { WORDS } else { decode::DENSE_WORDS };
-                dispatch!(context.simd, simd => for (i, words) in words.chunks(lot).enumerate() {
-                    let found = if sparse {
-                        decode::sparse(words, &mut offsets)
-                    } else {
-                        decode::dense(simd, words, &mut offsets)
-                    };
-                    let (start, to) = (block * BLOCK + i * lot * 64, to.skip(done * step));
-                    decode::write_coordinates(found, &mut rests, start, axes, to, step);
-                    done += found.len();
+                dispatch!(context.simd, simd => {
+                    decode::each_lot(simd, self.block(block), &mut offsets, #[inline(always)] |start, found| {
+                        let mut table = decode::Table(to.skip(done * step), step);
+                        decode::coordinates(found, &mut rests, block * BLOCK + start, axes, &mut table);
+                        done += found.len();
+                    })
                 });
             }
         });

@@ -6,6 +6,7 @@
 
 use std::str::FromStr;
 
+use crate::simd::{Key, KeyMask, Simd, SimdBase};
 use crate::{DType, Error, Result, bf16, f16};
 
 /// How elements are compared with a value.
@@ -74,6 +75,8 @@ pub(super) const KEY: Form = 2;
 #[derive(Clone, Copy)]
 pub(super) struct KeyRange {
     pub form: Form,
+    /// The first key in range, and the last.
+    pub keys: [i64; 2],
     /// An element is in range if `key + bias > limit`, wrapping at the element's width.
     pub bias: i64,
     pub limit: i64,
@@ -90,7 +93,7 @@ impl Predicate {
         let half: i128 = 1 << (8 * dtype.size() - 1);
         // Half-open: all keys that are numbers, and those equal to the value.
         let (all, equal) = if dtype.is_float() {
-            let infinity = float_key(dtype, Value::F64(f64::INFINITY));
+            let infinity = i128::from(dtype.infinity());
             let key = float_key(dtype, value);
             // -0 and 0 have the keys -1 and 0, and the subnormals those around them. The least
             // normal number has only the lowest bit of the exponent.
@@ -122,15 +125,60 @@ impl Predicate {
             _ if start == -end => (MAGNITUDE, [0, end]),
             _ => (KEY, [start, end]),
         };
+        KeyRange::new(dtype, form, [start, end], comparison == Comparison::Ne)
+    }
+}
+
+/// A kind of float.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u32)]
+pub enum Class {
+    /// Not a number.
+    Nan = 0,
+    /// Either infinity.
+    Infinite = 1,
+    /// Neither of those.
+    Finite = 2,
+}
+
+impl Class {
+    pub(crate) const ALL: [Self; 3] = [Self::Nan, Self::Infinite, Self::Finite];
+
+    pub(super) fn keys(self, dtype: DType) -> KeyRange {
+        let infinity = i128::from(dtype.infinity());
+        let range = match self {
+            Self::Nan => [0, infinity + 1],
+            Self::Infinite => [infinity, infinity + 1],
+            Self::Finite => [0, infinity],
+        };
+        KeyRange::new(dtype, MAGNITUDE, range, self == Self::Nan)
+    }
+}
+
+impl KeyRange {
+    fn new(dtype: DType, form: Form, [start, end]: [i128; 2], invert: bool) -> Self {
         // The bias moves the range to the top of the signed integers. A range of every key
         // leaves no room for a limit below it, so it is the empty range inverted.
+        let half: i128 = 1 << (8 * dtype.size() - 1);
         let whole = end - start == 2 * half;
-        KeyRange {
+        Self {
             form,
+            keys: [start as i64, (end - 1) as i64],
             bias: (half - end) as i64,
             limit: (half - 1 - if whole { 0 } else { end - start }) as i64,
-            invert: (comparison == Comparison::Ne) != whole,
+            invert: invert != whole,
         }
+    }
+
+    /// Which elements are in range. `FORM` must be its own.
+    #[inline(always)]
+    pub fn holds<S: Simd, K: Key, const FORM: Form>(self, mut key: K::Vector<S>) -> KeyMask<K, S> {
+        if FORM == MAGNITUDE {
+            key &= K::MAX;
+        } else if FORM == KEY {
+            key ^= (key >> (K::BITS as u32 - 1)) & K::MAX;
+        }
+        (key + K::wrap(self.bias)).simd_gt(K::wrap(self.limit))
     }
 }
 

@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 
 use super::predicate::{BITS, Form, KEY, KeyRange, MAGNITUDE};
 use crate::driver::{Shared, Stage, Tile, TileMut, Walk};
-use crate::simd::{Key, KeyMask, STREAMS, dispatch};
+use crate::simd::{Key, STREAMS, dispatch};
 use crate::tensor::dtype::with_width;
 use crate::{Context, View};
 
@@ -124,15 +124,5 @@ impl KeyRange {
             }
         }
         counts
-    }
-
-    #[inline(always)]
-    fn holds<S: Simd, K: Key, const FORM: Form>(self, mut key: K::Vector<S>) -> KeyMask<K, S> {
-        if FORM == MAGNITUDE {
-            key &= K::MAX;
-        } else if FORM == KEY {
-            key ^= (key >> (K::BITS as u32 - 1)) & K::MAX;
-        }
-        (key + K::wrap(self.bias)).simd_gt(K::wrap(self.limit))
     }
 }

@@ -3,6 +3,8 @@
 #![no_main]
 
 mod c;
+mod masks;
+mod statistics;
 mod tensor;
 
 use std::ptr::{null, null_mut};
@@ -29,6 +31,13 @@ enum Op {
     /// A bit for each axis that an operand is broadcast along.
     Paired([u8; 2]),
     Where([u8; 3]),
+    Binary(u8, [u8; 2]),
+    Copy([bool; 2]),
+    Transfer([u8; 2]),
+    Take(u8),
+    Statistics(u8),
+    Pool([[u8; 2]; 3]),
+    BatchNorm,
     /// Sizes and strides that no memory backs.
     Describe(Vec<(i64, i64)>),
 }
@@ -144,7 +153,7 @@ impl Case {
 
     fn find(&self, comparison: usize, value: i8) -> Option<()> {
         let mut x = self.operand(0, self.dtype, 0)?;
-        let meets = [f64::eq, f64::ne, f64::lt, f64::le, f64::gt, f64::ge][comparison];
+        let meets = masks::COMPARISONS[comparison];
         let values = x.values();
         let found: Vec<usize> =
             (0..values.len()).filter(|&i| meets(&values[i], &value.into())).collect();
@@ -204,22 +213,6 @@ impl Case {
         Some(())
     }
 
-    fn select(&self, broadcast: [u8; 3]) -> Option<()> {
-        let mut condition = self.operand(0, Dtype::Bool, broadcast[0])?;
-        let mut a = self.operand(1, self.dtype, broadcast[1])?;
-        let mut b = self.operand(2, self.dtype, broadcast[2] & !(broadcast[0] & broadcast[1]))?;
-        let mut out = self.output(self.dtype, &self.sizes)?;
-        // SAFETY: see `Case`.
-        assert_eq!(unsafe { symsum_where(&condition.c(), &a.c(), &b.c(), &out.c(), None) }, OK);
-        let [condition, a, b] = [condition, a, b].map(|operand| {
-            let values = operand.values();
-            sources(&operand.sizes, &self.sizes).into_iter().map(|i| values[i]).collect::<Vec<_>>()
-        });
-        let chosen = |i: usize| if condition[i] != 0.0 { a[i] } else { b[i] };
-        out.expect(&(0..a.len()).map(chosen).collect::<Vec<_>>());
-        Some(())
-    }
-
     /// A tensor with a negative number, or that reaches past any memory, must be refused unread.
     fn describe(&self, axes: &[(i64, i64)]) -> Option<()> {
         let (sizes, strides): (Vec<i64>, Vec<i64>) = axes.iter().copied().unzip();
@@ -259,9 +252,22 @@ fuzz_target!(|input: Input| {
         Op::Reduce { mean, count, dims } => {
             case.reduce(mean, count, &dims.iter().map(|dim| dim % 7).collect::<Vec<_>>())
         }
-        Op::Find { comparison, value } => case.find(usize::from(comparison % 6), value % 5),
+        Op::Find { comparison, value } => {
+            let (comparison, value) = (usize::from(comparison % 6), value % 5);
+            case.find(comparison, value).and(case.mark(comparison, value))
+        }
         Op::Paired(broadcast) => case.paired(broadcast),
         Op::Where(broadcast) => case.select(broadcast),
+        Op::Binary(code, broadcast) => case.binary(usize::from(code % 13), broadcast),
+        Op::Copy([from_bool, to_bool]) => case.copy(from_bool, to_bool),
+        Op::Transfer([dim, len]) => case.transfer((dim % 4).into(), (dim % 4 + len % 4).into()),
+        Op::Take(count) => case.take(count.into()),
+        Op::Statistics(reduced) => case.statistics(reduced),
+        Op::Pool([size, stride, padding]) => {
+            let [size, stride] = [size, stride].map(|pair| pair.map(|n| usize::from(n % 5) + 1));
+            case.pool(Window(size, stride, [0, 1].map(|i| usize::from(padding[i]) % size[i])))
+        }
+        Op::BatchNorm => case.batch_norm(),
         Op::Describe(axes) => case.describe(&axes),
     };
 });

@@ -141,6 +141,12 @@ impl Owned {
         offsets(&self.sizes, &self.strides).into_iter().map(at).collect()
     }
 
+    /// The same, broadcast to `sizes`.
+    pub fn expanded(&self, sizes: &[i64]) -> Vec<f64> {
+        let values = self.values();
+        sources(&self.sizes, sizes).into_iter().map(|i| values[i]).collect()
+    }
+
     pub fn overlaps(&self) -> bool {
         let mut offsets = offsets(&self.sizes, &self.strides);
         offsets.sort_unstable();
@@ -158,6 +164,15 @@ impl Owned {
                 found == exact || found.is_nan() && exact.is_nan(),
                 "{i}: {found}, not {exact}"
             );
+        }
+    }
+
+    /// The same, but for a few roundings.
+    #[track_caller]
+    pub fn expect_near(&self, exact: &[f64]) {
+        let slack = [1e-5, 1e-12, 2e-3, 1e-2][self.dtype as usize];
+        for (found, exact) in self.values().into_iter().zip(exact) {
+            assert!((found - exact).abs() <= slack * (1.0 + exact.abs()), "{found}, not {exact}");
         }
     }
 }

@@ -1,11 +1,7 @@
 //! Sums, means and counts over any axes.
 
-mod finish;
-mod terms;
-
-use finish::{Results, Scale};
-use terms::Floats;
-
+use super::results::{Results, Scale};
+use super::terms::{self, Floats};
 use crate::driver::reduce::{Number, Reducer, Reduction};
 use crate::{Context, DType, Result, View, ViewMut, bf16, f16};
 
@@ -60,12 +56,12 @@ type Run = fn(&Context, &View, &[isize], &mut ViewMut, bool) -> Result<()>;
 
 fn run<R>(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut, mean: bool) -> Result<()>
 where
-    R: Reducer<Partial: Number>,
+    R: Reducer<Partial: Number> + Default,
 {
     let reduction = Reduction::new(x, dims)?;
     let scale = if mean { Scale::Over(reduction.terms) } else { Scale::Times(reduction.repeats) };
     let results = Results { dtype: out.0.dtype(), scale, level: context.simd };
-    reduction.run::<R>(context, &results, &mut [out])
+    reduction.run(context, R::default(), &results, &mut [out])
 }
 
 fn summing(from: DType, out: &View) -> Result<Run> {

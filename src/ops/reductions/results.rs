@@ -6,8 +6,8 @@ use crate::simd::{Float, Real, dispatch};
 use crate::tensor::dtype::{with_float, with_width};
 use crate::{DType, Element, SimdLevel};
 
-/// Results that are rounded to halves at a time.
-const HALVES: usize = 256;
+/// Results that are converted at a time.
+const LOT: usize = 256;
 
 /// What turns a sum into a result.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,6 +25,29 @@ pub(super) struct Results {
 }
 
 impl Results {
+    /// For numbers that need only be converted to `dtype`.
+    pub fn new(dtype: DType, level: SimdLevel) -> Self {
+        Self { dtype, scale: Scale::Times(1), level }
+    }
+
+    /// Writes the number that `value` makes of each state.
+    pub fn write_each<T: Copy, N: Number>(
+        &self,
+        states: &[T],
+        results: TileMut<u8>,
+        value: impl Fn(T) -> N,
+    ) {
+        let (mut buffer, bytes) = ([N::START; LOT], self.dtype.size());
+        for (lot, states) in states.chunks(LOT).enumerate() {
+            let to = TileMut::of_mut(&mut buffer);
+            dispatch!(self.level, _simd => to.set_each(1, Tile::of(states), &value));
+            self.write(
+                &buffer[..states.len()],
+                results.part(lot * LOT * bytes, states.len() * bytes),
+            );
+        }
+    }
+
     /// Whether sums of type `N` are already what the output holds.
     fn takes<N: Element>(&self) -> bool {
         N::DTYPE == self.dtype && matches!(self.scale, Scale::Times(1) | Scale::Over(1))
@@ -43,10 +66,10 @@ impl Results {
 
     fn round<N: Number, F: Float>(&self, sums: Tile<N>, results: TileMut<u8>) {
         dispatch!(self.level, simd => if F::IS_HALF {
-            let mut buffer = [F::Real::default(); HALVES];
+            let mut buffer = [F::Real::default(); LOT];
             let (wide, to) = TileMut::both(&mut buffer);
-            for start in (0..sums.len()).step_by(HALVES) {
-                let sums = sums.part(start, HALVES.min(sums.len() - start));
+            for start in (0..sums.len()).step_by(LOT) {
+                let sums = sums.part(start, LOT.min(sums.len() - start));
                 self.scale(sums, to);
                 for at in (0..sums.len()).step_by(F::LANES) {
                     results.cast().store_some(start + at, F::narrow(wide.load(simd, at)));

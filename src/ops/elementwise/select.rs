@@ -23,7 +23,20 @@ pub fn select(
     condition.expect_dtype("condition", DType::Bool)?;
     a.expect_dtype("a", dtype)?;
     b.expect_dtype("b", dtype)?;
-    with_width!(dtype.size(), K => map(context, Choose::<K>(PhantomData), [condition, a, b], out))
+    with_width!(dtype.size(), K => {
+        let scalar = |x: &View| x.tile().cast::<K>().get(0);
+        match (a.sizes(), b.sizes()) {
+            (_, []) => map(context, Keep(scalar(b), 0), [condition, a], out),
+            ([], _) => map(context, Keep(scalar(a), u64::MAX), [condition, b], out),
+            _ => map(context, Choose::<K>(PhantomData), [condition, a, b], out),
+        }
+    })
+}
+
+/// A bit for each element of a block that is false.
+#[inline(always)]
+pub(super) fn falses<S: Simd>(simd: S, mask: Tile<u8>) -> u64 {
+    mask.cast().load::<S, i8x64<S>>(simd, 0).simd_eq(0).to_bitmask()
 }
 
 /// It only moves elements, so one integer type serves all dtypes of its width.
@@ -35,10 +48,27 @@ impl<K: Key> Map<3> for Choose<K> {
 
     #[inline(always)]
     fn block<S: Simd>(self, simd: S, [condition, a, b]: [Tile<u8>; 3], out: TileMut<u8>) {
-        let is_false = condition.cast().load::<S, i8x64<S>>(simd, 0).simd_eq(0).to_bitmask();
+        let is_false = falses(simd, condition);
         for at in (0..BLOCK / K::Vector::<S>::LEN).map(|vector| vector * K::Vector::<S>::LEN) {
             let (a, b): (K::Vector<S>, _) = (a.cast().load(simd, at), b.cast().load(simd, at));
             out.cast().store(at, mask_of(a, is_false >> at).select(b, a));
+        }
+    }
+}
+
+/// The same with a scalar, which is chosen where the condition's bits, flipped by these, are false.
+#[derive(Clone, Copy)]
+struct Keep<K>(K, u64);
+
+impl<K: Key> Map<2> for Keep<K> {
+    const WIDTHS: ([usize; 2], usize) = ([1, size_of::<K>()], size_of::<K>());
+
+    #[inline(always)]
+    fn block<S: Simd>(self, simd: S, [condition, x]: [Tile<u8>; 2], out: TileMut<u8>) {
+        let (scalar, chosen) = (K::Vector::splat(simd, self.0), falses(simd, condition) ^ self.1);
+        for at in (0..BLOCK / K::Vector::<S>::LEN).map(|vector| vector * K::Vector::<S>::LEN) {
+            out.cast()
+                .store(at, mask_of(scalar, chosen >> at).select(scalar, x.cast().load(simd, at)));
         }
     }
 }

@@ -1,7 +1,9 @@
 //! How each dtype becomes the terms of a sum, and what type they are added in.
 
+use std::marker::PhantomData;
+
 use fearless_simd::prelude::{SimdCombine, SimdSplit};
-use fearless_simd::{f32x8, i8x16, i16x8, i16x16, i32x8, i32x16, i64x8, u8x16};
+use fearless_simd::{f32x8, i8x16, i16x8, i16x16, i32x8, i32x16, i64x8, u8x16, u8x32};
 
 use crate::driver::Tile;
 use crate::driver::reduce::{Lanes, Reducer};
@@ -9,7 +11,8 @@ use crate::simd::{Baseline, Float, Simd, SimdBase};
 use crate::{bf16, f16};
 
 /// Floats, in the type they compute in.
-pub(super) struct Floats<T>(T);
+#[derive(Clone, Copy, Default)]
+pub(super) struct Floats<T>(PhantomData<T>);
 
 macro_rules! floats {
     ($($float:ty),+) => {$(
@@ -19,7 +22,7 @@ macro_rules! floats {
             type Partial = <$float as Float>::Real;
 
             #[inline(always)]
-            fn add<S: Simd>(sums: Lanes<Self, S>, raw: Self::Raw<S>, _: usize) -> Lanes<Self, S> {
+            fn add<S: Simd>(self, sums: Lanes<Self, S>, raw: Self::Raw<S>, _: usize) -> Lanes<Self, S> {
                 sums + <$float>::widen::<S>(raw)
             }
 
@@ -33,6 +36,7 @@ macro_rules! floats {
 floats!(f32, f64, f16, bf16);
 
 /// float16, summed in float64.
+#[derive(Clone, Copy, Default)]
 pub(super) struct DoubledF16;
 
 impl Reducer for DoubledF16 {
@@ -41,8 +45,8 @@ impl Reducer for DoubledF16 {
     type Partial = f64;
 
     #[inline(always)]
-    fn add<S: Simd>(sums: Lanes<Self, S>, raw: i16x8<S>, at: usize) -> Lanes<Self, S> {
-        Doubled::add(sums, f16::widen(raw.combine(raw)).split().0, at)
+    fn add<S: Simd>(self, sums: Lanes<Self, S>, raw: i16x8<S>, at: usize) -> Lanes<Self, S> {
+        Doubled.add(sums, f16::widen(raw.combine(raw)).split().0, at)
     }
 }
 
@@ -50,6 +54,7 @@ impl Reducer for DoubledF16 {
 macro_rules! lanewise_terms {
     ($($(#[$doc:meta])* $name:ident: $raw:ident => $partial:ty, |$x:ident| $term:expr;)+) => {$(
         $(#[$doc])*
+        #[derive(Clone, Copy, Default)]
         pub(super) struct $name;
 
         impl Reducer for $name {
@@ -58,7 +63,7 @@ macro_rules! lanewise_terms {
             type Partial = $partial;
 
             #[inline(always)]
-            fn add<S: Simd>(sums: Lanes<Self, S>, raw: $raw<S>, _: usize) -> Lanes<Self, S> {
+            fn add<S: Simd>(self, sums: Lanes<Self, S>, raw: $raw<S>, _: usize) -> Lanes<Self, S> {
                 sums + Lanes::<Self, S>::from_fn(raw.simd, #[inline(always)] |i| {
                     let $x = raw[i];
                     <$partial>::from($term)
@@ -77,7 +82,7 @@ lanewise_terms! {
     I16: i16x8 => i64, |x| x;
     I32: i32x8 => i64, |x| x;
     I64: i64x8 => i64, |x| x;
-    NonZero8: i8x16 => i32, |x| x != 0;
+    NonZero8: u8x32 => i16, |x| x.min(1);
     NonZero16: i16x16 => i32, |x| x != 0;
     NonZero32: i32x16 => i32, |x| x != 0;
     NonZero64: i64x8 => i64, |x| x != 0;

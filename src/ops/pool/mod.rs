@@ -1,0 +1,40 @@
+//! Max pooling over images, and its backward pass.
+//!
+//! A *plane* is one channel of an image, or all of them if the output has its channels last. Either
+//! way its rows are runs of lanes, and so one kernel serves both layouts.
+
+mod backward;
+mod forward;
+
+pub use backward::max_pool_backward;
+pub use forward::{Window, max_pool};
+
+use crate::tensor::error::ensure;
+use crate::{DType, Result, View};
+
+/// How to walk a pair of tensors of shapes [N, C, H, W] and [N, C, OH, OW].
+struct Planes {
+    order: [usize; 4],
+    /// The channels in a plane.
+    depth: usize,
+}
+
+impl Planes {
+    /// Checks the tensors, and follows the layout of the one that is `written`.
+    fn new(images: &View, pooled: &View, indices: &View, written: &View) -> Result<Self> {
+        let (sizes, small) = (images.sizes(), pooled.sizes());
+        images.expect_float("x")?;
+        pooled.expect_dtype("the pooled tensor", images.dtype())?;
+        indices.expect_dtype("indices", DType::I64)?;
+        indices.expect_shape("indices", small)?;
+        ensure!(
+            sizes.len() == 4 && small.len() == 4 && sizes[..2] == small[..2],
+            "shapes {sizes:?} and {small:?} are not [N, C, H, W] and [N, C, OH, OW]"
+        );
+        ensure!(sizes[2] * sizes[3] < 1 << 30, "an image has 2^30 pixels or more");
+        Ok(match written.strides()[1] {
+            1 if sizes[1] > 1 => Self { order: [0, 2, 3, 1], depth: sizes[1] },
+            _ => Self { order: [0, 1, 2, 3], depth: 1 },
+        })
+    }
+}

@@ -1,0 +1,153 @@
+//! The smallest and the largest element, with no positions.
+//!
+//! Each element becomes an integer key that orders as it does, so one kernel a width serves every
+//! dtype. NaNs lie beyond the infinities, and so end up as one bound or the other.
+
+use std::marker::PhantomData;
+
+use fearless_simd::prelude::*;
+use fearless_simd::{i8x16, i16x16, i32x16, i64x8};
+
+use super::results::Results;
+use crate::driver::reduce::{
+    Fields, Finish, Lanes, Number, Partial, Reducer, Reduction, State, move_fields,
+};
+use crate::driver::{Tile, TileMut};
+use crate::simd::Key;
+use crate::tensor::error::ensure;
+use crate::{Context, DType, Result, SimdLevel, View, ViewMut};
+
+/// Writes the smallest and the largest element of `x`, over `dims` as [`sum`](crate::sum) does, to
+/// those outputs that are given. They have the dtype of `x`, and `dims` must hold some elements.
+/// A NaN makes both NaN, and -0 counts as smaller than 0.
+pub fn min_max(
+    context: &Context,
+    x: &View,
+    dims: &[isize],
+    min: Option<&mut ViewMut>,
+    max: Option<&mut ViewMut>,
+) -> Result<()> {
+    bounds(context, x, dims, false, min, max)
+}
+
+/// The same, of the `magnitudes` of floats if that is asked.
+pub(super) fn bounds(
+    context: &Context,
+    x: &View,
+    dims: &[isize],
+    magnitudes: bool,
+    min: Option<&mut ViewMut>,
+    max: Option<&mut ViewMut>,
+) -> Result<()> {
+    let (reduction, dtype) = (Reduction::new(x, dims)?, x.dtype());
+    ensure!(reduction.terms > 0, "an extreme needs at least one element");
+    let magnitude = if dtype.is_float() { i64::MAX >> (64 - 8 * dtype.size()) } else { 0 };
+    let kept = match dtype {
+        DType::Bool | DType::U8 => 0xff,
+        _ if magnitudes => magnitude,
+        _ => -1,
+    };
+    let keys =
+        Keys { kept, magnitude, dtype, level: context.simd, first: usize::from(min.is_none()) };
+    let (mut min, mut max) = (min.map(ViewMut::reborrow), max.map(ViewMut::reborrow));
+    let outputs = &mut min.iter_mut().chain(&mut max).collect::<smallvec::SmallVec<[_; 2]>>();
+    ensure!(!outputs.is_empty(), "neither min nor max is given");
+    outputs.iter().try_for_each(|out| out.0.expect_dtype("out", dtype))?;
+    match dtype.size() {
+        1 => reduction.run(context, Read::<i8>(keys, PhantomData), &keys, outputs),
+        2 => reduction.run(context, Read::<i16>(keys, PhantomData), &keys, outputs),
+        4 => reduction.run(context, Read::<i32>(keys, PhantomData), &keys, outputs),
+        _ => reduction.run(context, Read::<i64>(keys, PhantomData), &keys, outputs),
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Keys {
+    /// The bits to keep of an element, once its sign has been extended.
+    kept: i64,
+    /// Those to flip if it is then negative.
+    magnitude: i64,
+    dtype: DType,
+    level: SimdLevel,
+    /// The field that the first output takes.
+    first: usize,
+}
+
+/// The least key, and the greatest.
+type Bounds<K> = Fields<K, 2, Keys>;
+
+impl<K: Key + Number> State for Bounds<K> {
+    const START: Self = Self::new([K::MAX, K::MIN]);
+
+    #[inline(always)]
+    fn combine(self, other: Self) -> Self {
+        Self::new([self.0[0].min(other.0[0]), self.0[1].max(other.0[1])])
+    }
+}
+
+impl<K: Key + Number> Partial for Bounds<K> {
+    type Total = Self;
+    type Lanes<S: Simd> = [K::Vector<S>; 2];
+    const LANES: usize = K::LANES;
+    const BULKY: bool = true;
+    const STEPS: usize = 1 << 16;
+    move_fields!();
+
+    #[inline(always)]
+    fn merge<S: Simd>(a: Self::Lanes<S>, b: Self::Lanes<S>) -> Self::Lanes<S> {
+        [a[0].min(b[0]), a[1].max(b[1])]
+    }
+
+    #[inline(always)]
+    fn fold<S: Simd>([low, high]: Self::Lanes<S>, _: usize) -> Self {
+        Self::new([low.reduce_min(), high.reduce_max()])
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Read<K>(Keys, PhantomData<K>);
+
+macro_rules! readers {
+    ($($element:ty: $raw:ident => $key:ty;)+) => {$(
+        impl Reducer for Read<$element> {
+            type Element = $element;
+            type Raw<S: Simd> = $raw<S>;
+            type Partial = Bounds<$key>;
+
+            #[inline(always)]
+            fn add<S: Simd>(self, lanes: Lanes<Self, S>, raw: $raw<S>, _: usize) -> Lanes<Self, S> {
+                let wide = <$key as Key>::Vector::from_fn(raw.simd, #[inline(always)] |i| raw[i].into());
+                let bits = wide & self.0.kept as $key;
+                let key = bits ^ (bits.simd_lt(0).to_vector() & self.0.magnitude as $key);
+                Self::Partial::merge(lanes, [key, key])
+            }
+        }
+    )+};
+}
+readers! {
+    i8: i8x16 => i32;
+    i16: i16x16 => i32;
+    i32: i32x16 => i32;
+    i64: i64x8 => i64;
+}
+
+impl<K: Key + Number> Finish<Bounds<K>> for Keys {
+    fn finish(&self, output: usize, totals: &[Bounds<K>], results: TileMut<u8>) {
+        let infinity = if self.dtype.is_float() { K::wrap(self.dtype.infinity()) } else { K::MAX };
+        let most = if self.dtype == DType::Bool { K::wrap(1) } else { K::MAX };
+        let (magnitude, is_max) = (K::wrap(self.magnitude), self.first + output == 1);
+        let integers =
+            [DType::I8, DType::I16, DType::I32, DType::I64][self.dtype.size().ilog2() as usize];
+        Results::new(integers, self.level).write_each(totals, results, move |bounds| {
+            let [low, high] = bounds.0;
+            let takes_high = if is_max { low >= !infinity } else { high > infinity };
+            let key = if takes_high { high } else { low }.min(most);
+            key ^ ((key >> (K::BITS - 1)) & magnitude)
+        });
+    }
+
+    fn finish_partial(&self, output: usize, states: &[Bounds<K>], results: TileMut<u8>) -> bool {
+        self.finish(output, states, results);
+        true
+    }
+}
