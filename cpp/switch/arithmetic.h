@@ -8,8 +8,9 @@ namespace symsum::overrides {
 template <SymsumArithmetic operation>
 Outcome arithmetic(Attempt& call, const Tensor& a, const Tensor& b) {
   if (call.is_small(broadcast_elements({&a, &b}))) return kSmall;
-  if (a.dtype() != b.dtype() || (a.dtype() != at::kFloat && a.dtype() != at::kDouble))
-    return kDtype;
+  // Torch casts one operand first, as in `x * mask`, and that may be ours.
+  if (a.dtype() != b.dtype()) return open(kDtype);
+  if (a.dtype() != at::kFloat && a.dtype() != at::kDouble) return kDtype;
   if (a.dim() == 0 || b.dim() == 0 || !call.reaches(arithmetic_threshold(a, b)))
     return kTorchIsFast;
   const Tensor out = call.result({&a, &b}, a.scalar_type());

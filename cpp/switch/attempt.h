@@ -21,7 +21,7 @@ struct Declined {
   bool open = false;
 };
 inline constexpr Declined kSmall{"small"}, kTorchIsFast{"torch is as fast"}, kDtype{"dtype"},
-    kUnusual{"unusual tensor"}, kOut{"output has gaps or shares memory"},
+    kUnusual{"unusual tensor"}, kNotFinite{"not finite"}, kOut{"output has gaps or shares memory"},
     kFlushed{"subnormals are flushed"}, kRefused{"bad arguments, or no memory"},
     kArguments{"other arguments"};
 

@@ -84,6 +84,11 @@ inline Outcomes<3> batch_norm(Attempt& call, const Tensor& x, Optional weight, O
   const NormPass pass = training ? NormPass::kTraining : NormPass::kEvaluation;
   if (!call.reaches(batch_norm_threshold(x, pass))) return kTorchIsFast;
   const auto parameters = {&weight, &bias, &running_mean, &running_var};
+  // Torch updates the statistics before it reads the rest.
+  for (const auto* each : {&weight, &bias}) {
+    if (!training || !running || !is_given(*each)) continue;
+    if ((*each)->is_alias_of(*running_mean) || (*each)->is_alias_of(*running_var)) return kOut;
+  }
   const at::ScalarType dtype = parameter_dtype(x, parameters);
   const Tensor out = like_input(x, std::ranges::all_of(parameters, [](const auto* each) {
                                   return !is_given(*each) || (*each)->is_contiguous();
@@ -103,6 +108,7 @@ inline Outcomes<3> batch_norm(Attempt& call, const Tensor& x, Optional weight, O
   const PerChannel mean(means), variance(variances), scale(weight), shift(bias);
   std::vector<SymsumChannel> channels(count);
   for (int64_t c = 0; c < count; ++c) {
+    if (!std::isfinite(variance.get(c))) return kNotFinite;
     channels[c] = {mean.get(c), 1 / std::sqrt(variance.get(c) + eps), scale.get(c, 1),
                    shift.get(c)};
   }
@@ -136,7 +142,12 @@ inline Outcomes<3> batch_norm_backward(Attempt& call, const Tensor& grad, const 
   Optional means = training ? saved_mean : running_mean,
            spreads = training ? saved_inverse : running_var;
   if (!is_given(means) || !is_given(spreads) || !(eps > 0)) return kArguments;
-  // Torch's results with strided parameters are wrong, and not ours to change.
+  // Torch's results are wrong, and not ours to change, with strided parameters, and where an axis
+  // of length 1 leaves it in two minds about the format.
+  for (const Tensor* each : {&x, &grad}) {
+    const auto exact = exact_format(*each);
+    if (exact && !each->is_contiguous() && exact != each->suggest_memory_format()) return kUnusual;
+  }
   for (const auto* each : {&weight, &means, &spreads}) {
     if (is_given(*each) && !(*each)->is_contiguous()) return kUnusual;
   }

@@ -7,6 +7,14 @@ namespace symsum::overrides {
 
 using Correction = const std::optional<at::Scalar>&;
 
+/// Of a fresh result.
+inline bool is_all_finite(const Tensor& x) {
+  return AT_DISPATCH_FLOATING_TYPES_AND2(at::kHalf, at::kBFloat16, x.scalar_type(), "finite", [&] {
+    const auto* first = x.const_data_ptr<scalar_t>();
+    return std::all_of(first, first + x.numel(), [](double each) { return std::isfinite(each); });
+  });
+}
+
 [[gnu::noinline]] inline Outcome variance(Attempt& call, const Tensor& x, Dims dims,
                                           Correction correction, bool keepdim, bool root,
                                           bool with_mean) {
@@ -20,6 +28,8 @@ using Correction = const std::optional<at::Scalar>&;
   const Tensor mean = with_mean ? call.result(over.sizes, x.scalar_type()) : Tensor();
   run(symsum_variance(abi::in(x), over.dims.data(), over.dims.size(), spread, call.target(out),
                       call.target(mean), call.threads()));
+  // Whether an infinite term, or a square that overflows, gives NaN depends on the order of terms.
+  if ((with_mean || x.dtype() == at::kDouble) && !is_all_finite(out)) return kNotFinite;
   return {out, mean};
 }
 

@@ -34,7 +34,7 @@ def symsum(x: Tensor, dim: int = 1) -> Tensor:
     if is_scripting():
         return torch.ops.symsum.symsum(x, dim)
     call = _symsum[is_dynamo_compiling()]
-    return call(x) if dim == 1 else call(x, dim)
+    return call(x) if type(dim) is int and dim == 1 else call(x, dim)
 
 
 def symsum_(x: Tensor, dim: int = 1) -> Tensor:
@@ -42,7 +42,7 @@ def symsum_(x: Tensor, dim: int = 1) -> Tensor:
     if is_scripting():
         return torch.ops.symsum.symsum_(x, dim)
     call = _symsum_[is_dynamo_compiling()]
-    return call(x) if dim == 1 else call(x, dim)
+    return call(x) if type(dim) is int and dim == 1 else call(x, dim)
 
 
 def soft_symsum(x: Tensor, dim: int = 1, beta: float = 3.0, threshold: float = 20.0) -> Tensor:

@@ -13,14 +13,14 @@ use crate::simd::VECTOR_BYTES;
 pub(crate) struct Stage {
     scratch: Scratch<u8>,
     /// What it was last filled with, which the next tile may need again.
-    holds: Option<[usize; 4]>,
+    holds: Option<[usize; 5]>,
 }
 
 impl Stage {
     /// `bytes` bytes that `fill` has written, now or the last time, if that had the same `key`.
     pub(super) fn holding(
         &mut self,
-        key: Option<[usize; 4]>,
+        key: Option<[usize; 5]>,
         bytes: usize,
         fill: impl FnOnce(TileMut<u8>),
     ) -> Tile<'_, u8> {
@@ -31,15 +31,17 @@ impl Stage {
         buffer
     }
 
-    /// Some rows of a tensor, end to end, with a vector to spare. A stage serves one tensor, which
-    /// must not change.
+    /// Some rows of a tensor, end to end, with a vector to spare. The tensor must not change while
+    /// the stage lives.
     pub fn rows(
         &mut self,
         from: &View,
         grid: Grid,
         size @ [rows, columns]: [usize; 2],
     ) -> Tile<'_, u8> {
-        let (key, width) = (Some([grid.start, grid.pitch, rows, columns]), from.dtype().size());
+        let width = from.dtype().size();
+        let address = from.addresses().start + grid.start * width;
+        let key = Some([address, grid.pitch, grid.step, rows, columns]);
         self.holding(key, rows * columns * width + VECTOR_BYTES, |to| {
             copy_grid(width, (from.tile(), grid), (to, Grid::packed(columns)), size);
         })

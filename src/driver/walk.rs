@@ -102,12 +102,13 @@ impl<'a> Walk<'a> {
         // A broadcast row is repeated once and for all, and each range starts at its own column.
         if let Some(period) = flat.period().filter(|&period| margin == 0 && period <= PERIOD) {
             let held = (period - 1 + room).min(flat.len);
-            let (key, bytes) = (Some([0, 0, room, held]), (period + room) * flat.width);
+            let (key, bytes) = (Some([input, 0, 0, room, held]), (period + room) * flat.width);
             let rows = stage.holding(key, bytes, |to| self.gather(input, 0..held, to));
             return rows.part(range.start % period * flat.width, room * flat.width);
         }
         // Otherwise its ranges are the same if they start at the same column.
-        let key = flat.period().map(|period| [range.start % period, margin, room, range.len()]);
+        let key =
+            flat.period().map(|period| [input, range.start % period, margin, room, range.len()]);
         stage.holding(key, room * flat.width, |to| {
             self.gather(input, range, to.skip(margin * flat.width));
         })

@@ -257,7 +257,9 @@ fn bad_arguments_are_refused() {
 #[test]
 fn gram_matrices() {
     let rng = &mut Rng::with_seed(26);
-    for (n, m, width) in [(16, 16, 1), (17, 50, 33), (61, 19, 16), (25, 97, 5), (18, 23, 400)] {
+    let ragged = [(16, 16, 1), (17, 50, 33), (61, 19, 16), (25, 97, 5), (18, 23, 400)];
+    // In these the gradient is laid out as an input is.
+    for (n, m, width) in ragged.into_iter().chain([(16, 16, 16), (40, 32, 32)]) {
         for dense in [true, false] {
             for_floats!(check(rng, [&[n, 1], &[m]], &[n, m], width, dense));
         }

@@ -167,6 +167,15 @@ def test_fx(row):
     assert_matches(row, traced, row.inputs(grad=True))
 
 
+@pytest.mark.parametrize("function", [symsum.symsum, symsum.symsum_])
+def test_fx_traces_a_computed_dim(function):
+    traced, x = (
+        torch.fx.symbolic_trace(lambda x: function(x * 1, x.dim() - 1)),
+        torch.randn(2, 4, 6),
+    )
+    assert torch.equal(traced(x), symsum.symsum(x, 2))
+
+
 @every_row
 @pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
 @needs_torchscript

@@ -101,6 +101,15 @@ def test_soft_symsum_takes_few_instructions(launches, dtype):
         assert len(re.findall(r"\t(?!NOP).*;", each.kernel.asm["sass"])) / 32 < 36
 
 
+def test_dynamo_stays_out_of_a_kernel_that_a_compiled_region_calls(launches):
+    eager = torch.compiler.disable(lambda x: torch.ops.symsum.symsum(x), recursive=False)
+    frames = torch._dynamo.utils.counters["frames"]
+    before = frames["total"]
+    torch.compile(lambda x: eager(x * 2) + 1, backend="eager")(torch.randn(2, 8, 4, 4))
+    assert len(launches) == 1
+    assert frames["total"] - before < 10
+
+
 def test_the_other_passes_and_64_bit_offsets_compile(launches):
     gpu_checks.every_pass("symsum", {}, *torch.randn(2, 3, 5))
     symsum.symsum(torch.empty(2**26, 64, device="meta"))

@@ -131,3 +131,16 @@ def test_a_gram_matrix_is_accurate_far_from_zero(width):
     assert (found[0] - exact[0]).abs().max() < 1.5e-7
     for ours, theirs in zip(found[1:], exact[1:], strict=True):
         assert (ours - theirs).abs().max() < 1e-6 * theirs.abs().max()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("rows", [32, 100])
+def test_a_gram_matrix_whose_gradient_is_laid_out_as_an_input(dtype, rows):
+    a, b, grad = (torch.randn(n, 32).to(dtype) for n in (rows, 32, rows))
+
+    def gradients(function, dtype):
+        pair = [x.to(dtype, copy=True).requires_grad_() for x in (a[:, None], b[None])]
+        return [x.float() for x in torch.autograd.grad(function(*pair, 0.02), pair, grad.to(dtype))]
+
+    exact = gradients(reference.paired_rbf, torch.float64)
+    assert_close(gradients(symsum.paired_rbf, dtype), exact, atol=1e-3, rtol=1e-2)

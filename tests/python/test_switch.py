@@ -169,6 +169,46 @@ def test_tensors_that_are_not_plain_memory():
             assert_close(*(y.values() if y.is_nested else y for y in (found, theirs)))
 
 
+def test_the_cast_inside_arithmetic_is_taken():
+    x = torch.randn(300, 300)
+    mask = x > 0
+    with symsum.accelerate(), taking("copy"):
+        found = x * mask
+    assert torch.equal(found, x * mask)
+
+
+@pytest.mark.parametrize("place", [0, 5, -1])
+@pytest.mark.parametrize("extreme", [1e153, -1.7e308, torch.inf])
+def test_statistics_that_overflow_are_torchs(extreme, place):
+    x = torch.ones(4, 4, 1024, dtype=torch.float64)
+    x.view(-1)[place] = extreme
+
+    def statistics():
+        running = [x.new_ones(4), x.new_ones(4)]
+        out = torch.nn.functional.batch_norm(x, *running, training=True)
+        return x.var(), x.std(0), torch.var_mean(x.float()), torch.std_mean(x, 0), running, out
+
+    expected = statistics()
+    with symsum.accelerate(min_elements=0):
+        assert_close(statistics(), expected, equal_nan=True)
+
+
+def test_batch_norm_keeps_torchs_results_where_they_are_odd():
+    def results():
+        torch.manual_seed(0)
+        x = torch.randn(64, 64, 4).permute(2, 0, 1)[None].requires_grad_()
+        out = torch.nn.functional.batch_norm(x, None, None, training=True)
+        both = torch.ones(4)
+        aliased = torch.native_batch_norm(
+            3 * x.detach(), both, None, torch.zeros(4), both, True, 0.1, 1e-5
+        )
+        return torch.autograd.grad(out, x, torch.randn(x.shape)), aliased
+
+    expected = results()
+    with symsum.accelerate(min_elements=0):
+        assert_close(results(), expected)
+
+
 def test_it_declines_while_subnormals_are_flushed():
     x = torch.full((9, 3), 1e-40)
     torch.set_flush_denormal(True)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -39,7 +39,8 @@ def planned(op: Any, plans: int = PLANS) -> Callable[..., Any]:
             ]
             return plan(*described)(*args)
 
-    return kernel
+    # Where a compiled region calls the operator eagerly, Dynamo would trace the planner and Triton.
+    return cast(Callable[..., Any], torch._disable_dynamo(kernel))
 
 
 def register() -> None:

@@ -4,6 +4,7 @@ import statistics
 
 from rich import box
 from rich.console import Console
+from rich.markup import escape
 from rich.table import Table
 
 from .harness import FLOOR, NOISY, OURS, Result
@@ -42,7 +43,12 @@ def _comparisons(results: list[Result], others: list[str]) -> list[str]:
 def _table(title: str, results: list[Result]) -> Table:
     others = _others(results)
     table = Table(
-        title=title, title_justify="left", box=box.HORIZONTALS, show_edge=False, padding=0
+        title=title,
+        min_width=len(title),
+        title_justify="left",
+        box=box.HORIZONTALS,
+        show_edge=False,
+        padding=0,
     )
     table.add_column("case", overflow="fold", min_width=len("channels-last"))
     ratios = [f"{'time' if name == FLOOR else 'speed-up'}\nover\n{name}" for name in others]
@@ -54,7 +60,11 @@ def _table(title: str, results: list[Result]) -> Table:
         spread = f"{result.spread:.0%}{' !' * result.noisy}"
         cells = _comparisons([result], others)
         table.add_row(
-            result.label, f"{ours.median * 1e6:.1f}", spread, *cells, f"{ours.first_call * 1e6:.0f}"
+            escape(result.label),
+            f"{ours.median * 1e6:.1f}",
+            spread,
+            *cells,
+            f"{ours.first_call * 1e6:.0f}",
         )
     if len(results) > 1:
         table.add_row("geometric mean", "", "", *_comparisons(results, others), style="bold")

@@ -26,7 +26,7 @@ pub struct Spread {
 
 /// Writes the variance of the floats `x`, over `dims` as [`sum`](crate::sum) does, to `out`, and
 /// their mean to `mean`. Those hold any floats. With too few terms it is NaN or infinite, and with
-/// a term that is not finite, both are NaN.
+/// a term that is not finite, or a square that overflows float64, neither need be finite.
 pub fn variance(
     context: &Context,
     x: &View,
