@@ -21,7 +21,7 @@ CPP := $(shell find cpp tests -name '*.cpp' -o -name '*.h' -o -name '*.c' | grep
 .PHONY: demo install test test-rust test-python test-consumers test-quick test-wheel test-huge test-valgrind \
 	test-asan test-aarch64 fuzz lint format header bench wheel gpu-wheels gpu-check
 # Cargo and CMake count the cores for themselves.
-unexport MAKEFLAGS
+unexport MAKEFLAGS MFLAGS
 
 demo: install
 	$(PY) python/examples/deep_digits.py
