@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -40,7 +40,7 @@ def planned(op: Any, plans: int = PLANS) -> Callable[..., Any]:
             return plan(*described)(*args)
 
     # Where a compiled region calls the operator eagerly, Dynamo would trace the planner and Triton.
-    return cast(Callable[..., Any], torch._disable_dynamo(kernel))
+    return torch._disable_dynamo(kernel)  # type: ignore[attr-defined]
 
 
 def register() -> None:
