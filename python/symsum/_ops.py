@@ -34,13 +34,14 @@ def overloads(*packets: Any) -> list[Any]:
     return [getattr(packet, name) for packet in packets for name in packet.overloads()]
 
 
-def routes(op: Any) -> tuple[Callable[..., torch.Tensor], Callable[..., torch.Tensor]]:
+def routes(op: Any) -> dict[bool, Callable[..., torch.Tensor]]:
     """Two ways to call an operator, to be indexed by `is_dynamo_compiling()`.
 
     The first skips its Python wrapper, which shows on a small call, but Dynamo cannot trace it.
     Each argument left to its default saves a conversion too.
     """
-    return op.default._op, op.default
+    # Torch 2.11's Dynamo cannot index a tuple by a bool.
+    return {False: op.default._op, True: op.default}
 
 
 def kernel_for(key: torch.DispatchKey, op: Any) -> Callable[..., Any]:

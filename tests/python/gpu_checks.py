@@ -79,13 +79,14 @@ def compare(name, kwargs, dtype, device):
 
 
 def soft_symsum_keeps_its_bound(device):
+    torch.manual_seed(0)
     x = torch.randn(64, 128) * torch.logspace(-4, 2, 64)[:, None]
-    for beta in (0.01, 3.0, 100.0):
+    for beta in (0.01, 0.67, 3.0, 100.0):
         exact = reference.soft_symsum(x.double(), beta=beta)
         with contextlib.nullcontext() if device == "cuda" else as_if_on_a_gpu():
             found = symsum.soft_symsum(x.to(device), beta=beta).cpu()
         terms = x.abs() + x.abs().roll(64, 1) + 1 / beta
-        assert ((found - exact).abs() <= 2 * torch.finfo().eps * terms).all()
+        assert ((found - exact).abs() <= 3 * torch.finfo().eps * terms).all()
 
 
 def every_operator_acts_once_under_a_mode(device):

@@ -97,8 +97,8 @@ def test_a_warp_reads_and_writes_neighbours(launches, shape, dtype):
 def test_soft_symsum_takes_few_instructions(launches, dtype):
     both_ways(symsum.soft_symsum, torch.randn(4, 64, dtype=dtype))
     for each in launches:
-        # A thread has 32 elements.
-        assert len(re.findall(r"\t(?!NOP).*;", each.kernel.asm["sass"])) / 32 < 36
+        # A thread has 32 elements. Triton 3.6 takes 39 instructions for each, and 3.9 takes 28.
+        assert len(re.findall(r"\t(?!NOP).*;", each.kernel.asm["sass"])) / 32 < 42
 
 
 def test_dynamo_stays_out_of_a_kernel_that_a_compiled_region_calls(launches):
