@@ -20,7 +20,10 @@ _Op: TypeAlias = Callable[..., Tensor]
 _nonzero: _Op = ops.nonzero.default
 _count_nonzero, _where = routes(ops.count_nonzero), routes(ops.where)
 #: By whether `a` is a number, and then whether `b` is.
-_WHERE = ((ops.where.default, ops.where.ScalarB), (ops.where.ScalarA, ops.where.Scalars))
+_WHERE = {
+    False: {False: ops.where.default, True: ops.where.ScalarB},
+    True: {False: ops.where.ScalarA, True: ops.where.Scalars},
+}
 
 
 def _per_dim(search: _Op, x: Tensor, *args: object) -> Indices:
