@@ -10,6 +10,8 @@ import symsum
 SCRIPT = """
 import os, signal, threading, torch, symsum
 
+# A shell's background jobs start with the signal ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # Each call would run for many minutes. If one is not interrupted, this kills the process.
 signal.alarm(60)
 rows = torch.randn(2**20).expand(4096, -1)
