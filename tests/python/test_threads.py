@@ -1,11 +1,14 @@
 """Every operator with threads and forks."""
 
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from table import every_row, with_gradients
 from torch.testing import assert_close
+
+from symsum._ops import LAYER
 
 #: A batch that makes every row large enough to be threaded.
 LARGE = 30011
@@ -65,3 +68,10 @@ print(threads() - before)
     path = os.pathsep.join([os.path.dirname(__file__), os.environ.get("PYTHONPATH", "")])
     # OpenMP starts its team on first use: none for one thread, and six helpers for seven.
     assert python("-c", script, PYTHONPATH=path, OMP_NUM_THREADS="1").split() == ["0", "6", "0"]
+
+
+def test_the_layer_has_no_openmp_of_its_own():
+    """Built with clang, it would start a second runtime beside torch's."""
+    binary = LAYER.read_bytes()
+    assert b"torch_parallel_for" in binary
+    assert not re.search(rb"GOMP_parallel|__kmpc_fork_call|libg?omp\.so", binary)
