@@ -11,7 +11,7 @@ from test_activations import awkward
 from torch.testing import assert_close
 
 import symsum
-from symsum._gpu import planned
+from symsum._gpu import check, planned
 from symsum.bench.launch import as_if_on_a_gpu
 
 CALLS = [
@@ -100,6 +100,12 @@ def every_operator_acts_once_under_a_mode(device):
             assert torch.equal(planned(torch.ops.symsum.symsum_)(x), expected)
 
 
+def no_variant_fell_back():
+    """Or the formula would have passed the comparisons in its place."""
+    assert check._faults
+    assert not {variant: fault for variant, fault in check._faults.items() if fault}
+
+
 def interpret():
     from symsum._gpu.kernel import activation
 
@@ -110,6 +116,7 @@ def interpret():
         compare(name, kwargs, dtype, "cpu")
     soft_symsum_keeps_its_bound("cpu")
     every_operator_acts_once_under_a_mode("cpu")
+    no_variant_fell_back()
     print(next(launches))
 
 

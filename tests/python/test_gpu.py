@@ -14,7 +14,7 @@ from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 
 import symsum
-from symsum._gpu import OPERATORS
+from symsum._gpu import OPERATORS, check
 from symsum.bench.launch import MockDriver, as_if_on_a_gpu
 
 triton = pytest.importorskip("triton")
@@ -113,7 +113,7 @@ def test_dynamo_stays_out_of_a_kernel_that_a_compiled_region_calls(launches):
 def test_the_other_passes_and_64_bit_offsets_compile(launches):
     gpu_checks.every_pass("symsum", {}, *torch.randn(2, 3, 5))
     symsum.symsum(torch.empty(2**26, 64, device="meta"))
-    assert "int64" in str(launches[-1].arguments[-1])
+    assert launches[-1].arguments[-1] == 64
     assert all("st.global" in each.kernel.asm["ptx"] for each in launches)
 
 
@@ -167,6 +167,7 @@ def test_device_matches_the_cpu(name, kwargs):
     # Each case compiles, so only SymSum takes every dtype.
     for dtype in FLOATS if name == "symsum" else [torch.float32]:
         gpu_checks.compare(name, kwargs, dtype, "cuda")
+    gpu_checks.no_variant_fell_back()
 
 
 @on_a_gpu
@@ -214,12 +215,26 @@ def test_device_calls_can_be_captured_in_a_graph():
 
 
 @on_a_gpu
+def test_device_captures_a_variant_that_it_has_not_checked(monkeypatch):
+    monkeypatch.setattr(check, "_faults", {})
+    x = torch.randn(63, 34, 5, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = symsum.maxmin(x)
+    x.normal_()
+    graph.replay()
+    assert not check._faults
+    assert_close(y.cpu(), symsum.maxmin(x.cpu()), rtol=0, atol=0)
+
+
+@on_a_gpu
 def test_device_offsets_past_two_to_the_31():
     if torch.cuda.mem_get_info()[0] < 6 << 30:
         pytest.skip("needs 6 GiB on the GPU")
     block = torch.randn(1024, 64, dtype=torch.float16)
     y = symsum.symsum_(block.cuda().repeat(2**15 + 1, 1))
     assert_close(y[-1024:].cpu(), symsum.symsum(block), rtol=0, atol=0)
+    gpu_checks.no_variant_fell_back()
 
 
 def test_in_place_refuses_memory_that_overlaps_itself(launches):

@@ -9,10 +9,10 @@ import triton
 import triton.language as tl
 
 from . import rules
+from .fit import Form, Pass
 
-FORWARD, RECORD, BACKWARD, UNPACK, VJP, JVP = (tl.constexpr(each) for each in range(6))
-#: Partners half a row apart; side by side; or in a cycle.
-HALVES, INTERLEAVED, CYCLE = (tl.constexpr(each) for each in range(3))
+FORWARD, RECORD, BACKWARD, UNPACK, VJP, JVP = (tl.constexpr(each.value) for each in Pass)
+HALVES, INTERLEAVED, CYCLE = (tl.constexpr(each.value) for each in Form)
 
 
 @triton.jit
@@ -83,16 +83,17 @@ def activation(
     FORM: tl.constexpr,
     WIDTH: tl.constexpr,
     GROUPS: tl.constexpr,
-    INDEX: tl.constexpr,
+    INDEX_BITS: tl.constexpr,
 ) -> None:
     """`row` and `shift` count groups. The parameters come as bits, or they would be float32."""
     stored: tl.constexpr = out.dtype.element_ty
     compute: tl.constexpr = tl.float64 if stored == tl.float64 else tl.float32
     a = a_bits.to(tl.int64).to(tl.float64, bitcast=True).to(compute)
     b = b_bits.to(tl.int64).to(tl.float64, bitcast=True).to(compute)
-    groups, row, shift = groups.to(INDEX), row.to(INDEX), shift.to(INDEX)
+    integer: tl.constexpr = tl.int64 if INDEX_BITS == 64 else tl.int32
+    groups, row, shift = groups.to(integer), row.to(integer), shift.to(integer)
 
-    program = tl.program_id(0).to(INDEX)
+    program = tl.program_id(0).to(integer)
     group = (program * GROUPS + tl.arange(0, GROUPS))[:, None]
     item = group * WIDTH + tl.arange(0, WIDTH)[None, :]
     valid = group < groups

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from .._ops import ACTIVATIONS, IN_PLACE, formula, kernel_for, ops
-from . import kernel
-from .launch import Launch, Spec
+from .fit import Pass, Spec
+from .launch import Launch
 
 Plan: TypeAlias = Callable[..., Any]
 
@@ -39,11 +39,11 @@ def _forward(op: Any, device: torch.device, x: Tensor, *args: Any) -> Plan:
     if not x.is_floating_point():
         return formula(op)
     y = _outputs(op, x, *args)
-    launch, new = Launch(_spec(op, args), kernel.FORWARD, y, x), _maker(y, device)
+    launch, new = Launch(_spec(op, args), Pass.FORWARD, y, x), _maker(y, device)
     return lambda x, *_: launch(new(), x)
 
 
-def _overwrite(spec: Spec, step: Any, x: Tensor) -> Plan:
+def _overwrite(spec: Spec, step: Pass, x: Tensor) -> Plan:
     """A function of `x`, and of a mask if the pass writes one."""
     y = torch.empty_like(x)
     launch = Launch(spec, step, y, x)
@@ -56,25 +56,25 @@ def _forward_in_place(op: Any, device: torch.device, x: Tensor, *args: Any) -> P
     if not x.is_floating_point():
         return formula(op)
     _outputs(op, x, *args)
-    overwrite = _overwrite(_spec(IN_PLACE[op], args), kernel.FORWARD, x)
+    overwrite = _overwrite(_spec(IN_PLACE[op], args), Pass.FORWARD, x)
     return lambda x, *_: overwrite(x)
 
 
 def _record(op: Any, device: torch.device, *args: Any) -> Plan:
     # The mask has the CPU's length, which its header and padding make enough.
     outputs = _outputs(op, *args)
-    launch = Launch(Spec(*args[:4]), kernel.RECORD, outputs[0], args[4])
+    launch = Launch(Spec(*args[:4]), Pass.RECORD, outputs[0], args[4])
     new, new_mask = (_maker(each, device) for each in outputs)
     return lambda *args: (launch(new(), args[4], mask=(mask := new_mask())), mask)
 
 
 def _record_in_place(op: Any, device: torch.device, *args: Any) -> Plan:
     new_mask = _maker(_outputs(op, *args), device)
-    overwrite = _overwrite(Spec(*args[:4]), kernel.RECORD, args[4])
+    overwrite = _overwrite(Spec(*args[:4]), Pass.RECORD, args[4])
     return lambda *args: (overwrite(args[4], mask := new_mask()), mask)[1]
 
 
-def _replay(step: Any, op: Any, device: torch.device, *args: Any) -> Plan:
+def _replay(step: Pass, op: Any, device: torch.device, *args: Any) -> Plan:
     """`_activation_backward`, whose mask follows the gradient, or `_activation_unpack`."""
     spec, out = Spec(*args[:4]), _outputs(op, *args)
     *inputs, mask = (each for each in args if isinstance(each, Tensor))
@@ -88,7 +88,7 @@ def _replay(step: Any, op: Any, device: torch.device, *args: Any) -> Plan:
     return lambda *args: launch(new(), *args[4:at], mask=args[at].contiguous())
 
 
-def _jacobian_product(step: Any, op: Any, device: torch.device, *args: Any) -> Plan:
+def _jacobian_product(step: Pass, op: Any, device: torch.device, *args: Any) -> Plan:
     out = _outputs(op, *args)
     launch, new = Launch(Spec(*args[:4]), step, out, *args[4:]), _maker(out, device)
     return lambda *args: launch(new(), *args[4:])
@@ -99,10 +99,10 @@ _PLANNERS: dict[Any, Callable[..., Plan]] = {
     **dict.fromkeys(IN_PLACE, _forward_in_place),
     ops._activation_record: _record,
     ops._activation_record_: _record_in_place,
-    ops._activation_backward: partial(_replay, kernel.BACKWARD),
-    ops._activation_unpack: partial(_replay, kernel.UNPACK),
-    ops._activation_vjp: partial(_jacobian_product, kernel.VJP),
-    ops._activation_jvp: partial(_jacobian_product, kernel.JVP),
+    ops._activation_backward: partial(_replay, Pass.BACKWARD),
+    ops._activation_unpack: partial(_replay, Pass.UNPACK),
+    ops._activation_vjp: partial(_jacobian_product, Pass.VJP),
+    ops._activation_jvp: partial(_jacobian_product, Pass.JVP),
 }
 
 
