@@ -7,7 +7,6 @@ from typing import Any, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
 Dims: TypeAlias = int | Tensor | Sequence[int | Tensor] | None
 Dtype: TypeAlias = torch.dtype | type | None
@@ -49,28 +48,6 @@ def plain(value: Any) -> Any:
     if isinstance(value, NUMBERS) or isinstance(value, Tensor):  # noqa: SIM101  (the faster order)
         return value
     return value.item() if type(value).__module__ == "numpy" and value.ndim == 0 else value
-
-
-def pinned(value: T) -> T:
-    """`value` as a constant, so that `torch.compile` compiles again when it changes.
-
-    Given a float that varies, Dynamo may build its value into a graph, and then find that graph in
-    a cache for every other value.
-    """
-    if not is_dynamo_compiling() or not isinstance(value, float):
-        return value
-    from torch.fx.experimental.symbolic_shapes import guard_scalar
-
-    return guard_scalar(value)  # type: ignore[return-value]
-
-
-def traced(value: Any) -> Any:
-    """As `pinned`, for an operator that also takes a tensor, with which one graph serves."""
-    if not is_dynamo_compiling() or not isinstance(value, float):
-        return value
-    from torch.fx.experimental.symbolic_shapes import has_static_value
-
-    return value if has_static_value(value) else torch.ones((), dtype=torch.float64) * value
 
 
 def overload(packet: Any, value: object) -> Any:

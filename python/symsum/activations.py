@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.jit import is_scripting  # type: ignore[attr-defined]
 
-from ._arguments import pinned
 from ._ops import ops, routes
 
 # TorchScript has no `Literal`. It also finds an operator only by its full name, and compiles
@@ -49,21 +48,21 @@ def soft_symsum(x: Tensor, dim: int = 1, beta: float = 3.0, threshold: float = 2
     """`softplus(x) - R(softplus(-x))`, with the `beta` and `threshold` of `F.softplus`."""
     if is_scripting():
         return torch.ops.symsum.soft_symsum(x, dim, beta, threshold)
-    return _soft[is_dynamo_compiling()](x, dim, pinned(beta), pinned(threshold))
+    return _soft[is_dynamo_compiling()](x, dim, beta, threshold)
 
 
 def softshrink_hardtanh(x: Tensor, dim: int = 1, scale: float = 1.0) -> Tensor:
     """`hardtanh(x) + scale * R(softshrink(x, 1))`: the excess over ±1 moves to the partner."""
     if is_scripting():
         return torch.ops.symsum.softshrink_hardtanh(x, dim, scale)
-    return _shrink[is_dynamo_compiling()](x, dim, pinned(scale))
+    return _shrink[is_dynamo_compiling()](x, dim, scale)
 
 
 def softshrink_hardtanh_(x: Tensor, dim: int = 1, scale: float = 1.0) -> Tensor:
     """`softshrink_hardtanh`, in place."""
     if is_scripting():
         return torch.ops.symsum.softshrink_hardtanh_(x, dim, scale)
-    return _shrink_[is_dynamo_compiling()](x, dim, pinned(scale))
+    return _shrink_[is_dynamo_compiling()](x, dim, scale)
 
 
 def maxmin(x: Tensor, dim: int = 1, pairs: Pairs = "halves", descending: bool = True) -> Tensor:

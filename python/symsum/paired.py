@@ -8,12 +8,12 @@ from typing import Any
 
 from torch import Tensor
 
-from ._arguments import overload, plain, traced
+from ._arguments import overload, plain
 from ._ops import ops
 
 
 def _with_gamma(op: Any, x1: Tensor, x2: Tensor, gamma: float | Tensor) -> Tensor:
-    gamma = traced(plain(gamma))
+    gamma = plain(gamma)
     result: Tensor = overload(op, gamma)(x1, x2, gamma)
     return result
 

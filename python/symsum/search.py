@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from . import _arguments
-from ._arguments import NUMBERS, Dims, as_list, either, into, pinned, plain, traced
+from ._arguments import NUMBERS, Dims, as_list, either, into, plain
 from ._ops import ops, routes
 
 Comparison: TypeAlias = Literal["==", "!=", "<", "<=", ">", ">="]
@@ -34,7 +34,7 @@ def _per_dim(search: _Op, x: Tensor, *args: object) -> Indices:
 def _value(x: Tensor, value: float | Tensor) -> Any:
     number = plain(value)
     if not isinstance(number, int) or -(2**63) <= number < 2**63:
-        return traced(number)
+        return number
     if 0 < number < 2**64 and x.dtype == torch.uint64:
         return number
     # Operators take no larger integer. Against integer elements, infinity compares the same.
@@ -124,7 +124,7 @@ def where(
     if a is None or b is None:
         raise TypeError("where: give both a and b, or neither and no out")
 
-    a, b = pinned(plain(a)), pinned(plain(b))
+    a, b = plain(a), plain(b)
     first, second = isinstance(a, NUMBERS), isinstance(b, NUMBERS)
     known = (first or isinstance(a, Tensor)) and (second or isinstance(b, Tensor))
     result: Tensor = (_WHERE[first][second] if known else ops.where)(cond, a, b)

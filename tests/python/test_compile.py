@@ -1,6 +1,7 @@
 """Every operator under tracing, compilation and export."""
 
 import uuid
+from functools import partial
 
 import onnxruntime
 import pytest
@@ -18,9 +19,11 @@ from table import (
     with_gradients,
 )
 from torch._dynamo import compiled_autograd
+from torch._dynamo.utils import counters
 from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 import symsum
 
@@ -116,25 +119,85 @@ WITH_A_FLOAT = {
     "find": lambda x, g: symsum.find(x, ">", g, flat=True).sum(),
     "where": lambda x, g: symsum.where(x > 0, x, g),
 }
+ops = torch.ops.symsum
+SHRINK = ops._activations()["softshrink_hardtanh"]
+BARE_WITH_A_FLOAT = {
+    "paired_rbf": lambda x, g: ops.paired_rbf(x, -x, g),
+    "paired_kernel": lambda x, g: ops.paired_kernel.default(x, -x, gamma=g - 0.5),
+    "beta": lambda x, g: ops.soft_symsum(x, 1, g),
+    "threshold": lambda x, g: ops.soft_symsum.default(x, threshold=g),
+    "scale": lambda x, g: ops.softshrink_hardtanh(x, scale=g),
+    "scale in place": lambda x, g: ops.softshrink_hardtanh_(x.clone(), 1, g),
+    "count": lambda x, g: ops.count(x, ">", g),
+    "find": lambda x, g: ops.find.default(x, ">", value=g, flat=True).sum(),
+    "where a": lambda x, g: ops.where(x > 0, g, x),
+    "where b": lambda x, g: ops.where.ScalarB(x > 0, x, g),
+    "where both": lambda x, g: ops.where(x > 0, g, -g),
+    "vjp": lambda x, g: ops._activation_vjp(SHRINK, 1, g, 0.0, x, x),
+    "a bool from it": lambda x, g: ops.maxmin(x, 1, "halves", g > 0.5),
+    "a dim from it": lambda x, g: ops.sum(x, [int(g * 2)]),
+    "under vmap": lambda x, g: torch.vmap(lambda row: ops.soft_symsum(row, 0, g))(x),
+    "checkpointed": lambda x, g: checkpoint(
+        lambda x: ops.soft_symsum(x, 1, g), x, use_reentrant=False
+    ),
+}
 
 
-@pytest.mark.parametrize("name", WITH_A_FLOAT)
-def test_a_float_that_varies_does_not_go_stale(name):
-    call, x = WITH_A_FLOAT[name], torch.linspace(-1.5, 1.5, 64).view(8, 8)
+@pytest.fixture
+def caches(monkeypatch):
+    """Stale values come from these. The tag hides what earlier runs left in them."""
+    # The variable that `conftest.py` sets would overrule `config.patch`.
+    monkeypatch.setattr(torch._inductor.config._config["fx_graph_cache"], "env_value_force", True)
+    counters["aot_autograd"].clear()
+    with (
+        torch._functorch.config.patch(enable_autograd_cache=True),
+        torch.compiler.config.patch(cache_key_tag=uuid.uuid4().hex),
+    ):
+        yield
+    assert counters["aot_autograd"]["autograd_cache_saved"]
+
+
+@pytest.mark.usefixtures("caches")
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        pytest.param(name, call, id=f"{kind}-{name}")
+        for kind, calls in [("function", WITH_A_FLOAT), ("bare", BARE_WITH_A_FLOAT)]
+        for name, call in calls.items()
+    ],
+)
+def test_a_float_that_varies_does_not_go_stale(name, call):
+    x = torch.linspace(-1.5, 1.5, 64).view(8, 8)
 
     def function(x, g):
         return call(x, g * 2) * g
 
     compiled = torch.compile(function, fullgraph=True)
-    # The fault lies in these caches. The tag hides what earlier runs left in them.
-    with (
-        torch._functorch.config.patch(enable_autograd_cache=True),
-        torch._inductor.config.patch(fx_graph_cache=True),
-        torch.compiler.config.patch(cache_key_tag=uuid.uuid4().hex),
-    ):
-        # A tensor can stand for gamma and thresholds, so these never hit the limit on recompiling.
-        for step in range(1, 12 if name.startswith(("paired", "count", "find")) else 5):
-            assert_close(compiled(x, step / 10), function(x, step / 10))
+    # A tensor can stand for gamma and thresholds, so these never hit the limit on recompiling.
+    for step in range(1, 12 if name.startswith(("paired", "count", "find")) else 5):
+        assert_close(compiled(x, step / 10), function(x, step / 10))
+
+
+@pytest.mark.usefixtures("caches")
+def test_a_float_that_varies_reaches_the_gradient():
+    def function(x, g):
+        return ops.soft_symsum(x, 1, g * 2) * g + ops.paired_rbf(x, -x, g * 3)[:, None]
+
+    compiled, x = torch.compile(function, fullgraph=True), torch.randn(4, 6, requires_grad=True)
+    for g in (0.1, 0.2, 0.3, 0.2):
+        found, expected = (with_gradients(partial(f, g=g), [x]) for f in (compiled, function))
+        assert_close(found, expected)
+
+
+def test_a_float_from_a_size_or_from_data_compiles_once():
+    def function(x):
+        return ops.where(x > 0, x, 1 / x.size(0)) + ops.count(x, ">", x[0, 0].item())
+
+    compiled = torch.compile(function, fullgraph=True, dynamic=True)
+    compiled(torch.randn(5, 4))
+    x = torch.randn(7, 4)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_close(compiled(x), function(x))
 
 
 @each(lambda row: row.in_place)

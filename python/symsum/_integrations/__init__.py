@@ -1,6 +1,6 @@
 """Teaches the rest of PyTorch about the operators.
 
-Inductor and DTensor take seconds to import, so each is told only once something else imports it.
+Dynamo, Inductor and DTensor take seconds to import, so each is told once something else imports it.
 """
 
 import warnings
@@ -35,6 +35,11 @@ def _register() -> None:
     batching.register()
     _attempt(decompositions.register_for_export, "its operators cannot be exported to ONNX")
     for module, register, lost in [
+        (
+            "torch._dynamo",
+            lambda: import_module(".floats", __name__).register(),
+            "torch.compile may give its operators an earlier value of a float that varies",
+        ),
         (
             "torch._inductor.lowering",
             decompositions.register_for_inductor,
