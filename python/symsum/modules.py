@@ -7,10 +7,17 @@ from typing import Any
 from torch import Tensor, nn
 
 from . import activations
+from ._marks import Markable
 from .activations import Pairs
 
 
-class _Activation(nn.Module):
+class _Activation(Markable):
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        module = super().__new__(cls)
+        # `replace_relu` chooses the dim only if the caller has not.
+        vars(module)["_has_default_dim"] = not args and "dim" not in kwargs
+        return module
+
     def __init__(self, dim: int, inplace: bool) -> None:
         super().__init__()
         if isinstance(dim, bool) or not hasattr(dim, "__index__"):
@@ -20,6 +27,11 @@ class _Activation(nn.Module):
             )
         self.dim = operator.index(dim)
         self.inplace = inplace
+
+    def _settings(self) -> dict[str, Any]:
+        names: Any = self.__constants__
+        arguments = {name: getattr(self, name) for name in names if name != "inplace"}
+        return {"kind": type(self).__name__, **arguments}
 
     def extra_repr(self) -> str:
         names: Any = self.__constants__
@@ -34,10 +46,10 @@ class SymSum(_Activation):
     def __init__(self, dim: int = 1, inplace: bool = False) -> None:
         super().__init__(dim, inplace)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, input: Tensor) -> Tensor:
         if self.inplace:
-            return activations.symsum_(x, self.dim)
-        return activations.symsum(x, self.dim)
+            return activations.symsum_(input, self.dim)
+        return activations.symsum(input, self.dim)
 
 
 class SoftSymSum(_Activation):
@@ -56,12 +68,12 @@ class SoftSymSum(_Activation):
         self.beta = beta
         self.threshold = threshold
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, input: Tensor) -> Tensor:
         beta, threshold = float(self.beta), float(self.threshold)
         if self.inplace:
             # The clone is what backward will read.
-            return x.copy_(activations.soft_symsum(x.clone(), self.dim, beta, threshold))
-        return activations.soft_symsum(x, self.dim, beta, threshold)
+            return input.copy_(activations.soft_symsum(input.clone(), self.dim, beta, threshold))
+        return activations.soft_symsum(input, self.dim, beta, threshold)
 
 
 class SoftShrinkHardTanh(_Activation):
@@ -73,10 +85,10 @@ class SoftShrinkHardTanh(_Activation):
         super().__init__(dim, inplace)
         self.scale = scale
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, input: Tensor) -> Tensor:
         if self.inplace:
-            return activations.softshrink_hardtanh_(x, self.dim, float(self.scale))
-        return activations.softshrink_hardtanh(x, self.dim, float(self.scale))
+            return activations.softshrink_hardtanh_(input, self.dim, float(self.scale))
+        return activations.softshrink_hardtanh(input, self.dim, float(self.scale))
 
 
 class MaxMin(_Activation):
@@ -93,13 +105,13 @@ class MaxMin(_Activation):
         self.pairs = pairs
         self.descending = descending
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, input: Tensor) -> Tensor:
         if self.inplace:
-            return activations.maxmin_(x, self.dim, self.pairs, bool(self.descending))
-        return activations.maxmin(x, self.dim, self.pairs, bool(self.descending))
+            return activations.maxmin_(input, self.dim, self.pairs, bool(self.descending))
+        return activations.maxmin(input, self.dim, self.pairs, bool(self.descending))
 
 
-class ByShape(nn.Module):
+class ByShape(Markable):
     """What `convert` makes of one module that is called with its features on different axes.
 
     Each activation comes with the shape of an input that it is for. It takes those of that rank;
@@ -113,6 +125,9 @@ class ByShape(nn.Module):
             (len(shape), each.dim % len(shape), shape[each.dim])
             for each, shape in zip(activations, shapes, strict=True)
         ]
+
+    def _settings(self) -> dict[str, Any]:
+        return {"kind": type(self).__name__, "cases": self.cases}
 
     def fitting(self, shape: list[int]) -> list[int]:
         """The first activation, of those with each axis, that may be meant for `shape`."""
@@ -128,23 +143,14 @@ class ByShape(nn.Module):
                     sized.append(index)
         return sized if len(ranked) > 1 else ranked
 
-    def forward(self, x: Tensor) -> Tensor:
-        found = self.fitting(list(x.shape))
+    def forward(self, input: Tensor) -> Tensor:
+        found = self.fitting(list(input.shape))
         if len(found) != 1:
             raise RuntimeError(
-                f"ByShape: the shape {x.shape} does not show which axis holds the features. Give "
-                "each call of this activation a module of its own, and convert again."
+                f"ByShape: the shape {input.shape} does not show which axis holds the features. "
+                "Give each call of this activation a module of its own, and convert again."
             )
         for index, activation in enumerate(self.activations):
             if index == found[0]:
-                x = activation(x)
-        return x
-
-
-def __getattr__(name: str) -> Any:
-    """`replace_relu` can be imported from here too."""
-    if name == "replace_relu":
-        from .conversion import replace_relu
-
-        return replace_relu
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+                input = activation(input)
+        return input

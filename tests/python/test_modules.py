@@ -10,6 +10,7 @@ import pytest
 import reference
 import timm
 import torch
+from small_models import weights
 from table import scripted, with_gradients
 from torch import nn
 from torch.testing import assert_close
@@ -89,7 +90,7 @@ def test_a_resnet_trains_after_replace_relu(activation):
     assert symsum.replace_relu(model, activation) is model
     kinds = [type(module) for module in model.modules()]
     assert (kinds.count(nn.ReLU), kinds.count(activation)) == (0, 3)
-    assert list(model.state_dict()) == keys
+    assert list(weights(model)) == keys
 
     images, labels = torch.randn(16, 3, 8, 8), torch.randint(4, (16,))
     optimizer, losses = torch.optim.Adam(model.parameters(), lr=3e-3), []
@@ -177,7 +178,7 @@ def test_a_whole_transformer_keeps_the_replacement_when_copied():
 
 def test_replace_relu_warns_when_it_replaces_nothing():
     with pytest.warns(UserWarning, match="nothing was replaced"):
-        symsum.modules.replace_relu(nn.TransformerEncoderLayer(8, 2))
+        symsum.replace_relu(nn.TransformerEncoderLayer(8, 2))
 
 
 def test_symlinear_for_transposed_convolutions():

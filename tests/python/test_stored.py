@@ -1,10 +1,11 @@
-"""Files that the first release wrote, with torch 2.15."""
+"""Files that releases wrote, with torch 2.15."""
 
 import copy
 from pathlib import Path
 
 import pytest
 import torch
+from small_models import mlp
 from table import scripted
 from torch.testing import assert_close
 
@@ -32,3 +33,29 @@ def test_pickled_modules_and_state_dicts_open(stored):
 def test_exported_programs_open(stored):
     program = torch.export.load(STORED / "program.pt2")
     assert_close(program.module()(stored["x"]), stored["exported"])
+
+
+def test_a_converted_model_opens_with_its_record():
+    stored = torch.load(STORED / "converted.pt", weights_only=False)
+    model, record, x = stored["model"], stored["record"], stored["x"]
+    assert_close(model(x), stored["y"])
+    assert_close(stored["by_shape"](x), symsum.symsum(x))
+    assert list(model.state_dict()) == list(stored["state"])
+    assert record.layers == [model[4], model[6]]
+    assert "SymSum(dim=-1" in str(record)
+    assert symsum.partner_correlation(record.layers) == pytest.approx(stored["correlation"])
+
+    fresh = copy.deepcopy(model)
+    fresh[1], fresh[5] = torch.nn.ReLU(), torch.nn.ReLU()
+    symsum.convert(fresh, x)
+    fresh.load_state_dict(stored["state"])
+    assert_close(fresh(x), stored["y"])
+
+
+def test_a_marked_model_and_its_checkpoint_open():
+    stored = torch.load(STORED / "marked.pt", weights_only=False)
+    restored = symsum.restore(mlp(4, 6, 2), stored["state"])
+    stored["model"].load_state_dict(stored["state"])
+    for model in (stored["model"], restored):
+        assert_close(model(stored["x"]), stored["y"])
+        assert symsum.partner_correlation(model[2]) == pytest.approx(stored["correlation"])
