@@ -39,12 +39,16 @@ def remember(layer: nn.Module, partners: Partners) -> None:
         vars(layer)["_symsum_partners"] = partners
 
 
+def remembered(layer: Layer) -> Partners | None:
+    partners: Partners | None = getattr(layer, "_symsum_partners", None)
+    return partners
+
+
 def columns(layer: Layer, inputs: int) -> tuple[slice | list[int], slice | list[int]] | None:
     """The indices of W₁ and of W₂ among a weight's `inputs`, if it has partners."""
-    remembered: Partners | None = getattr(layer, "_symsum_partners", None)
-    if remembered is None and inputs % 2 == 0:
+    if remembered(layer) is None and inputs % 2 == 0:
         return slice(inputs // 2), slice(inputs // 2, None)
-    return remembered
+    return remembered(layer)
 
 
 def _halves(function: str, layers: Layer | Iterable[Layer]) -> list[tuple[Tensor, Tensor]]:

@@ -1,13 +1,14 @@
 """`convert`."""
 
 import copy
-import itertools
 import pickle
 from functools import partial
 
+import accelerate
 import pytest
 import torch
 import torch.nn.functional as F
+from small_models import OURS, Net, assert_linear, dims, mlp, weights
 from table import scripted
 from torch import nn
 from torch._subclasses import FakeTensorMode
@@ -16,42 +17,6 @@ from torchvision import models
 
 import symsum
 from symsum.modules import ByShape
-
-OURS = (symsum.SymSum, symsum.SoftSymSum, symsum.SoftShrinkHardTanh, symsum.MaxMin, ByShape)
-
-
-class Net(nn.Module):
-    """Named modules, and a function of them and the input."""
-
-    def __init__(self, function, **modules):
-        super().__init__()
-        self.function = function
-        for name, module in modules.items():
-            setattr(self, name, module)
-
-    def forward(self, x):
-        return self.function(self, x)
-
-
-def mlp(*sizes):
-    layers = [m for pair in itertools.pairwise(sizes) for m in (nn.Linear(*pair), nn.ReLU())]
-    return nn.Sequential(*layers[:-1])
-
-
-def assert_linear(model, *inputs):
-    """The activations make no difference."""
-    model = copy.deepcopy(model).double().eval()
-    inputs = [x.double() for x in inputs]
-    found = model(*inputs)
-    for module in model.modules():
-        if isinstance(module, OURS):
-            module.forward = lambda x: x
-    assert_close(found, model(*inputs))
-    assert found.std() > 1e-4
-
-
-def dims(record):
-    return [module.dim for module in record.swapped.values()]
 
 
 @pytest.mark.parametrize(
@@ -86,10 +51,12 @@ def test_torchvision(name):
     record = symsum.convert(model, x)
     weighted = [m for m in model.modules() if isinstance(m, nn.Conv2d | nn.Linear)]
     assert set(record.layers) == set(weighted[1:])
-    assert (len(record.swapped), record.skipped) == (relus, [])
+    # SqueezeNet's last ReLU is all that lies between its last layer and its output.
+    left = ["classifier.2"] if name == "squeezenet1_1" else []
+    assert (len(record.swapped), list(dict(record.skipped))) == (relus - len(left), left)
     assert all(module.inplace for module in record.swapped.values())
     assert all("max_pool2d" in remark for remark in record.remarks.values())
-    assert list(model.state_dict()) == keys
+    assert list(weights(model)) == keys
     assert symsum.partner_correlation(record.layers) == pytest.approx(1)
     if name == "vgg11":
         assert dims(record) == [1] * 8 + [-1] * 2
@@ -108,6 +75,17 @@ def test_mobilenet_names_its_relu6_and_its_depthwise_layers():
     depthwise = [name for name, m in model.named_modules() if getattr(m, "groups", 1) > 1]
     assert [name for name, reason in record.skipped if "grouped" in reason] == depthwise
     assert (dims(record), len(record.layers)) == ([1] * 35, 18)
+
+
+def test_with_nothing_to_swap_the_error_names_the_activations():
+    class Swish(nn.Module):
+        def forward(self, x):
+            return x * x.sigmoid()
+
+    layer = nn.TransformerEncoderLayer(4, 2, 4, activation="gelu")
+    model = nn.Sequential(layer, Swish(), nn.Dropout(), nn.LayerNorm(4), nn.Linear(4, 2))
+    with pytest.raises(ValueError, match="holds GELU, Swish, which replace= can name"):
+        symsum.convert(model, torch.randn(3, 2, 4))
 
 
 def unet():
@@ -172,6 +150,46 @@ def test_partners_are_followed_to_the_layer(between, layer):
 
 
 @pytest.mark.parametrize(
+    ("join", "sharing"),
+    [
+        (lambda a, b: a + b, 2),
+        (lambda a, b: a - b[..., [0, 2, 1, 3, 4, 6, 5, 7]], 2),
+        (lambda a, b: a + b[..., [0, 4, 1, 5, 2, 6, 3, 7]], 4),
+        (lambda a, b: a + a[..., [0, 4, 1, 5, 2, 6, 3, 7]], 4),
+        (lambda a, b: torch.stack([a, b[..., [0, 4, 1, 5, 2, 6, 3, 7]]]).mean(0), 4),
+        (lambda a, b: torch.cat([a, b[..., [0, 4, 1, 5, 2, 6, 3, 7]]], 1), 4),
+        (lambda a, b: torch.cat((a + b[:, :1, [0, 4, 1, 5, 2, 6, 3, 7]]).chunk(2, -1), -1), 4),
+    ],
+)
+def test_every_term_of_a_sum_is_followed(join, sharing):
+    model = Net(
+        lambda m, x: m.head(join(m.first(m.a(x)), m.second(m.b(x)))),
+        **{name: nn.ReLU() for name in ("first", "second")},
+        **{name: nn.Linear(8, 8) for name in ("a", "b", "head")},
+    )
+    x = torch.randn(2, 3, 8)
+    record = symsum.convert(model, x)
+    assert record.layers == [model.head]
+    assert_linear(model, x)
+    assert model.head.weight.unique(dim=1).size(1) == 8 // sharing
+    assert ("up to 4 share a column" in str(record)) == (sharing == 4)
+    assert symsum.linearity_penalty(record.layers, eps=0) == 0
+
+
+def test_the_layer_after_a_sum_shows_the_axis_of_each_term():
+    def forward(m, x):
+        y = m.first(x) + m.second(x.sin())
+        for _ in range(40):
+            y = y + F.dropout(y, 0.0).mT.mT
+        return m.head(y / 2**40)
+
+    model = Net(forward, first=nn.ReLU(), second=nn.ReLU(), head=nn.Linear(8, 2))
+    record = symsum.convert(model, x := torch.randn(8, 8, 8))
+    assert (dims(record), record.remarks) == ([-1, -1], {})
+    assert_linear(model, x)
+
+
+@pytest.mark.parametrize(
     ("forward", "dim"),
     [
         (lambda m, x: m.relu(m.linear(x)), -1),
@@ -186,7 +204,13 @@ def test_partners_are_followed_to_the_layer(between, layer):
 )
 def test_time_is_never_taken_for_features_though_all_sizes_agree(forward, dim):
     layers = {"linear": nn.Linear(8, 8), "conv": nn.Conv1d(8, 8, 1), "norm": nn.LayerNorm(8)}
-    model = Net(forward, relu=nn.ReLU(), gru=nn.GRU(8, 8, batch_first=True), **layers)
+    # The sine keeps the ReLU's result from being the model's.
+    model = Net(
+        lambda m, x: forward(m, x).sin(),
+        relu=nn.ReLU(),
+        gru=nn.GRU(8, 8, batch_first=True),
+        **layers,
+    )
     assert dims(symsum.convert(model, torch.randn(8, 8, 8))) == [dim]
 
 
@@ -274,35 +298,68 @@ def test_the_record_says_what_was_left_and_why():
 
     def forward(m, x):
         y = m.relu(m.first(x))
-        rest = m.normed(y) + m.frozen(y) + m.tied(y) + m.gru(y)[0]
-        return m.after_odd(m.odd_relu(m.odd(m.capped(F.relu(rest))))), m.blind(x.sin())
+        rest = m.normed(y) + m.tied(y) + m.gru(y)[0]
+        return m.after_odd(m.odd_relu(m.odd(m.capped(F.relu(rest))))), m.blind(x.sin()).sin()
 
     model = Net(
         forward,
         **{name: nn.ReLU() for name in ("relu", "odd_relu", "blind", "unused")},
-        **{name: nn.Linear(4, 4) for name in ("first", "normed", "frozen", "tied")},
+        **{name: nn.Linear(4, 4) for name in ("first", "normed", "tied")},
         odd=nn.Linear(4, 5),
         after_odd=nn.Linear(5, 2),
         gru=nn.GRU(4, 4),
         capped=Capped(),
     )
     nn.utils.parametrizations.spectral_norm(model.normed)
-    model.frozen.requires_grad_(False)
     model.tied.weight = model.first.weight
     before, x = copy.deepcopy(model), torch.randn(2, 3, 4)
     record = symsum.convert(model, x)
     assert (list(record.swapped), record.layers) == (["relu", "odd_relu"], [])
-    assert_close(model.state_dict(), before.state_dict(), rtol=0, atol=0)
+    assert_close(weights(model), before.state_dict(), rtol=0, atol=0)
     rows = [line.split(maxsplit=2) for line in str(record).splitlines()]
     assert ["relu", "swapped", "SymSum(dim=-1, inplace=False)"] in rows
     expected = [
         *[("blind", "which axis"), ("unused", "never calls"), ("capped", "own forward")],
-        *[("", "F.relu"), ("normed", "computed"), ("frozen", "frozen"), ("tied", "tied")],
+        *[("", "F.relu"), ("normed", "computed"), ("tied", "tied")],
         *[("after_odd", "odd"), ("gru", "feeds gru")],
     ]
     for (name, reason), (expected_name, words) in zip(record.skipped, expected, strict=True):
         assert (name, words in reason, reason in str(record)) == (expected_name, True, True)
     assert dims(symsum.convert(before, x, dim=2)) == [-1, -1, -1, 2]
+
+
+def test_the_record_says_what_share_was_drawn_afresh():
+    model, x = mlp(4, 6, 8, 2), torch.randn(2, 4)
+    before = copy.deepcopy(model)
+    record = symsum.convert(model, x)
+    pairs = zip(model.parameters(), before.parameters(), strict=True)
+    assert record.redrawn == sum(int((new != old).sum()) for new, old in pairs)
+    assert "drawn afresh: 74 of the model's 104 parameters (71.2%)" in str(record)
+    assert "No weights were changed" in str(symsum.convert(before, x, initialise=False))
+
+
+@pytest.mark.parametrize(
+    ("tie", "initialised"),
+    [
+        (lambda m: setattr(m[2], "weight", nn.Parameter(m[0].weight.t())), [4]),
+        (lambda m: setattr(m[2].weight, "data", m[0].weight.data), [4]),
+        (lambda m: setattr(m[4], "weight", nn.Parameter(m[2].weight.t())), []),
+        (lambda m: setattr(m[2], "bias", m[0].bias), [4]),
+        (lambda m: m.register_buffer("row", m[2].weight.detach()[1]), [4]),
+        (lambda m: setattr(m[4], "weight", m[2].weight), [2, 4]),
+        (lambda m: (setattr(m[4], "weight", m[2].weight), setattr(m[2], "bias", m[0].bias)), []),
+        (lambda m: nn.utils.vector_to_parameters(torch.randn(60), m.parameters()), [2, 4]),
+    ],
+)
+def test_weights_that_share_memory_are_left(tie, initialised):
+    model = mlp(4, 4, 4, 4)
+    tie(model)
+    before = copy.deepcopy(model)
+    record = symsum.convert(model, torch.randn(2, 4))
+    assert record.layers == [model[index] for index in initialised]
+    assert ["tied to" in why for _, why in record.skipped] == [True] * (2 - len(initialised))
+    for index in {0, 2, 4} - set(initialised):
+        assert_close(model[index].state_dict(), before[index].state_dict(), rtol=0, atol=0)
 
 
 def test_a_head_that_runs_only_in_training_is_found():
@@ -315,7 +372,7 @@ def test_a_head_that_runs_only_in_training_is_found():
 def test_calls_made_only_in_training_count():
     def forward(m, x):
         hidden = m.relu(m.conv(x.mT)).mT
-        return m.last(m.relu(m.aux(hidden))) if m.training else hidden
+        return m.last(m.relu(m.aux(hidden))) if m.training else hidden.sin()
 
     layers = {"conv": nn.Conv1d(8, 8, 1), "aux": nn.Linear(8, 4), "last": nn.Linear(4, 2)}
     model = Net(forward, relu=nn.ReLU(), **layers).eval()
@@ -334,7 +391,8 @@ def test_calls_made_only_in_training_count():
     ],
 )
 def test_an_axis_in_doubt_is_not_guessed(forward, shape, reason):
-    model = Net(forward, relu=nn.ReLU(), one=nn.Linear(8, 1), a=nn.Linear(8, 8), b=nn.Linear(8, 8))
+    layers = {"one": nn.Linear(8, 1), "a": nn.Linear(8, 8), "b": nn.Linear(8, 8)}
+    model = Net(lambda m, x: forward(m, x).sin(), relu=nn.ReLU(), **layers)
     with pytest.raises(ValueError, match=reason):
         symsum.convert(model, torch.randn(shape))
     if reason == "different axes":
@@ -373,6 +431,34 @@ def test_a_slice_changed_in_place_and_a_recurrent_relu_are_listed():
     assert "only in part" in reasons[""]
 
 
+@pytest.mark.parametrize("swap", [symsum.convert, lambda model, _: symsum.replace_relu(model)])
+def test_hooks_keep_firing_and_can_be_removed(swap):
+    model, x, fired = mlp(4, 6, 2), torch.randn(2, 4), []
+    relu = model[1]
+
+    def note(name):
+        return lambda module, *rest: fired.append((name, type(module), len(rest)))
+
+    handles = [
+        relu.register_forward_pre_hook(note("before"), with_kwargs=True),
+        relu.register_forward_hook(note("after"), with_kwargs=True),
+        relu.register_full_backward_pre_hook(note("before backward")),
+        relu.register_full_backward_hook(note("backward")),
+        relu.register_state_dict_post_hook(note("save")),
+    ]
+    relu.register_load_state_dict_pre_hook(note("load"))
+    swap(model, x)
+    fired.clear()
+    model(x).sum().backward()
+    model.load_state_dict(model.state_dict())
+    counts = {"before": 2, "after": 3, "before backward": 1, "backward": 2, "save": 3, "load": 7}
+    assert fired == [(name, symsum.SymSum, count) for name, count in counts.items()]
+    for handle in handles:
+        handle.remove()
+    model(x).sum().backward()
+    assert len(fired) == len(counts)
+
+
 def test_under_autocast_the_new_weights_are_used():
     model, x = mlp(8, 8, 8), torch.randn(2, 8)
     with torch.autocast("cpu"):
@@ -391,6 +477,11 @@ def test_a_model_that_differentiates_itself():
     assert all(each.grad is None for each in model.parameters())
 
 
+def test_a_model_that_maps_itself_over_the_batch():
+    model = Net(lambda m, x: torch.vmap(m.net)(x), net=mlp(2, 8, 1))
+    assert symsum.convert(model, torch.randn(4, 2)).layers == [model.net[2]]
+
+
 def test_symlinear_needs_no_data():
     with FakeTensorMode():
         assert symsum.init.symlinear_(torch.empty(4, 6)).shape == (4, 6)
@@ -407,7 +498,7 @@ def busy():
 
 
 def state(model):
-    tensors = [*model.state_dict().values(), *(each.grad for each in model.parameters())]
+    tensors = [*weights(model).values(), *(each.grad for each in model.parameters())]
     modes = [(module.training, len(module._forward_hooks)) for module in model.modules()]
     return [x.tolist() for x in tensors], modes, torch.get_rng_state().tolist()
 
@@ -444,15 +535,29 @@ def test_an_error_changes_nothing(options, shape, error, message):
     assert list(model.modules()) == modules
 
 
-def test_lazy_half_precision_meta_and_compiled_models():
+def test_lazy_half_precision_and_compiled_models():
     lazy = nn.Sequential(nn.LazyLinear(6), nn.LazyBatchNorm1d(), nn.ReLU(), nn.LazyLinear(2))
     for model, x in [
         (lazy, torch.randn(3, 4)),
         (mlp(4, 6, 2).bfloat16(), torch.randn(3, 4).bfloat16()),
-        (mlp(4, 6, 2).to("meta"), torch.empty(3, 4, device="meta")),
         (torch.compile(mlp(4, 6, 2), backend="eager"), torch.randn(4)),
     ]:
         record = symsum.convert(model, x)
         assert (dims(record), len(record.layers)) == ([-1], 1)
         assert all(module.training for module in model.modules())
         assert model(x).shape == (*x.shape[:-1], 2)
+
+
+@pytest.mark.parametrize("device", ["meta", "cpu"])
+def test_meta_and_offloaded_weights_are_not_reported_as_initialised(device):
+    model, x = mlp(4, 6, 2).to(device), torch.randn(3, 4, device=device)
+    if device == "cpu":
+        accelerate.cpu_offload(model, torch.device("cpu"))
+    record = symsum.convert(model, x, activation=partial(symsum.MaxMin, pairs="adjacent"))
+    assert (dims(record), record.layers, record.redrawn) == ([-1], [], 0)
+    assert "offloaded, or on the meta device" in dict(record.skipped)["2"]
+    assert model(x).shape == (3, 2)
+    if device == "cpu":
+        accelerate.hooks.remove_hook_from_module(model, recurse=True)
+        symsum.init.symlinear_(model[2])
+        assert_linear(model, x)

@@ -1,5 +1,11 @@
 """Putting the activations into an existing model.
 
-`places` finds and fills the attributes that hold an activation, `trace` runs the example, `flow`
-follows elements through each call in it, `layers` picks what to initialise, and `record` reports.
+`convert` and `replace` are the two ways in, and `places` finds and fills the attributes that hold
+an activation.
+
+With an example, `trial` runs it and `trace` watches: `flow` follows elements through each call,
+while `signs` and `frozen` find the activations that must stay. Then `layers` and `ties` pick what
+to initialise, and `record` reports. With no example, `axes` reads the model's graph.
+
+`checkpoints` marks the result, and rebuilds it from its marks.
 """

@@ -20,6 +20,10 @@ class Conversion:
     remarks: dict[str, str] = field(default_factory=dict)
     #: What was left as it was, each with the reason.
     skipped: list[tuple[str, str]] = field(default_factory=list)
+    #: How many of the model's parameters, counted by element, were drawn afresh or zeroed.
+    redrawn: int = 0
+    #: How many it has in all.
+    parameters: int = 0
 
     @property
     def layers(self) -> list[nn.Module]:
@@ -46,7 +50,16 @@ class Conversion:
         Console(file=text, width=200, markup=False, force_jupyter=False, color_system=None).print(
             table
         )
-        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+        lines = [line.rstrip() for line in text.getvalue().splitlines()]
+        if self.redrawn:
+            lines.append(
+                f"The initialised layers' weights were drawn afresh: {self.redrawn:,} of the "
+                f"model's {self.parameters:,} parameters ({self.redrawn / self.parameters:.1%}). "
+                "Train it again."
+            )
+        elif not self.initialised:
+            lines.append("No weights were changed.")
+        return "\n".join(lines)
 
 
 def _describe(activation: nn.Module) -> str:

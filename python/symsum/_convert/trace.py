@@ -3,7 +3,6 @@
 import bisect
 import contextlib
 import copy
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,12 +12,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from ..partners import LAYERS
-from .flow import Flow, Source, along, feature_axis, follow
+from .flow import Flow, Source, collapse, feature_axis, follow
+from .frozen import Frozen
 from .places import Place, undoing
+from .signs import Signs, has_negatives
+from .trial import Example, contents, run
 
 #: Their results have the features last.
 _FEATURES_LAST = {
@@ -28,6 +30,23 @@ _FEATURES_LAST = {
 _PRODUCTS = {"matmul", "mm", "bmm", "addmm"}
 #: Where they expect the features, which counts if nothing earlier has said.
 _NORMS = {"batch_norm": 1, "group_norm": 1, "instance_norm": 1}
+#: What an activation of any library is made of.
+_NONLINEAR = {
+    *(
+        "relu",
+        "relu6",
+        "leaky_relu",
+        "prelu",
+        "rrelu",
+        "elu",
+        "selu",
+        "celu",
+        "gelu",
+        "silu",
+        "mish",
+    ),
+    *("softplus", "sigmoid", "tanh", "erf", "hardtanh", "hardswish", "hardsigmoid", "threshold"),
+}
 
 
 @dataclass(eq=False)
@@ -37,6 +56,8 @@ class Call(Source):
     place: Place
     #: The axis to take if nothing settles it.
     guess: int | None
+    #: The name by which it was given its input, if not by position.
+    keyword: str | None
     #: The axes along which the layers that it feeds read it.
     read: set[int] = field(default_factory=set)
 
@@ -51,8 +72,8 @@ class Feed:
     """A call of a layer on what an activation made."""
 
     layer: nn.Module
-    #: An element of each of the layer's input features.
-    numbers: Tensor
+    #: An element of each of the layer's input features, for each term of a sum.
+    terms: list[Tensor]
     bent: frozenset[str]
 
 
@@ -68,31 +89,16 @@ def _tensors(value: Any) -> list[Tensor]:
     return [x for x in leaves if x.layout == torch.strided and not x.is_nested and x.numel()]
 
 
-def run(model: nn.Module, inputs: tuple[Any, ...], *, evaluate: bool) -> None:
-    """Calls `model`, and leaves it, the inputs and the random generators as they were."""
-    buffers = [each for each in model.buffers() if not is_lazy(each)]
-    devices = {x.device for x in [*model.parameters(), *_tensors(inputs)] if x.is_cuda}
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(undoing(model, always=True))
-        stack.enter_context(torch.random.fork_rng(devices))
-        # Autocast would keep its copies of weights that are about to change.
-        stack.callback(torch.clear_autocast_cache)
-        if "torch._dynamo" in sys.modules:
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
-        # The model gets copies of its buffers, which `undoing` takes away again.
-        copies = {id(each): each.clone() for each in buffers}
-        for module in model.modules():
-            for name, buffer in list(module._buffers.items()):
-                module._buffers[name] = copies.get(id(buffer), buffer)
-            stack.callback(setattr, module, "training", module.training)
-            module.training = not evaluate
-        model(*tree_map_only(Tensor, Tensor.clone, inputs))
+def _whole(x: Tensor) -> Tensor:
+    return x if x._base is None else x._base
 
 
 class Trace(TorchFunctionMode):
     """Being a function mode, it also keeps torch's transformers off their fused paths."""
 
-    def __init__(self, model: nn.Module, places: Sequence[Place], bare: set[str]) -> None:
+    def __init__(
+        self, model: nn.Module, places: Sequence[Place], bare: set[str], *, gradients: bool
+    ) -> None:
         super().__init__()
         self.calls: list[Call] = []
         self.feeds: list[Feed] = []
@@ -100,13 +106,18 @@ class Trace(TorchFunctionMode):
         self.bare_calls: dict[tuple[nn.Module, str], None] = {}
         #: Modules in which an activation's output enters a call that cannot be followed.
         self.dead_ends: dict[tuple[nn.Module, str], None] = {}
-        self._model, self._places, self._bare = model, places, bare
+        #: Modules whose own `forward` applies a nonlinearity.
+        self.nonlinear: set[nn.Module] = set()
+        self.signs, self.frozen = Signs(), Frozen(gradients)
+        self._model, self._places, self._bare, self._gradients = model, places, bare, gradients
         self._sources: list[Source] = []
+        #: The first number of each.
+        self._starts: list[int] = []
         self._flows = WeakTensorKeyDictionary()
         self._running = [model]
         self._paused = False
 
-    def watch(self, inputs: tuple[Any, ...], *, evaluate: bool) -> None:
+    def watch(self, example: Example, *, evaluate: bool) -> None:
         with undoing(self._model, always=True), contextlib.ExitStack() as hooks:
             for module in self._model.modules():
                 if not isinstance(module, torch.jit.ScriptModule):
@@ -118,11 +129,12 @@ class Trace(TorchFunctionMode):
                 probe = copy.copy(held) if isinstance(held, nn.Module) else nn.Module()
                 probe.forward = partial(self._activate, place, getattr(held, "forward", held))
                 place.put(probe)
-            with self:
-                run(self._model, inputs, evaluate=evaluate)
+            with torch.set_grad_enabled(self._gradients), self:
+                result = run(self._model, example, evaluate=evaluate)
+        self.signs.returned(x for x in contents(result) if isinstance(x, Tensor))
 
     def source_of(self, number: int) -> Source:
-        return self._sources[bisect.bisect(self._sources, number, key=lambda s: s.first) - 1]
+        return self._sources[bisect.bisect(self._starts, number) - 1]
 
     def _enter(self, module: nn.Module, _: object) -> None:
         self._running.append(module)
@@ -146,25 +158,36 @@ class Trace(TorchFunctionMode):
         first = self._sources[-1].first + self._sources[-1].shape.numel() if self._sources else 0
         source = make(first, x.shape)
         self._sources.append(source)
+        self._starts.append(first)
         numbers = torch.arange(first, first + x.numel(), device="cpu").view(x.shape)
-        self._flows[x] = Flow(numbers, activated=isinstance(source, Call))
+        self._flows[x] = Flow((numbers,), activated=isinstance(source, Call))
         return source
 
     def _axis(self, x: Tensor) -> tuple[int | None, bool]:
         """Its feature axis by what made it, and whether that is sure."""
         flow = self._flow(x)
-        if flow is None or (last := int(flow.numbers.max())) < 0:
-            return None, False
-        return feature_axis(self.source_of(last), flow.numbers)
+        for term in flow.terms if flow else ():
+            if (last := int(term.max())) >= 0:
+                axis, sure = feature_axis(self.source_of(last), term)
+                if axis is not None:
+                    return axis, sure
+        return None, False
 
     def _activate(
         self, place: Place, forward: Callable[..., Any], *args: Any, **kwargs: Any
     ) -> Any:
         with self._pause():
+            inputs = _tensors((args, kwargs))[:1]
+            had_negatives = any(map(has_negatives, inputs))
             output = forward(*args, **kwargs)
-            for x, y in zip(_tensors((args, kwargs))[:1], _tensors(output), strict=False):
+            for x, y in zip(inputs, _tensors(output), strict=False):
+                self.signs.activated(place, y, had_negatives)
+                self.frozen.activated(place, x, y)
                 axis, sure = self._axis(x)
-                make = partial(Call, axis=axis if sure else None, place=place, guess=axis)
+                keyword = None if args else next(iter(kwargs))
+                make = partial(
+                    Call, axis=axis if sure else None, place=place, guess=axis, keyword=keyword
+                )
                 call = self._number(y, make)
                 assert isinstance(call, Call)
                 self.calls.append(call)
@@ -175,20 +198,49 @@ class Trace(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, _: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        result = function(*args, **kwargs or {})
-        name = _name(function)
-        if not self._paused and (outputs := _tensors(args[0] if name == "setitem" else result)):
-            self._observe(name, function, args, kwargs or {}, outputs)
+        name, kwargs = _name(function), kwargs or {}
+        if self._paused:
+            return function(*args, **kwargs)
+        inputs = _tensors((args, kwargs))
+        self.signs.check(name, args, kwargs, inputs)
+        result = function(*args, **kwargs)
+        if outputs := _tensors(args[0] if name == "setitem" else result):
+            weights = self._weights(name, inputs)
+            self.signs.follow(name, args, kwargs, inputs, outputs, is_layer=bool(weights))
+            self.frozen.follow(inputs, outputs, weights)
+            self._observe(name, function, args, kwargs, inputs, outputs)
         return result
 
+    def _weights(self, name: str, inputs: list[Tensor]) -> list[Tensor]:
+        """The weight matrices and kernels that a call applies."""
+        is_plain = name == "linear" or name.startswith("conv")
+        if not (
+            is_plain or name in _FEATURES_LAST | _PRODUCTS or name.endswith(("cell", "einsum"))
+        ):
+            return []
+        found = [x for x in map(_whole, inputs) if isinstance(x, nn.Parameter) and x.dim() > 1]
+        if is_plain and not found:
+            # The weight is computed, as by a parametrisation.
+            module = self._running[-1]
+            found = [x for x in module.parameters(isinstance(module, LAYERS)) if x.dim() > 1]
+        return [*found]
+
     def _observe(
-        self, name: str, function: Any, args: Sequence[Any], kwargs: Any, outputs: list[Tensor]
+        self,
+        name: str,
+        function: Any,
+        args: Sequence[Any],
+        kwargs: Any,
+        inputs: list[Tensor],
+        outputs: list[Tensor],
     ) -> None:
-        inputs, y = _tensors((args, kwargs)), outputs[0]
+        y = outputs[0]
         flows = [flow for flow in map(self._flow, inputs) if flow is not None]
         module, activated = self._running[-1], any(flow.activated for flow in flows)
         if name in self._bare:
             self.bare_calls[module, name] = None
+        if name in _NONLINEAR:
+            self.nonlinear.add(module)
 
         axis = self._made_axis(name, inputs, y)
         if axis is not None:
@@ -197,7 +249,7 @@ class Trace(TorchFunctionMode):
                 return self._feed(module, flows[0], axis)
         elif flows:
             try:
-                followed = follow(name, function, args, kwargs, outputs, self._flow)
+                followed = follow(name, function, args, kwargs, outputs, self._flow, self._starts)
             except (RuntimeError, TypeError, ValueError, IndexError, KeyError):
                 # A rare spelling of a known call, such as a view as another dtype.
                 followed = []
@@ -206,7 +258,7 @@ class Trace(TorchFunctionMode):
             self._flows.update(
                 (x, flow)
                 for x, flow in zip(outputs, followed, strict=False)
-                if x.shape == flow.numbers.shape
+                if x.shape == flow.shape
             )
             if followed or name.endswith("_like") or name.startswith("new_"):
                 return None
@@ -223,15 +275,21 @@ class Trace(TorchFunctionMode):
         if name in _PRODUCTS:
             # The columns are those of the right operand: a weight's, or a layer's features.
             right = inputs[-1]
-            weight = isinstance(right if right._base is None else right._base, nn.Parameter)
+            weight = isinstance(_whole(right), nn.Parameter)
             return -1 if weight or self._axis(right) == (right.dim() - 1, True) else None
         if name in _NORMS and self._flow(inputs[0]) is None:
             return _NORMS[name] - y.dim()
         return -1 if name in _FEATURES_LAST else None
 
     def _feed(self, layer: nn.Module, flow: Flow, axis: int) -> None:
-        numbers = along(flow.numbers, axis)
-        self.feeds.append(Feed(layer, numbers, flow.bent))
+        others = [each for each in range(-len(flow.shape), 0) if each != axis]
+        terms = [line for term in flow.terms for line in collapse(term, others, self._starts)]
+        self.feeds.append(Feed(layer, terms, flow.bent))
+        for numbers in terms:
+            self._read(numbers)
+
+    def _read(self, numbers: Tensor) -> None:
+        """Notes the axes of the activations along which a layer's input features lie."""
         for call in {self.source_of(number) for number in numbers.tolist() if number >= 0}:
             if isinstance(call, Call):
                 own, axes = numbers[call.holds(numbers)], range(len(call.shape))

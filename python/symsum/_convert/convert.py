@@ -1,68 +1,25 @@
 """Switching an existing model to one of the activations."""
 
 import contextlib
-import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
-from . import partners
-from ._convert import layers, places
-from ._convert.places import Place
-from ._convert.record import Conversion
-from ._convert.trace import Call, Trace, run
-from .init import symlinear_
-from .modules import ByShape, SymSum
-
-__all__ = ["Conversion", "convert", "replace_relu"]
-
-Model = TypeVar("Model", bound=nn.Module)
-Factory = Callable[[], nn.Module]
+from .. import partners
+from ..init import symlinear_
+from ..modules import ByShape, SymSum
+from . import checkpoints, layers, places
+from .places import Factory, Place, check_factory
+from .record import Conversion
+from .trace import Call, Trace
+from .trial import Example, example_of, misfit, run
 
 #: The names of the functions that do what a module does, where they are not its own in lower case.
 _FUNCTION_NAMES: dict[type, str] = {nn.LeakyReLU: "leaky_relu"}
-
-
-def _check_factory(function: str, activation: Factory) -> None:
-    if isinstance(activation, nn.Module):
-        raise TypeError(f"{function}: activation must be a class or a factory, not a module")
-
-
-def _make(activation: Factory, place: Place) -> nn.Module:
-    """A replacement in the mode of what `place` holds, and in place if that was."""
-    module = activation().train(getattr(place.held, "training", place.owner.training))
-    if getattr(place.held, "inplace", False) and hasattr(module, "inplace"):
-        module.inplace = True  # type: ignore[assignment]
-    return module
-
-
-def replace_relu(model: Model, activation: Factory = SymSum) -> Model:
-    """Swaps every `nn.ReLU` inside `model` for `activation()`, and returns `model`.
-
-    `convert` also finds each one's axis, and initialises the layers that follow.
-
-    A ReLU that worked in place gets a replacement that does, if it has an `inplace` attribute, and
-    one that was shared stays shared. Subclasses of `nn.ReLU`, and calls such as `F.relu`, are
-    left alone. `dim=1` suits convolutional networks. Where features come last, as in a
-    transformer, pass `functools.partial(SymSum, dim=-1)`.
-    """
-    _check_factory("replace_relu", activation)
-    if type(model) is nn.ReLU:
-        raise ValueError("replace_relu: the model is itself a ReLU, so nothing holds it to swap")
-    found = places.find(model, lambda held: type(held) is nn.ReLU)
-    if not found:
-        warnings.warn(
-            "replace_relu: the model holds no nn.ReLU, so nothing was replaced. symsum.convert "
-            "also swaps other types, and the F.relu that a transformer layer holds.",
-            stacklevel=2,
-        )
-    made = {place.held: _make(activation, place) for place in found}
-    with places.undoing(model, always=False):
-        places.fill(model, {place: made[place.held] for place in found})
-    return model
 
 
 def _one_dim(calls: Sequence[Call]) -> int | None:
@@ -80,12 +37,15 @@ def _replacement(
     """What to put in a place that had these calls, or why nothing can go there."""
 
     def make(dim: int | None) -> nn.Module:
-        module = _make(activation, place)
+        module = place.make(activation)
         if not hasattr(module, "dim"):
             raise TypeError(f"convert: activation must make a module with a dim, not {module}")
         module.dim = dim  # type: ignore[assignment]
         return module
 
+    for keyword in {call.keyword for call in calls if call.keyword}:
+        if misfit(make(0), Example((), {keyword: None})):
+            return f"it is called with {keyword}=, which the new activation does not take"
     if fallback is None and any(call.is_disputed for call in calls):
         return "the layers before and after it have their features on different axes; pass dim="
     for call in calls:
@@ -112,7 +72,7 @@ def _replacement(
 
 
 def _survey(
-    model: nn.Module, inputs: tuple[Any, ...], types: tuple[type[nn.Module], ...]
+    model: nn.Module, example: Example, types: tuple[type[nn.Module], ...]
 ) -> tuple[list[Place], Trace]:
     functions = [function for kind in types for function in places.FUNCTIONS.get(kind, [])]
 
@@ -121,11 +81,20 @@ def _survey(
         return any(plain) or any(held is function for function in functions)
 
     found = places.find(model, wanted)
-    trace = Trace(model, found, {_FUNCTION_NAMES.get(t, t.__name__.lower()) for t in types})
-    trace.watch(inputs, evaluate=True)
+    bare = {_FUNCTION_NAMES.get(t, t.__name__.lower()) for t in types}
+    try:
+        # Gradients are on, so that a part of the model that turns them off shows.
+        trace = Trace(model, found, bare, gradients=True)
+        trace.watch(example, evaluate=True)
+    except RuntimeError:
+        if torch.is_grad_enabled():
+            raise
+        # The model may need the caller's `no_grad`, as for `.numpy()`.
+        trace = Trace(model, found, bare, gradients=False)
+        trace.watch(example, evaluate=True)
     # An auxiliary head runs only in training, which this example may be too small for.
     with contextlib.suppress(Exception):
-        trace.watch(inputs, evaluate=False)
+        trace.watch(example, evaluate=False)
     return found, trace
 
 
@@ -152,7 +121,8 @@ def _left_over(
 
 def convert(
     model: nn.Module,
-    example_inputs: Tensor | tuple[Any, ...],
+    example_inputs: Tensor | tuple[Any, ...] | Mapping[str, Any] = (),
+    example_kwargs: Mapping[str, Any] | None = None,
     *,
     activation: Factory = SymSum,
     replace: type[nn.Module] | Iterable[type[nn.Module]] = (nn.ReLU,),
@@ -164,14 +134,18 @@ def convert(
     """Switches `model` to `activation`, in place, and returns a record that prints as a table.
 
     Every module of the types in `replace` is swapped, as is the matching function in torch's
-    transformer layers. A run on `example_inputs`, a tensor or a tuple of arguments, shows each
-    one's feature axis; `dim` serves where it does not. With `initialise`, each Linear, Conv or
-    ConvTranspose that they feed gets `init.symlinear_(layer, gain=gain, mode=mode)` and a zero
-    bias, so the model must be trained again.
+    transformer layers. A run on the example shows each one's feature axis; `dim` serves where it
+    does not. `example_inputs` is a tensor, a tuple of arguments or a mapping of keyword arguments,
+    and `example_kwargs` adds keyword arguments to it.
 
+    With `initialise`, each Linear, Conv or ConvTranspose that the activations feed gets
+    `init.symlinear_(layer, gain=gain, mode=mode)` and a zero bias. Its weights are drawn afresh,
+    so the model must be trained again.
+
+    The model's checkpoints are then marked, so that an unconverted one refuses them: see `restore`.
     On any error, such as there being nothing to swap, the model is as it was.
     """
-    _check_factory("convert", activation)
+    check_factory("convert", activation)
     if not isinstance(model, nn.Module):
         raise TypeError(f"convert: model must be an nn.Module, got {type(model).__name__}")
     types = tuple(replace) if isinstance(replace, Iterable) else (replace,)
@@ -180,9 +154,9 @@ def convert(
     # It refuses a bad gain, mode or dim.
     symlinear_(torch.empty(0, 0), gain=gain, mode=mode)
     dim = None if dim is None else SymSum(dim).dim
-    inputs = example_inputs if isinstance(example_inputs, tuple) else (example_inputs,)
+    example = example_of(model, example_inputs, example_kwargs)
 
-    found, trace = _survey(model, inputs, types)
+    found, trace = _survey(model, example, types)
     names = {module: name for name, module in model.named_modules()}
     record = Conversion()
     calls: dict[Place, list[Call]] = defaultdict(list)
@@ -191,7 +165,8 @@ def convert(
     replacements: dict[Place, nn.Module] = {}
     shared: dict[tuple[Any, str], nn.Module] = {}
     for place in found:
-        made = _replacement(activation, place, calls[place], dim)
+        why = trace.frozen.reason(model, place) or trace.signs.needed.get(place)
+        made = why or _replacement(activation, place, calls[place], dim)
         if isinstance(made, str):
             record.skipped.append((place.name, made))
             continue
@@ -202,7 +177,7 @@ def convert(
         record.swapped[place.name] = replacements[place] = made
     record.skipped += [(names.get(m, ""), why) for m, why in _left_over(model, trace, types, found)]
     if not replacements:
-        raise ValueError(_nothing_to_swap(model, types, record))
+        raise ValueError(_nothing_to_swap(_activation_types(model, trace), types, record))
 
     def applied(call: Call) -> nn.Module | None:
         module = replacements.get(call.place)
@@ -210,8 +185,10 @@ def convert(
 
     chosen, remarks, refused = layers.choose(model, trace, applied)
     if initialise:
-        record.initialised = {names[layer]: layer for layer in chosen}
-        record.remarks |= {names[layer]: remark for layer, remark in remarks.items()}
+        absent = filter(layers.is_absent, chosen)
+        refused |= dict.fromkeys(absent, "its weights are offloaded, or on the meta device")
+        record.initialised = {names[layer]: layer for layer in chosen if layer not in refused}
+        record.remarks |= {names[x]: remark for x, remark in remarks.items() if x not in refused}
         record.skipped += [
             (names[layer], f"not initialised: {why}") for layer, why in refused.items()
         ]
@@ -226,20 +203,38 @@ def convert(
     with places.undoing(model, always=False):
         places.fill(model, replacements)
         # Such as MaxMin on an odd number of features.
-        run(model, inputs, evaluate=True)
+        run(model, example, evaluate=True)
         for layer, pairs in chosen.items():
             partners.remember(layer, pairs)
         _initialise(record.layers, gain, mode)
+    ranks = {place: {len(call.shape) for call in own} for place, own in calls.items()}
+    checkpoints.mark(model, replacements, ranks)
+    record.redrawn = _size({each for layer in record.layers for each in layers.written(layer)})
+    record.parameters = _size(model.parameters())
     return record
 
 
-def _nothing_to_swap(model: nn.Module, types: Sequence[type], record: Conversion) -> str:
-    kinds = {type(module) for module in model.modules()}
-    others = sorted(
-        k.__name__
-        for k in kinds - set(types)
-        if k.__module__.endswith(".activation") and k is not nn.MultiheadAttention
-    )
+def _size(parameters: Iterable[Tensor]) -> int:
+    return sum(each.numel() for each in parameters if not is_lazy(each))
+
+
+def _activation_types(model: nn.Module, trace: Trace) -> set[type]:
+    """The types that act as activations in the example, or are named as such by their library."""
+    kinds: set[type] = set()
+    for module in model.modules():
+        kind = type(module)
+        has_layers = [*module.children(), *places.weights_of(module)]
+        is_named = "activation" in f"{kind.__module__}.{kind.__name__}".lower()
+        if module is not model and not has_layers and (is_named or module in trace.nonlinear):
+            kinds.add(kind)
+    for kind, functions in places.FUNCTIONS.items():
+        if places.find(model, functions.__contains__):
+            kinds.add(kind)
+    return kinds
+
+
+def _nothing_to_swap(held: set[type], types: Sequence[type], record: Conversion) -> str:
+    others = sorted({kind.__name__ for kind in held - set(types)})
     lines = [f"convert: nothing to swap for replace=({', '.join(t.__name__ for t in types)})."]
     if others:
         lines.append(f"The model holds {', '.join(others)}, which replace= can name.")
@@ -248,12 +243,12 @@ def _nothing_to_swap(model: nn.Module, types: Sequence[type], record: Conversion
 
 @torch.no_grad()
 def _initialise(chosen: Sequence[nn.Module], gain: float | None, mode: Any) -> None:
-    before = [(each, each.clone()) for layer in chosen for each in layer.parameters(recurse=False)]
+    before = [(each, each.clone()) for layer in chosen for each in layers.written(layer)]
     try:
         for layer in chosen:
             symlinear_(layer, gain=gain, mode=mode)
-            if isinstance(layer.bias, Tensor) and layer.bias.requires_grad:
-                layer.bias.zero_()
+            for bias in layers.written(layer)[1:]:
+                bias.zero_()
     except BaseException:
         for parameter, value in before:
             parameter.copy_(value)
