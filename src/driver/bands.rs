@@ -5,7 +5,9 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::{Stage, TileMut, Walk};
-use crate::{Context, ViewMut};
+use crate::runtime::context::Context;
+use crate::tensor::dtype::DType;
+use crate::tensor::view::ViewMut;
 
 type Fill<'a, T> = &'a (dyn Fn(&mut T, Range<usize>, &[TileMut<u8>]) + Sync);
 
@@ -23,11 +25,11 @@ impl Bands<'_> {
     /// Has `fill` write all of each band of the `outputs`, which have one shape, are not empty and
     /// are not bool. It gets its thread's own `T` as well.
     pub fn fill<T: Default>(&self, context: &Context, outputs: &[&mut ViewMut], fill: Fill<T>) {
-        let ([whole, most], first) = (self.lens, &outputs[0].0);
+        let ([whole, most], first) = (self.lens, &outputs[0].view);
         assert!(
             outputs
                 .iter()
-                .all(|out| out.0.sizes() == first.sizes() && out.0.dtype() != crate::DType::Bool)
+                .all(|out| out.view.sizes() == first.sizes() && out.view.dtype() != DType::Bool)
         );
         assert!(
             (0..first.sizes().len()).all(|axis| self

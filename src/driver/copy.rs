@@ -55,7 +55,7 @@ pub(crate) fn copy_grid(
     to: (TileMut<u8>, Grid),
     size @ [rows, columns]: [usize; 2],
 ) {
-    with_width!(width, T => if rows > 0 && columns > 0 {
+    with_width!(width, |T| if rows > 0 && columns > 0 {
         let ((from, a), (to, b)) = (from.1.inside::<T, _>(from.0, size), to.1.inside(to.0, size));
         assert!(a[1] + width <= b[0] || b[1] + width <= a[0], "a copy overlaps itself");
         Transfer { from, to, rows, columns }.run();

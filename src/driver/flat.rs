@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::Grid;
-use crate::View;
 use crate::tensor::layout::{Axes, Axis};
+use crate::tensor::view::View;
 
 /// Under this many rows, a grid costs more to set up than to copy.
 const LOW_GRID: usize = 4;

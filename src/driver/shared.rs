@@ -6,9 +6,10 @@ use std::sync::OnceLock;
 
 use super::TileMut;
 use super::reduce::State;
-use crate::ViewMut;
+use crate::tensor::view::ViewMut;
 
-/// With fewer tasks than this, kernels split each into parts, so that threads can share the work.
+/// The threads that a large call should be able to keep busy. With fewer tasks than this, kernels
+/// split each into parts.
 pub(crate) const TASKS: usize = 64;
 
 /// Memory that all threads write to. Only a plan can know that they never meet in it, so to make
@@ -40,7 +41,7 @@ impl<'a> Shared<'a, u8> {
     /// Only its elements are written, not the gaps between them, and with values of its dtype. No
     /// task writes one that another may be reading or writing.
     pub unsafe fn of(tensor: &'a ViewMut) -> Self {
-        Self(tensor.0.data, tensor.0.addresses().len(), PhantomData)
+        Self(tensor.view.data, tensor.view.addresses().len(), PhantomData)
     }
 }
 
@@ -61,10 +62,26 @@ impl<T: State> Shares<T> {
         self.shares[part].get_or_init(|| share.to_vec());
     }
 
+    /// The totals of one task, once all its parts have been put.
+    #[inline(always)]
+    pub fn total(&self, task: usize, totals: &mut Vec<T>) {
+        let mut parts =
+            self.shares[task * self.parts..][..self.parts].iter().filter_map(OnceLock::get);
+        totals.clear();
+        totals.extend(parts.next().into_iter().flatten());
+        for part in parts {
+            for (total, &share) in totals.iter_mut().zip(part) {
+                *total = total.combine(share);
+            }
+        }
+    }
+
     /// Each task's totals.
-    pub fn totals(&mut self) -> Vec<Vec<T>> {
-        let add = |a: Vec<T>, b: Vec<T>| a.into_iter().zip(b).map(|(a, b)| a.combine(b)).collect();
-        let tasks = self.shares.chunks_exact_mut(self.parts);
-        tasks.filter_map(|parts| parts.iter_mut().filter_map(OnceLock::take).reduce(add)).collect()
+    pub fn totals(&self) -> impl Iterator<Item = Vec<T>> {
+        (0..self.shares.len() / self.parts).map(|task| {
+            let mut totals = Vec::new();
+            self.total(task, &mut totals);
+            totals
+        })
     }
 }

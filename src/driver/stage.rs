@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use super::flat::Flat;
 use super::{Grid, Tile, TileMut, copy_grid};
-use crate::View;
 use crate::runtime::scratch::Scratch;
 use crate::simd::VECTOR_BYTES;
+use crate::tensor::view::View;
 
 /// One thread's buffer for one operand.
 #[derive(Default)]

@@ -2,8 +2,8 @@
 
 use std::marker::PhantomData;
 
-use crate::View;
 use crate::simd::{Simd, SimdBase, SimdElement, VECTOR_BYTES, prefetch};
+use crate::tensor::view::View;
 
 /// Elements to read. Every access is checked, in every build. In a loop over [`Self::rows`] or
 /// [chunks](Self::chunk), the compiler drops the checks.

@@ -9,7 +9,7 @@ use super::stage::Home;
 use super::{Shared, Stage, Target, Tile, TileMut, copy_grid};
 use crate::simd::VECTOR_BYTES;
 use crate::tensor::layout::{self, Dims};
-use crate::{View, ViewMut};
+use crate::tensor::view::{View, ViewMut};
 
 /// The longest broadcast row that a stage holds whole.
 const PERIOD: usize = 4096;
@@ -35,9 +35,9 @@ impl<'a> Walk<'a> {
     /// No task writes a range that another may be reading or writing, or other than values of the
     /// output's dtype.
     pub unsafe fn writing(out: &'a ViewMut, order: &[usize], inputs: &[&'a View<'a>]) -> Self {
-        let sizes = out.0.sizes();
+        let sizes = out.view.sizes();
         // SAFETY: a range holds only elements, and the caller answers for the rest.
-        let output = Some((unsafe { Shared::of(out) }, Flat::new(&out.0, sizes, order)));
+        let output = Some((unsafe { Shared::of(out) }, Flat::new(&out.view, sizes, order)));
         Self { output, ..Self::new(sizes, order, inputs) }
     }
 

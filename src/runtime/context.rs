@@ -1,10 +1,17 @@
 //! Where and how a call runs.
 
-use crate::runtime::interrupt::{self, Check};
-use crate::{Executor, Rayon, Result, SimdLevel, Task};
+use std::sync::Mutex;
 
-/// Bytes of input that repay waking a thread: a few microseconds of streaming from cache.
-const GRAIN_BYTES: usize = 128 << 10;
+use crate::runtime::executor::{Executor, Rayon, Task};
+use crate::runtime::interrupt::{self, Check};
+use crate::simd::SimdLevel;
+use crate::tensor::error::Result;
+
+/// Bytes of a call that repay waking the thread pool: a few microseconds of streaming from cache.
+const PARALLEL_BYTES: usize = 128 << 10;
+/// Once the pool is awake, the fewest bytes that a thread is given. It is torch's grain of 32,768
+/// elements, for the narrowest dtype.
+const GRAIN_BYTES: usize = 32 << 10;
 
 /// The threads and the instruction set that operators use.
 #[derive(Clone, Copy)]
@@ -31,10 +38,26 @@ impl Context<'_> {
         Self { simd, ..self }
     }
 
-    /// Runs `count` tasks that each read about `bytes` bytes.
+    /// Gives each of `parts`, such as the pieces of a buffer, to a task of its own.
+    pub(crate) fn share<T: Send>(
+        &self,
+        parts: impl Iterator<Item = T>,
+        bytes: usize,
+        work: impl Fn(&mut T) + Sync,
+    ) {
+        let parts: Vec<_> = parts.map(Mutex::new).collect();
+        self.run(parts.len(), bytes, &|tasks| {
+            parts[tasks]
+                .iter()
+                .for_each(|part| work(&mut part.lock().expect("no other task has it")));
+        });
+    }
+
+    /// Runs `count` tasks that each read or write about `bytes` bytes.
     pub(crate) fn run(&self, count: usize, bytes: usize, task: Task) {
-        let grain = GRAIN_BYTES.div_ceil(bytes.max(1));
-        let share_out = |task: Task| {
+        let is_small = count <= PARALLEL_BYTES.div_ceil(bytes.max(1));
+        let grain = if is_small { count } else { (GRAIN_BYTES / bytes.max(1)).max(1) };
+        let share_out = |count: usize, grain: usize, task: Task| {
             if count <= grain {
                 return task(0..count);
             }
@@ -46,8 +69,8 @@ impl Context<'_> {
             });
         };
         match self.interrupt {
-            Some(check) => interrupt::watch(check, count, bytes, task, share_out),
-            None => share_out(task),
+            Some(check) => interrupt::watch(check, [count, grain, bytes], task, &share_out),
+            None => share_out(count, grain, task),
         }
     }
 }

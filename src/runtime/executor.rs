@@ -48,3 +48,21 @@ unsafe impl Executor for Rayon {
             .for_each(|i| task(i * share..count.min((i + 1) * share)));
     }
 }
+
+/// Joins neighbours among `tasks`, which are numbered in groups of `group`, into runs of at most
+/// `most`. Gives each run's group, and its tasks' numbers within that.
+///
+/// Where results do not depend on the cut, a kernel can thus have small tasks for many threads, and
+/// still work on large pieces when there are few.
+pub(crate) fn joined(
+    mut tasks: Range<usize>,
+    group: usize,
+    most: usize,
+) -> impl Iterator<Item = (usize, Range<usize>)> {
+    std::iter::from_fn(move || {
+        let (index, first) = (tasks.start / group, tasks.start % group);
+        let len = tasks.len().min(group - first).min(most);
+        tasks.start += len;
+        (len > 0).then_some((index, first..first + len))
+    })
+}

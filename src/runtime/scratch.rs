@@ -1,6 +1,6 @@
 //! Working memory.
 
-use crate::{Error, Result, advise_huge_pages};
+use crate::tensor::error::{Error, Result};
 
 /// Bytes in a cache line, at the start of which a buffer lies.
 const LINE: usize = 64;
@@ -32,6 +32,28 @@ impl<T: Copy> Scratch<T> {
 pub(crate) fn large_buffer<T>(len: usize, purpose: impl FnOnce() -> String) -> Result<Vec<T>> {
     let mut buffer = Vec::<T>::new();
     buffer.try_reserve_exact(len).map_err(|_| Error::OutOfMemory(purpose()))?;
-    advise_huge_pages(buffer.as_ptr().cast(), len * size_of::<T>());
     Ok(buffer)
+}
+
+/// A [`large_buffer`] that holds `len` copies of `value`.
+pub(crate) fn filled_buffer<T: Clone>(
+    len: usize,
+    value: T,
+    purpose: impl FnOnce() -> String,
+) -> Result<Vec<T>> {
+    let mut buffer = large_buffer(len, purpose)?;
+    buffer.resize(len, value);
+    Ok(buffer)
+}
+
+/// `len` values of a [`large_buffer`] that is used again and again. They are anything.
+pub(crate) fn grow<T: Clone + Default>(
+    buffer: &mut Vec<T>,
+    len: usize,
+    purpose: impl FnOnce() -> String,
+) -> Result<&mut [T]> {
+    if buffer.len() < len {
+        *buffer = filled_buffer(len, T::default(), purpose)?;
+    }
+    Ok(&mut buffer[..len])
 }

@@ -45,6 +45,22 @@ impl DType {
         matches!(self, Self::F32 | Self::F64 | Self::F16 | Self::Bf16)
     }
 
+    /// Whether this is one of the two 16-bit floats.
+    pub(crate) const fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::Bf16)
+    }
+
+    /// The bits of 1.
+    pub(crate) fn one(self) -> i64 {
+        match self {
+            Self::F16 => f16::ONE.to_bits().into(),
+            Self::Bf16 => bf16::ONE.to_bits().into(),
+            Self::F32 => 1f32.to_bits().into(),
+            Self::F64 => 1f64.to_bits() as i64,
+            _ => 1,
+        }
+    }
+
     /// The bits of a float type's infinity.
     pub(crate) fn infinity(self) -> i64 {
         match self {
@@ -94,7 +110,7 @@ elements!(u8 => U8, i8 => I8, i16 => I16, i32 => I32, i64 => I64);
 
 /// Evaluates `$body` with `$T` naming the type that goes with the pattern that `$value` matches.
 macro_rules! with_type {
-    ($value:expr, [$($pattern:pat => $type:ty),+], $T:ident => $body:expr) => {
+    ($value:expr, [$($pattern:pat => $type:ty),+], |$T:ident| $body:expr) => {
         match $value {
             $($pattern => {
                 type $T = $type;
@@ -108,7 +124,8 @@ macro_rules! with_type {
 /// The same for the Rust type of a dtype already checked to be a float.
 macro_rules! with_float {
     ($dtype:expr, $($rest:tt)+) => {{
-        use $crate::{DType::*, bf16, f16, tensor::dtype::with_type};
+        use half::{bf16, f16};
+        use $crate::tensor::dtype::{DType::*, with_type};
         with_type!($dtype, [F32 => f32, F64 => f64, F16 => f16, Bf16 => bf16], $($rest)+)
     }};
 }

@@ -1,6 +1,6 @@
 //! What can be wrong with a call.
 
-use crate::DType;
+use crate::tensor::dtype::DType;
 
 /// The result of a fallible call. On an error, no output has been written.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -56,7 +56,7 @@ macro_rules! ensure {
     ($condition:expr, $($message:tt)+) => {
         let holds: bool = $condition;
         if !holds {
-            return Err($crate::Error::Invalid(format!($($message)+)));
+            return Err($crate::tensor::error::Error::Invalid(format!($($message)+)));
         }
     };
 }

@@ -4,9 +4,8 @@ use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
-use crate::Result;
-use crate::runtime::scratch::large_buffer;
-use crate::tensor::error::ensure;
+use crate::runtime::scratch::filled_buffer;
+use crate::tensor::error::{Result, ensure};
 
 /// One number an axis. Up to rank 6 it needs no allocation.
 pub(crate) type Dims = SmallVec<[usize; 6]>;
@@ -83,8 +82,7 @@ pub(crate) fn overlaps(sizes: &[usize], strides: &[usize]) -> Result<bool> {
     let Some((axes, len, span)) = interleaved else { return Ok(false) };
 
     let words = span.div_ceil(64);
-    let mut reached = large_buffer(words, || "check the strides for overlap".into())?;
-    reached.resize(words, 0u64);
+    let mut reached = filled_buffer(words, 0u64, || "check the strides for overlap".into())?;
     reached[0] = 1;
     let mut last = 0;
     for &axis in axes {

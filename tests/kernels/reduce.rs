@@ -251,3 +251,38 @@ fn bad_arguments_are_refused() {
     refused(mean(context, &x, &[], &mut ViewMut::new(&mut [0i64], &[]).unwrap()), "a float");
     assert_eq!(data, [7.0; 2]);
 }
+
+#[test]
+fn a_sum_that_fits_does_not_overflow_on_the_way() {
+    fn check<T: Number>(large: f64, tiny: f64) {
+        let mut rng = Rng::with_seed(21);
+        let (large, tiny) = (T::of(large).get(), T::of(tiny).get());
+        for (width, by_column) in [(4, false), (5, true), (8, false), (70, false), (3000, true)] {
+            // The signs are shuffled. One row is tiny, one infinite, and one has a NaN.
+            let (mut rows, mut exact) = (vec![vec![0.0; width]; 40], vec![large; 40]);
+            for row in &mut rows {
+                row[..3].copy_from_slice(&[large, large, -large]);
+                rng.shuffle(row);
+            }
+            for (row, value) in [tiny, f64::NEG_INFINITY, f64::NAN].into_iter().enumerate() {
+                rows[row].fill(0.0);
+                (rows[row][1], exact[row]) = (value, value);
+            }
+            let strides = if by_column { [1, 40] } else { [width, 1] };
+            let mut data = vec![T::default(); 40 * width];
+            for at in 0..data.len() {
+                let (row, column) = (at / width, at % width);
+                data[row * strides[0] + column * strides[1]] = T::of(rows[row][column]);
+            }
+            let x = View::strided(&data, &[40, width], &strides).unwrap();
+            for context in &contexts() {
+                let mut found = [T::default(); 40];
+                sum(context, &x, &[1], &mut ViewMut::new(&mut found, &[40]).unwrap()).unwrap();
+                assert_eq!(format!("{:?}", found.map(T::get)), format!("{exact:?}"), "{width}");
+            }
+        }
+    }
+    check::<f32>(3e38, 1e-44);
+    check::<symsum::bf16>(3e38, 1e-38);
+    check::<f64>(1.7e308, 1e-320);
+}

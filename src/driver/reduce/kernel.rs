@@ -1,14 +1,25 @@
 //! The SIMD loops that read the input: adding rows as vectors, and folding along them.
 //! Each reads several distant [`STREAMS`].
+//!
+//! A batch stands for this loop, in which a row's elements go to one state if they are reduced (the
+//! `fold_` loops), and each to its column's if they are kept (the `add_` loops):
+//!
+//! ```text
+//! for step, block, stream:
+//!     for element in row(step, block, stream):
+//!         state = add(state, element)
+//! ```
+//!
+//! For a sum down the columns of 1000 × 512, the streams are the four quarters of the matrix. A step
+//! adds one row of each in registers, and then adds that to the 512 states.
 
 use std::ops::Range;
 
 use super::plan::{Batch, FEW_ROWS, Loop, Place, along};
 use super::{Partial, Reducer};
-use crate::SimdLevel;
 use crate::driver::{Rows, Tile, TileMut};
 use crate::runtime::scratch::Scratch;
-use crate::simd::{STREAMS, Simd, dispatch};
+use crate::simd::{STREAMS, Simd, SimdLevel, dispatch};
 use crate::tensor::layout::Axis;
 
 /// Vectors of short rows that are converted and folded at a time, for each element of a row.
@@ -35,7 +46,7 @@ pub(super) fn accumulate<R: Reducer>(reducer: R, job: &Job<R::Partial>) {
     // Each loop is a function of its own, and so has the registers to itself.
     macro_rules! steps {
         ($method:ident $(::<$constant:tt>)?) => {
-            dispatch!(job.level, simd => {
+            dispatch!(job.level, |simd| {
                 let (job @ Job { batch, .. }, input) = (*job, job.input.cast());
                 let axis = |axis: Axis<2>| (axis.size, axis.strides[0]);
                 let axes = [axis(batch.steps), axis(batch.blocks), axis(batch.streams)];
@@ -350,12 +361,12 @@ impl<'a, S: Simd, P: Partial, R: Reducer<Partial = P>> Loops<'a, S, R> {
             return self.fold_rows::<false>(step, packed..blocks.end);
         }
         let (mut buffer, none) = (Scratch::default(), P::start(self.simd));
-        let lot = SHORT_VECTORS * P::LANES;
+        let chunk = SHORT_VECTORS * P::LANES;
         let (from, fill) =
-            TileMut::both(buffer.reserve(if packed > 0 { lot * len } else { 0 }, P::START));
+            TileMut::both(buffer.reserve(if packed > 0 { chunk * len } else { 0 }, P::START));
         let done = packed - packed % P::LANES;
-        for first in (0..done).step_by(lot) {
-            let count = lot.min(done - first);
+        for first in (0..done).step_by(chunk) {
+            let count = chunk.min(done - first);
             let rows = rows.part(first * len, count * len);
             for index in 0..rows.len() / P::LANES {
                 let lanes = self.reducer.add(none, rows.vector(self.simd, index), start[1]);

@@ -8,23 +8,30 @@ mod kernel;
 mod number;
 mod plan;
 mod reducer;
+mod runs;
 mod traverse;
 
 pub(crate) use fields::{Fields, move_fields};
 pub(crate) use number::Number;
 use plan::{Needs, Plan, Strides};
+
 pub(crate) use reducer::{Finish, Lanes, Partial, Reducer, SHORT_ROW, State};
+pub(crate) use runs::Runs;
 use smallvec::SmallVec;
 use traverse::Traversal;
 
 use super::{TileMut, map};
+use crate::runtime::context::Context;
 use crate::runtime::scratch::large_buffer;
+use crate::tensor::error::Result;
 use crate::tensor::error::ensure;
 use crate::tensor::layout::{self, Dims};
-use crate::{Context, Result, View, ViewMut};
+use crate::tensor::view::{View, ViewMut};
 
 /// Up to this many results are written where they belong, in whatever order.
 const FEW_RESULTS: usize = 64;
+/// The most results that are buffered to be transposed, which bounds the working memory.
+const MOST_BUFFERED: usize = 1 << 19;
 
 /// A tensor, and the axes to reduce it over.
 pub(crate) struct Reduction<'a> {
@@ -53,6 +60,13 @@ impl<'a> Reduction<'a> {
         Ok(Self { x, reduced, terms, repeats })
     }
 
+    /// The shape of the results.
+    pub fn result_sizes(&self, keepdim: bool) -> Dims {
+        let axes = self.x.sizes().iter().zip(&self.reduced);
+        axes.filter_map(|(&size, &reduced)| if reduced { keepdim.then_some(1) } else { Some(size) })
+            .collect()
+    }
+
     /// Writes the results. The `outputs` have the shape of the input, with each reduced dim either
     /// dropped or of length 1.
     pub fn run<R: Reducer>(
@@ -72,20 +86,20 @@ impl<'a> Reduction<'a> {
         how: (kernel::Kernel<P>, &dyn Finish<P>),
         outputs: &mut [&mut ViewMut],
     ) -> Result<()> {
-        let (sizes, first) = (self.x.sizes(), &outputs[0].0);
+        let (sizes, first) = (self.x.sizes(), &outputs[0].view);
         let keepdim = first.sizes().len() == sizes.len();
         let present: Dims =
             (0..sizes.len()).filter(|&axis| keepdim || !self.reduced[axis]).collect();
         let shape_of = |sizes: &[usize]| -> Dims {
             present.iter().map(|&axis| if self.reduced[axis] { 1 } else { sizes[axis] }).collect()
         };
-        outputs.iter().try_for_each(|out| out.0.expect_shape("out", &shape_of(sizes)))?;
+        outputs.iter().try_for_each(|out| out.view.expect_shape("out", &shape_of(sizes)))?;
         if first.is_empty() {
             return Ok(());
         }
         if self.x.is_empty() {
             for (index, out) in outputs.iter_mut().enumerate() {
-                let (mut bytes, dtype) = ([0; 8], out.0.dtype());
+                let (mut bytes, dtype) = ([0; 8], out.view.dtype());
                 how.1.finish(index, &[State::START], TileMut::of_mut(&mut bytes[..dtype.size()]));
                 // SAFETY: a scalar's one element lies in those bytes.
                 let result = unsafe { View::from_raw(bytes.as_ptr(), dtype, &[], &[]) }?;
@@ -104,18 +118,30 @@ impl<'a> Reduction<'a> {
         let in_order =
             results <= FEW_RESULTS || order == layout::memory_order(&shape, first.strides());
         let traverse = |outputs: &[&mut ViewMut]| {
-            let strides = self.strides(&present, outputs[0].0.strides(), P::INDEXED);
+            let strides = self.strides(&present, outputs[0].view.strides(), P::INDEXED);
             let plan = Plan::new(input.sizes(), &strides, Needs::of::<P>());
             Traversal::run(context, &plan, (&input, outputs), how);
         };
-        let alike = outputs.iter().all(|out| out.0.strides() == first.strides());
+        let alike = outputs.iter().all(|out| out.view.strides() == first.strides());
         if results == first.len() && in_order && alike {
             traverse(outputs);
             return Ok(());
         }
+        if results > MOST_BUFFERED {
+            let cut = (0..shape.len()).max_by_key(|&axis| shape[axis]).expect("there are results");
+            for half in [0..shape[cut] / 2, shape[cut] / 2..shape[cut]] {
+                let x = &self.x.narrow(present[cut], half.clone());
+                let mut halves: SmallVec<[_; 2]> =
+                    outputs.iter_mut().map(|out| out.narrow(cut, half.clone())).collect();
+                let halves = &mut halves.iter_mut().collect::<SmallVec<[_; 2]>>();
+                Reduction { x, reduced: self.reduced.clone(), ..*self }
+                    .run_erased(context, how, halves)?;
+            }
+            return Ok(());
+        }
         let strides = layout::packed(&shape, order.into_iter());
         let (mut rooms, mut buffers): (SmallVec<[_; 2]>, SmallVec<[_; 2]>) = Default::default();
-        for dtype in outputs.iter().map(|out| out.0.dtype()) {
+        for dtype in outputs.iter().map(|out| out.view.dtype()) {
             let words = results.saturating_mul(dtype.size()).div_ceil(size_of::<u64>());
             let mut room = large_buffer::<u64>(words, || format!("reorder {results} results"))?;
             let data = room.as_mut_ptr().cast();
@@ -125,7 +151,7 @@ impl<'a> Reduction<'a> {
             rooms.push(room);
         }
         traverse(&buffers.iter_mut().collect::<SmallVec<[_; 2]>>());
-        buffers.iter().zip(outputs).for_each(|(buffer, out)| map::copy(context, &buffer.0, out));
+        buffers.iter().zip(outputs).for_each(|(buffer, out)| map::copy(context, &buffer.view, out));
         Ok(())
     }
 

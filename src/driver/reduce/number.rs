@@ -4,8 +4,10 @@ use fearless_simd::{f32x16, f64x8, i16x32, i32x16, i64x8};
 
 use super::{Partial, SHORT_ROW, State};
 use crate::driver::{Tile, TileMut};
-use crate::simd::{Select, Simd, SimdBase, SimdElement, VECTOR_BYTES, dispatch, mask_of};
-use crate::{Element, SimdLevel};
+use crate::simd::{
+    Select, Simd, SimdBase, SimdElement, SimdLevel, VECTOR_BYTES, dispatch, mask_of,
+};
+use crate::tensor::dtype::Element;
 
 /// A type that sums are kept in.
 pub(crate) trait Number: State + SimdElement + Element {
@@ -88,7 +90,7 @@ impl<N: Number> Partial for N {
 
     #[inline(never)]
     fn fold_rows(level: SimdLevel, rows: Tile<N>, [len, _]: [usize; 2], sums: TileMut<N>) {
-        dispatch!(level, simd => match len {
+        dispatch!(level, |simd| match len {
             1 => sum_rows::<_, N, 1>(simd, rows, sums),
             2 => sum_rows::<_, N, 2>(simd, rows, sums),
             3 => sum_rows::<_, N, 3>(simd, rows, sums),

@@ -1,9 +1,27 @@
 //! How a reduction is cut into tasks, and which loop runs them.
 //!
+//! Whatever the plan, it stands for this loop:
+//!
+//! ```text
+//! for each result:
+//!     state = START
+//!     for each of its terms:
+//!         state = add(state, term)
+//! ```
+//!
 //! Axes are ordered by stride and merged into runs that are kept or reduced. The innermost one or
-//! two make a row, which a kernel reads with vectors. The other reduced axes say which rows add up;
-//! the innermost other kept axis gives a [`Patch`] of results several *blocks* of such rows. The
-//! cut depends on shape and strides alone, so the order of additions never depends on threads.
+//! two make a *row*, which a kernel reads with vectors. The other reduced axes say which rows add
+//! up; the innermost other kept axis gives a [`Patch`] of results several *blocks* of such rows.
+//! Until there are enough tasks, the blocks are cut into more patches, wide rows into *strips* of
+//! columns, and at last the terms into *parts*, whose totals must be combined afterwards.
+//!
+//! For example, the batch-norm statistics of a row-major (32, 256, 14, 14) have rows of 196, a block
+//! for each channel, and 32 rows that add up. Its 1.6 million elements are worth 50 tasks, so a patch
+//! has 5 blocks, and no parts. A sum down the columns of 500 × 4096 has one patch of 64 strips.
+//!
+//! The cut depends on shape and strides alone, so the order of additions never depends on threads.
+
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
@@ -28,15 +46,21 @@ const NARROW: usize = 8;
 /// An axis takes its place if it is at least this long, two vectors, and its stride at most this.
 const WIDE: usize = 32;
 /// Blocks of up to this many elements fill a patch's states; larger ones, its share of input.
-const BLOCK: usize = 1024;
+const SMALL_BLOCK: usize = 1024;
 /// Narrow kept runs are joined into rows at least this wide, which fill the unrolled loop.
 const JOINED: usize = 256;
 /// Reduced elements a row. Longer runs are cut, which bounds the rounding error of each lane.
 const RUN: usize = 1024;
 /// Elements that a patch should read, so that setting it up costs little and its streams are long.
 const PATCH: usize = 32768;
-/// The fewest terms that a part adds to each total, so that adding up the parts costs little.
+/// The fewest neighbouring elements that a patch should read, so that they are worth prefetching.
+const PIECE: usize = 512;
+/// Columns in a strip. A thread joins those that it is given.
+const STRIP: usize = 64;
+/// The fewest terms that a part adds to each total, so that combining the parts costs little.
 const PART_TERMS: usize = 64;
+/// With this many, it costs nothing, and parts are better than strips, which shorten the rows.
+const FREE_PART_TERMS: usize = 1024;
 /// Steps between two looks at whether the results have settled.
 const SETTLING_STEPS: usize = 4;
 /// Under this many elements, the unrolled loop's four vectors, a row is too little work for a step.
@@ -64,6 +88,11 @@ impl Needs {
         // With at least 16 lanes, states of 32 and 64 bits are cut alike.
         let steps = if P::SETTLES { SETTLING_STEPS } else { P::STEPS };
         Self { lanes: P::LANES.max(16), steps, bulky: P::BULKY }
+    }
+
+    /// Those of a plain state or a bulky one, as far as they decide a plan's patches.
+    pub fn typical(bulky: bool) -> Self {
+        Self { bulky, ..Self::of::<f32>() }
     }
 }
 
@@ -129,44 +158,53 @@ struct Nest {
 }
 
 impl Nest {
+    /// Its steps.
+    fn len(&self) -> usize {
+        self.outer.len() * self.steps.size
+    }
+
     /// Cuts a reduced `run` into rows of `group` and a shorter one, at each position of the other
-    /// `reduced` axes.
-    fn all(reduced: &[Axis<3>], run: Axis<2>, group: usize, bulky: bool) -> SmallVec<[Self; 2]> {
+    /// `reduced` axes. Each nest has steps enough for so many `parts`, if it has the rows.
+    fn all(
+        reduced: &[Axis<3>],
+        run: Axis<2>,
+        [group, parts]: [usize; 2],
+        bulky: bool,
+    ) -> SmallVec<[Self; 2]> {
         let (mut all, whole) = (SmallVec::new(), run.size / group);
         let pitch = along([0; 2], group, run.strides);
         for (count, before, len) in [(whole, 0, group), (1, whole, run.size % group)] {
             if len > 0 {
-                let axes = reduced.iter().map(in_input).chain([Axis::new(count, pitch)]);
-                Self::push(
-                    &mut all,
-                    Axes::merged(axes),
-                    along([0; 2], before, pitch),
-                    [len, run.strides[0]],
-                    bulky,
-                );
+                let axes =
+                    Axes::merged(reduced.iter().map(in_input).chain([Axis::new(count, pitch)]));
+                // Two steps a part, so that none gets twice the work of another.
+                let limit = if parts > 1 { (axes.len() / (2 * parts)).max(1) } else { usize::MAX };
+                let start = along([0; 2], before, pitch);
+                Self::push(&mut all, axes, start, [len, run.strides[0], limit], bulky);
             }
         }
         all
     }
 
-    /// Adds the rows along `axes` to `all`. The outermost long axis is cut into streams, and what
-    /// is left over from that becomes rows of its own.
+    /// Adds the rows along `axes` to `all`. The outermost long axis is cut into at most `limit`
+    /// streams, and what is left over from that becomes rows of its own.
     fn push(
         all: &mut SmallVec<[Self; 2]>,
         mut axes: Axes<2>,
         start: Place,
-        [len, step]: [usize; 2],
+        row @ [len, step, limit]: [usize; 3],
         bulky: bool,
     ) {
-        let most = if bulky { BULKY_STREAMS } else { STREAMS };
+        let most = limit.min(if bulky { BULKY_STREAMS } else { STREAMS });
         // Rows that are interleaved go together, so that their memory is read once.
-        let woven = |axis: &Axis<2>| axis.size <= most && axis.strides[0] < step;
-        let long = axes.0.iter().position(woven);
+        let is_interleaved = |axis: &Axis<2>| axis.size <= most && axis.strides[0] < step;
+        let long = axes.0.iter().position(is_interleaved);
         let long = long.or(axes.0.iter().position(|axis| axis.size >= most));
         let (mut streams, mut left_over) = (Axis::UNIT, None);
         if let Some(index) = long.or(axes.0.len().checked_sub(1)) {
             let Axis { size, strides } = axes.0[index];
-            let few = size <= 2 * most && (bulky || (axes.0.len() == 1 && len <= SHORT_ROW));
+            let few =
+                size <= limit.min(2 * most) && (bulky || (axes.0.len() == 1 && len <= SHORT_ROW));
             let count = if few { size } else { size.min(most) };
             streams = Axis::new(count, along([0; 2], size / count, strides));
             if size % count > 0 {
@@ -180,7 +218,7 @@ impl Nest {
         let steps = outer.pop();
         all.push(Self { start, len, outer, steps, streams });
         if let Some((axes, start)) = left_over {
-            Self::push(all, axes, start, [len, step], bulky);
+            Self::push(all, axes, start, row, bulky);
         }
     }
 }
@@ -225,7 +263,8 @@ pub(super) struct Plan {
     columns: Chunked,
     blocks: Chunked,
     outer: Axes<3>,
-    /// Tasks that share each patch's rows.
+    /// Tasks that share each patch's columns, and that share its rows.
+    pub strips: usize,
     pub parts: usize,
     pub needs: Needs,
 }
@@ -244,10 +283,7 @@ impl Plan {
     /// Plans for a non-empty input, with `strides` along each axis.
     pub fn new(sizes: &[usize], strides: &[Strides], needs: Needs) -> Self {
         let Needs { lanes, bulky, .. } = needs;
-        let from: Dims = strides.iter().map(|strides| strides[0]).collect();
-        let order = layout::memory_order(sizes, &from);
-        let mut axes =
-            Axes::merged(order.iter().map(|&axis| Axis::new(sizes[axis], strides[axis])));
+        let mut axes = merged_axes(sizes, strides);
         widen_rows(&mut axes, bulky);
         let step = axes.0.last().map_or(1, |axis| axis.strides[0]);
         let columns = if axes.0.last().is_none_or(is_reduced) { Axis::UNIT } else { axes.pop() };
@@ -273,50 +309,79 @@ impl Plan {
             (Row::Long, run.min(if bulky { BULKY_RUN } else { RUN }))
         };
 
-        let rows = Nest::all(&reduced, inner, group, bulky);
         let terms = run * reduced.iter().map(|axis| axis.size).product::<usize>();
         let columns = Chunked::columns(columns, terms, lanes);
+        // The elements of a block that lie together in memory.
+        let inside = reduced.iter().filter(|axis| axis.strides[0] < blocks.strides[0]);
+        let piece = run * columns.chunk * inside.map(|axis| axis.size).product::<usize>();
         let (sums, wanted) = match row {
-            Row::Long => {
-                // A block's rows take turns with the other blocks', so all should fit in cache.
-                let inside = reduced.iter().filter(|axis| axis.strides[0] < blocks.strides[0]);
-                let block = run * inside.map(|axis| axis.size).product::<usize>();
-                (1, PATCH.div_ceil(block).next_multiple_of(STREAMS))
-            }
+            // A block's rows take turns with the other blocks', so all should fit in cache.
+            Row::Long => (1, PATCH.div_ceil(piece).next_multiple_of(STREAMS)),
             _ if columns.count() > 1 => (1, 1),
-            _ if run * columns.chunk > BLOCK => {
+            _ if run * columns.chunk > SMALL_BLOCK => {
                 (group * columns.chunk, PATCH / (terms * columns.chunk))
             }
             _ => (group * columns.chunk, CAPACITY),
         };
-        let blocks =
-            Chunked { axis: blocks, chunk: wanted.min(CAPACITY / sums).clamp(1, blocks.size) };
-        let step = [step, inner.strides[1]];
-        let mut plan = Self { row, step, group, rows, columns, blocks, outer, parts: 1, needs };
 
-        // A part reads at least two patches' worth.
-        let worthwhile = (terms * plan.patch_len() / (2 * PATCH))
-            .min(terms / (PART_TERMS * if bulky { 4 } else { 1 }));
-        plan.parts = TASKS.div_ceil(plan.patches()).min(worthwhile).max(1);
-        plan
+        // As many tasks as torch would make, and an even number, for two threads.
+        let tasks = match sizes.iter().product::<usize>().div_ceil(PATCH) {
+            1 => 1,
+            more => more.next_multiple_of(2).min(TASKS),
+        };
+        let cuts = tasks.div_ceil(outer.len() * columns.count());
+        let even = match blocks.size.div_ceil(cuts) {
+            even if blocks.size.div_ceil(even) < cuts => even - 1,
+            even => even,
+        };
+        let chunk = wanted.min(CAPACITY / sums).min(even.max(PIECE / piece));
+        let blocks = Chunked { axis: blocks, chunk: chunk.clamp(1, blocks.size) };
+
+        let shares = cuts.div_ceil(blocks.count());
+        // With a few more tasks than threads, some would get twice the work, so they are halved.
+        let is_ragged = shares * outer.len() * columns.count() * blocks.count() > TASKS;
+        let shares = if shares > 1 && is_ragged { 2 * shares } else { shares };
+        let is_wide = blocks.chunk == 1 && group == 1 && row == Row::Kept;
+        let strips = if is_wide && shares > 1 { (columns.chunk / STRIP).max(1) } else { 1 };
+        let needed = shares.div_ceil(strips).min(terms / PART_TERMS);
+        let parts = needed.max(shares.min(terms / FREE_PART_TERMS)).max(1);
+        let rows = Nest::all(&reduced, inner, [group, parts], bulky);
+        let parts = parts.min(rows.iter().map(Nest::len).max().unwrap_or(1));
+        let step = [step, inner.strides[1]];
+        Self { row, step, group, rows, columns, blocks, outer, strips, parts, needs }
     }
 
     pub fn patches(&self) -> usize {
         self.outer.len() * self.blocks.count() * self.columns.count()
     }
 
+    /// Whether some kept axis lies outside the blocks, so that each step along it is a new patch.
+    pub fn has_outer_axes(&self) -> bool {
+        self.outer.len() > 1
+    }
+
     /// The most results that a patch has.
-    fn patch_len(&self) -> usize {
+    pub fn patch_len(&self) -> usize {
         self.blocks.chunk * self.columns.chunk
     }
 
-    pub fn patch(&self, index: usize) -> Patch {
+    /// Some `strips` of a patch, as a patch of their own. It may have no columns.
+    pub fn patch(&self, index: usize, strips: Range<usize>) -> Patch {
         let (index, column) = (index / self.columns.count(), index % self.columns.count());
         let mut offsets = self.outer.offsets(index / self.blocks.count()).step();
         let blocks = self.blocks.select(index % self.blocks.count(), &mut offsets);
-        let columns = self.columns.select(column, &mut offsets);
-        let (pitch, step) = (self.blocks.axis.strides[2], self.columns.axis.strides[2]);
-        Patch { start: offsets[0], blocks, columns, grid: Grid { start: offsets[2], pitch, step } }
+        let all = self.columns.select(column, &mut offsets);
+        let [first, end] = [strips.start, strips.end].map(|strip| self.column_of(strip, all));
+        let [apart, _, step] = self.columns.axis.strides;
+        let grid =
+            Grid { start: offsets[2] + first * step, pitch: self.blocks.axis.strides[2], step };
+        Patch { start: offsets[0] + first * apart, blocks, columns: end - first, grid }
+    }
+
+    /// Where a strip starts among `all` the columns of a patch. The last takes what is left, so no
+    /// strip is narrow enough for another loop than the whole patch has.
+    fn column_of(&self, strip: usize, all: usize) -> usize {
+        if strip < self.strips.min((all / STRIP).max(1)) { strip * STRIP } else { all }
     }
 
     /// Whether one step sets exactly the states of a patch's results, and each only once, so that
@@ -327,7 +392,7 @@ impl Plan {
             Row::Long => matches!(rows.streams.size, 1 | STREAMS),
             _ => self.group == 1 && patch.columns.is_multiple_of(self.needs.lanes),
         };
-        let once = rows.outer.len() * rows.steps.size * self.parts == 1;
+        let once = rows.len() * self.parts == 1;
         fits && once && patch.grid.is_packed([patch.blocks, patch.columns])
     }
 
@@ -335,9 +400,7 @@ impl Plan {
     pub fn batches(&self, patch: &Patch, part: usize, mut visit: impl FnMut(Batch) -> bool) {
         for rows in &self.rows {
             let Axis { size: line, strides } = rows.steps;
-            let all = rows.outer.len() * line;
-            let share = all.div_ceil(self.parts);
-            let (mut next, end) = (part * share, all.min((part + 1) * share));
+            let [mut next, end] = [part, part + 1].map(|part| part * rows.len() / self.parts);
             while next < end {
                 let count = self.needs.steps.min(end - next).min(line - next % line);
                 let start = along(rows.start, 1, rows.outer.offsets(next / line).step());
@@ -354,7 +417,7 @@ impl Plan {
     fn batch(&self, patch: &Patch, rows: &Nest, start: Place, mut steps: Axis<2>) -> Batch {
         let (mut len, mut streams, step) = (rows.len * patch.columns, rows.streams, self.step);
         let mut blocks = Axis::new(patch.blocks, [self.blocks.axis.strides[0], 0]);
-        let alone = self.rows.len() == 1 && rows.outer.len() * rows.steps.size * streams.size == 1;
+        let alone = self.rows.len() == 1 && rows.len() * streams.size == 1;
         let kind = match self.row {
             Row::Kept | Row::Short => Loop::Across,
             Row::Long if step[0] != 1 || self.needs.bulky => Loop::Along,
@@ -380,7 +443,14 @@ impl Plan {
     }
 }
 
-fn is_reduced(axis: &Axis<3>) -> bool {
+/// The axes in the input's memory order, with neighbours merged into runs.
+pub(super) fn merged_axes(sizes: &[usize], strides: &[Strides]) -> Axes<3> {
+    let from: Dims = strides.iter().map(|strides| strides[0]).collect();
+    let order = layout::memory_order(sizes, &from);
+    Axes::merged(order.iter().map(|&axis| Axis::new(sizes[axis], strides[axis])))
+}
+
+pub(super) fn is_reduced(axis: &Axis<3>) -> bool {
     axis.strides[2] == 0
 }
 
@@ -405,5 +475,56 @@ fn widen_rows(axes: &mut Axes<3>, bulky: bool) {
     let is_wide = |axis: &Axis<3>| axis.size >= WIDE && axis.strides[0] <= WIDE;
     if let Some(index) = axes.0.iter().rposition(is_wide) {
         axes.0[index..].rotate_left(1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The elements that each task reads, for a row-major input.
+    fn work(sizes: &[usize], dims: &[usize], bulky: bool) -> Vec<usize> {
+        let strides = layout::row_major(sizes).into_iter().enumerate();
+        let strides: Vec<Strides> = strides
+            .map(|(axis, own)| [own, 0, if dims.contains(&axis) { 0 } else { own }])
+            .collect();
+        let plan = Plan::new(sizes, &strides, Needs::typical(bulky));
+        let tasks = 0..plan.patches() * plan.parts * plan.strips;
+        let work = tasks.map(|task| {
+            let (share, strip, mut read) = (task / plan.strips, task % plan.strips, 0);
+            let patch = plan.patch(share / plan.parts, strip..strip + 1);
+            plan.batches(&patch, share % plan.parts, |batch| {
+                read += batch.len * batch.blocks.size * batch.streams.size * batch.steps.size;
+                true
+            });
+            read
+        });
+        work.collect()
+    }
+
+    #[test]
+    fn work_is_spread_evenly_over_as_many_tasks_as_torch_has() {
+        let images = [[32, 512, 7, 7], [32, 256, 14, 14], [32, 64, 56, 56], [32, 3, 224, 224]];
+        let more = [[8, 21, 256, 256], [32, 56, 56, 64], [8, 24, 48, 64], [1, 64, 128, 128]];
+        let matrices = [[500, 4096], [120, 4096], [4096, 4096], [1000, 1000], [8, 50257]];
+        let thin = [[1_000_000, 3], [100_000, 10], [3, 1_000_000], [8192, 255], [20_000, 768]];
+        let of_images: [&[usize]; 6] = [&[0, 2, 3], &[1], &[2, 3], &[3], &[0, 1, 2], &[1, 2]];
+        let of_matrices: [&[usize]; 3] = [&[0], &[1], &[0, 1]];
+        let images = images.iter().chain(&more).flat_map(|x| of_images.map(|dims| (&x[..], dims)));
+        let matrices = matrices.iter().chain(&thin);
+        let matrices = matrices.flat_map(|x| of_matrices.map(|dims| (&x[..], dims)));
+        let mut uneven = Vec::new();
+        for ((sizes, dims), bulky) in images.chain(matrices).flat_map(|x| [(x, false), (x, true)]) {
+            let (work, len) = (work(sizes, dims, bulky), sizes.iter().product::<usize>());
+            let torchs = len.div_ceil(32768).min(64);
+            let busy = work.iter().filter(|&&read| read > 0).count();
+            let busiest = work.chunks(work.len().div_ceil(64)).map(|own| own.iter().sum()).max();
+            assert_eq!(work.iter().sum::<usize>(), len);
+            if busy < torchs || busiest > Some(2 * len / torchs) {
+                uneven
+                    .push(format!("{sizes:?} {dims:?} {bulky}: {busy} tasks, {busiest:?} at most"));
+            }
+        }
+        assert!(uneven.is_empty(), "{uneven:#?}");
     }
 }

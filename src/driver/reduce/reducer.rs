@@ -2,9 +2,8 @@
 
 use fearless_simd::ExtractToken;
 
-use crate::SimdLevel;
 use crate::driver::{Tile, TileMut};
-use crate::simd::{Simd, SimdBase, SimdElement, VECTOR_BYTES};
+use crate::simd::{Simd, SimdBase, SimdElement, SimdLevel, VECTOR_BYTES};
 
 /// What a reduction knows after some of the terms of one result.
 pub(crate) trait State: Copy + Send + Sync {
@@ -129,4 +128,7 @@ pub(crate) trait Finish<P: Partial>: Sync {
     fn as_states<'a>(&self, _results: TileMut<'a, u8>) -> Option<TileMut<'a, P>> {
         None
     }
+
+    /// Is shown the states that were written [straight to the output](Self::as_states).
+    fn inspect(&self, _states: Tile<P>) {}
 }

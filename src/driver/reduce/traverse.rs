@@ -1,5 +1,6 @@
 //! Feeds each patch's batches to a kernel, carries its states up to totals, and finishes them.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use smallvec::SmallVec;
@@ -8,9 +9,11 @@ use super::kernel::{Job, Kernel, fold_joined};
 use super::plan::{Batch, Patch, Plan, Row};
 use super::{Finish, Partial, State};
 use crate::driver::{Shared, Shares, Stage, Tile, TileMut};
+use crate::runtime::context::Context;
+use crate::runtime::executor::joined;
 use crate::runtime::scratch::Scratch;
 use crate::simd::dispatch;
-use crate::{Context, View, ViewMut};
+use crate::tensor::view::{View, ViewMut};
 
 pub(super) struct Traversal<'a, P: Partial> {
     context: &'a Context<'a>,
@@ -23,6 +26,13 @@ pub(super) struct Traversal<'a, P: Partial> {
     /// A bit for each patch that one of its parts has settled. With parts, there are under 64.
     settled: AtomicU64,
     shares: Shares<P::Total>,
+}
+
+/// Some strips of a patch, and a part of their rows.
+struct Task {
+    patch: usize,
+    strips: Range<usize>,
+    part: usize,
 }
 
 /// A thread's buffers.
@@ -43,24 +53,41 @@ impl<'a, P: Partial> Traversal<'a, P> {
     ) {
         // SAFETY: the outputs are borrowed exclusively, and the patches do not overlap. A patch
         // with several parts is written only after all tasks have ended.
-        let outputs = outputs.iter().map(|out| (unsafe { Shared::of(out) }, out.0.dtype().size()));
+        let outputs =
+            outputs.iter().map(|out| (unsafe { Shared::of(out) }, out.view.dtype().size()));
         let (outputs, settled) = (outputs.collect(), AtomicU64::new(0));
-        let shares = Shares::new(plan.patches(), plan.parts);
-        let mut this = Self { context, plan, input, outputs, kernel, finish, settled, shares };
-        let tasks = plan.patches() * plan.parts;
+        let &Plan { strips, parts, .. } = plan;
+        let shares = Shares::new(plan.patches() * strips, parts);
+        let this = Self { context, plan, input, outputs, kernel, finish, settled, shares };
+        let tasks = plan.patches() * parts * strips;
         context.run(tasks, input.len() / tasks * input.dtype().size(), &|tasks| {
             let (partial, folded, totals, stage) = Default::default();
             let mut buffers = Buffers { partial, folded, totals, stage };
-            for task in tasks {
-                let patch = plan.patch(task / plan.parts);
-                if !this.reduce_directly(&patch) {
+            for (share, own_strips) in joined(tasks, strips, strips) {
+                let task = Task { patch: share / parts, part: share % parts, strips: own_strips };
+                let patch = plan.patch(task.patch, task.strips.clone());
+                if patch.columns > 0 && !this.reduce_directly(&patch) {
                     this.reduce(&patch, task, &mut buffers);
                 }
             }
         });
-        for (index, totals) in this.shares.totals().into_iter().enumerate() {
-            let fill = |output, to: TileMut<u8>| finish.finish(output, &totals, to);
-            this.write(&plan.patch(index), &mut Stage::default(), fill);
+        if parts > 1 {
+            let bytes = parts * plan.patch_len() / strips * size_of::<P::Total>();
+            context.run(plan.patches() * strips, bytes, &|tasks| this.combine_parts(tasks));
+        }
+    }
+
+    /// Finishes some strips, numbered over all patches, from their parts' shares.
+    fn combine_parts(&self, numbers: Range<usize>) {
+        let (mut totals, mut stage, strips) = (Vec::new(), Stage::default(), self.plan.strips);
+        for number in numbers {
+            let patch = self.plan.patch(number / strips, number % strips..number % strips + 1);
+            dispatch!(self.context.simd, |_simd| self.shares.total(number, &mut totals));
+            if patch.columns > 0 {
+                self.write(&patch, &mut stage, |output, to| {
+                    self.finish.finish(output, &totals, to)
+                });
+            }
         }
     }
 
@@ -84,28 +111,33 @@ impl<'a, P: Partial> Traversal<'a, P> {
                 self.add(batch, (Tile::EMPTY, to), true);
                 true
             });
+            // SAFETY: those batches have set every state of the patch, which is this task's own.
+            self.finish.inspect(unsafe { Tile::from_raw(to.place(0, 0), to.len()) });
         }
         direct
     }
 
     /// Reduces a task's part of a patch's rows, into its share or else the outputs.
-    fn reduce(&self, patch: &Patch, task: usize, buffers: &mut Buffers<P>) {
+    fn reduce(&self, patch: &Patch, task: Task, buffers: &mut Buffers<P>) {
         let (plan, level) = (self.plan, self.context.simd);
         let Buffers { partial, folded, totals, stage } = buffers;
         let results = patch.blocks * patch.columns;
         let len = if plan.row == Row::Long { results } else { results * plan.group };
         let partial = partial.reserve(len + plan.needs.lanes, P::START);
         let carry = |totals: &mut Vec<P::Total>, states: &[P]| {
-            totals.resize(results, State::START);
-            dispatch!(level, _simd => for (total, &state) in totals.iter_mut().zip(states) {
+            if totals.is_empty() {
+                return totals.extend(states.iter().map(|&state| P::Total::from(state)));
+            }
+            dispatch!(level, |_simd| for (total, &state) in totals.iter_mut().zip(states) {
                 *total = total.combine(state.into());
             });
         };
-        let own = if plan.parts > 1 { 1 << (task / plan.parts) } else { 0 };
+        // Only a task that has all of a patch's results can say that they are settled.
+        let own = if plan.parts > 1 && plan.strips == 1 { 1 << task.patch } else { 0 };
 
         totals.clear();
         let mut steps = 0;
-        plan.batches(patch, task % plan.parts, |batch| {
+        plan.batches(patch, task.part, |batch| {
             if P::SETTLES && self.settled.load(Ordering::Relaxed) & own != 0 {
                 return false;
             }
@@ -118,7 +150,7 @@ impl<'a, P: Partial> Traversal<'a, P> {
             }
             self.add(batch, TileMut::both(partial), steps == 0 && batch.whole);
             steps += batch.steps.size;
-            let settled = P::SETTLES && partial[..len].iter().all(|state| state.is_settled());
+            let settled = P::SETTLES && all_settled(&partial[..len]);
             if settled {
                 self.settled.fetch_or(own, Ordering::Relaxed);
             }
@@ -131,7 +163,13 @@ impl<'a, P: Partial> Traversal<'a, P> {
         let states = self.fold(patch, partial, folded);
         if plan.parts > 1 {
             carry(totals, states);
-            return self.shares.put(task, totals);
+            let mut rest = &totals[..];
+            for strip in task.strips {
+                let len = patch.blocks * plan.patch(task.patch, strip..strip + 1).columns;
+                let share = rest.split_off(..len).expect("the strips make up the patch");
+                self.shares.put((task.patch * plan.strips + strip) * plan.parts + task.part, share);
+            }
+            return;
         }
         let mut carried = false;
         self.write(patch, stage, |output, to| {
@@ -156,7 +194,7 @@ impl<'a, P: Partial> Traversal<'a, P> {
         if row == Row::Kept {
             let blocks = states.chunks_exact_mut(group * patch.columns);
             let blocks = blocks.zip(folded.chunks_exact_mut(patch.columns));
-            dispatch!(level, _simd => for (block, folded) in blocks {
+            dispatch!(level, |_simd| for (block, folded) in blocks {
                 fold_joined(block, apart, folded);
             });
         } else {
@@ -174,4 +212,9 @@ impl<'a, P: Partial> Traversal<'a, P> {
             target.finish();
         }
     }
+}
+
+/// Whole chunks are tested with no branch, so that the compiler can use vectors.
+fn all_settled<P: Partial>(states: &[P]) -> bool {
+    states.chunks(256).all(|chunk| chunk.iter().fold(true, |all, state| all & state.is_settled()))
 }

@@ -2,16 +2,28 @@
 //!
 //! Where a channel's elements lie in long runs, its coefficients fill a vector. Otherwise they are
 //! read from tables that repeat as the channels do.
+//!
+//! They stand for this loop, and for the sums over each channel that the backward pass needs:
+//!
+//! ```text
+//! for each element, with its channel c:
+//!     out = (x - centre[c]) * scale[c] + shift[c]
+//! ```
+//!
+//! A row-major (32, 64, 56, 56) has runs of 3,136. With 3 channels last the runs have length 1, and
+//! each table holds the three channels' coefficients 86 times over.
 
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
 use crate::driver::{Bands, Shares, Stage, TASKS, Tile, TileMut, Walk};
-use crate::runtime::scratch::large_buffer;
+use crate::runtime::context::Context;
+use crate::runtime::scratch::filled_buffer;
 use crate::simd::{Float, Lanes, Real, Vector, dispatch, mask_of};
+use crate::tensor::error::Result;
 use crate::tensor::layout::{self, Dims};
-use crate::{Context, Result, View, ViewMut};
+use crate::tensor::view::{View, ViewMut};
 
 /// The shortest run that has vectors of its own.
 const LONG: usize = 16;
@@ -52,8 +64,8 @@ impl Channels {
     fn tables<R: Real, const N: usize>(&self, of: impl Fn(usize) -> [f64; N]) -> Result<Vec<R>> {
         let (len, run) = if self.period == 0 { (self.count, 1) } else { (self.period, self.run) };
         let pitch = len + 16;
-        let mut tables = large_buffer(N * pitch, || "hold each channel's coefficients".into())?;
-        tables.resize(N * pitch, R::default());
+        let mut tables =
+            filled_buffer(N * pitch, R::default(), || "hold each channel's coefficients".into())?;
         for channel in 0..self.count {
             for (table, value) in of(channel).into_iter().enumerate() {
                 tables[table * pitch + channel * run..][..run].fill(R::from_f64(value));
@@ -81,7 +93,7 @@ impl Channels {
         }
     }
 
-    /// Writes `(x - centre) * scale + shift + y * gain`, for inputs `x` and perhaps `y`.
+    /// Writes `(x - centre) * scale + shift`; or with a second input `y`, `(that + y) * gain`.
     /// `coefficients` gives a channel's four in that order.
     pub fn affine<F: Float>(
         &self,
@@ -99,7 +111,7 @@ impl Channels {
         let (walk, tile) = (Walk::new(inputs[0].sizes(), &self.order, inputs), self.tile(1));
         let bands = Bands {
             order: &self.order,
-            lens: [out.0.len(), tile],
+            lens: [out.view.len(), tile],
             bytes: tile * size_of::<F>() * inputs.len(),
         };
         bands.fill(context, &[out], &|[a, b]: &mut [Stage; 2], range, to| {
@@ -108,21 +120,49 @@ impl Channels {
             let y = (inputs.len() > 1).then(|| walk.read(1, room, range.clone(), b).cast());
             let tables = Tile::of(&tables);
             let tables = [0, 1, 2, 3].map(|i| tables.chunk(i, tables.len() / 4));
-            dispatch!(context.simd, simd => self.pieces(range, #[inline(always)] |piece, channel| {
-                let (x, y, to) = (x.skip(piece.start), y.map(|y| y.skip(piece.start)), to.skip(piece.start));
-                let [a, b, c, d] = tables;
-                if self.period == 0 {
-                    let splat = Vector::<F, _>::splat;
-                    let all = [splat(simd, a.get(channel)), splat(simd, b.get(channel)), splat(simd, c.get(channel)), splat(simd, d.get(channel))];
-                    affine::<_, F>(simd, (x, y, to), piece.len(), #[inline(always)] move |_| all);
-                } else {
-                    let len = piece.len().next_multiple_of(F::LANES);
-                    let [a, b, c, d] = [a.part(0, len), b.part(0, len), c.part(0, len), d.part(0, len)];
-                    affine::<_, F>(simd, (x, y, to), piece.len(), #[inline(always)] move |i| {
-                        [a.vector(simd, i), b.vector(simd, i), c.vector(simd, i), d.vector(simd, i)]
-                    });
+            dispatch!(context.simd, |simd| self.pieces(
+                range,
+                #[inline(always)]
+                |piece, channel| {
+                    let (x, y, to) =
+                        (x.skip(piece.start), y.map(|y| y.skip(piece.start)), to.skip(piece.start));
+                    let [a, b, c, d] = tables;
+                    if self.period == 0 {
+                        let splat = Vector::<F, _>::splat;
+                        let all = [
+                            splat(simd, a.get(channel)),
+                            splat(simd, b.get(channel)),
+                            splat(simd, c.get(channel)),
+                            splat(simd, d.get(channel)),
+                        ];
+                        affine::<_, F>(
+                            simd,
+                            (x, y, to),
+                            piece.len(),
+                            #[inline(always)]
+                            move |_| all,
+                        );
+                    } else {
+                        let len = piece.len().next_multiple_of(F::LANES);
+                        let [a, b, c, d] =
+                            [a.part(0, len), b.part(0, len), c.part(0, len), d.part(0, len)];
+                        affine::<_, F>(
+                            simd,
+                            (x, y, to),
+                            piece.len(),
+                            #[inline(always)]
+                            move |i| {
+                                [
+                                    a.vector(simd, i),
+                                    b.vector(simd, i),
+                                    c.vector(simd, i),
+                                    d.vector(simd, i),
+                                ]
+                            },
+                        );
+                    }
                 }
-            }));
+            ));
         });
         Ok(())
     }
@@ -140,8 +180,8 @@ impl Channels {
             (Walk::new(inputs[0].sizes(), &self.order, &inputs), inputs[0].len(), self.tile(ROWS));
         // A part reads far more than it leaves to be added up.
         let pitch = centres.len();
-        let share = len.div_ceil(TASKS).max(4 * TILE).max(64 * pitch).next_multiple_of(tile);
-        let mut shares = Shares::<f64>::new(1, len.div_ceil(share).max(2));
+        let share = len.div_ceil(TASKS).max(3 * TILE).max(32 * pitch).next_multiple_of(tile);
+        let shares = Shares::<f64>::new(1, len.div_ceil(share).max(2));
         context.run(len.div_ceil(share), 2 * share * size_of::<F>(), &|parts| {
             let (mut a, mut b, centres) = (Stage::default(), Stage::default(), Tile::of(&centres));
             for part in parts {
@@ -151,19 +191,35 @@ impl Channels {
                     let range = start..len.min(start + tile);
                     let x = walk.read(0, [0, range.len()], range.clone(), &mut a).cast();
                     let y = walk.read(1, [0, range.len()], range.clone(), &mut b).cast();
-                    dispatch!(context.simd, simd => if self.period == 0 {
-                        self.pieces(range, #[inline(always)] |piece, channel| {
-                            let centre = Vector::<F, _>::splat(simd, centres.get(channel));
-                            let [p, s] = add_up::<_, F>(simd, [x, y], centre, piece, [F::LANES; 2]);
-                            products[channel] += p.reduce_sum().into();
-                            plain[channel] += s.reduce_sum().into();
-                        });
+                    dispatch!(context.simd, |simd| if self.period == 0 {
+                        self.pieces(
+                            range,
+                            #[inline(always)]
+                            |piece, channel| {
+                                let centre = Vector::<F, _>::splat(simd, centres.get(channel));
+                                let [p, s] =
+                                    add_up::<_, F>(simd, [x, y], centre, piece, [F::LANES; 2]);
+                                products[channel] += p.reduce_sum().into();
+                                plain[channel] += s.reduce_sum().into();
+                            },
+                        );
                     } else {
                         for at in (0..self.period.min(range.len())).step_by(F::LANES) {
                             let steps = [self.period, F::LANES.min(self.period - at)];
-                            let lanes = add_up::<_, F>(simd, [x, y], centres.load(simd, at), at..range.len(), steps);
-                            for (totals, lanes) in [&mut *products, &mut *plain].into_iter().zip(lanes) {
-                                totals[at..at + F::LANES].iter_mut().zip(lanes.as_slice()).for_each(|(total, &lane)| *total += lane.into());
+                            let lanes = add_up::<_, F>(
+                                simd,
+                                [x, y],
+                                centres.load(simd, at),
+                                at..range.len(),
+                                steps,
+                            );
+                            for (totals, lanes) in
+                                [&mut *products, &mut *plain].into_iter().zip(lanes)
+                            {
+                                totals[at..at + F::LANES]
+                                    .iter_mut()
+                                    .zip(lanes.as_slice())
+                                    .for_each(|(total, &lane)| *total += lane.into());
                             }
                         }
                     });
@@ -173,8 +229,9 @@ impl Channels {
         });
         let (entries, run) =
             if self.period == 0 { (self.count, 1) } else { (self.period, self.run) };
-        let totals = shares.totals();
-        let (products, plain) = totals[0].split_at(pitch);
+        let mut totals = Vec::new();
+        shares.total(0, &mut totals);
+        let (products, plain) = totals.split_at(pitch);
         for (channel, sums) in sums.iter_mut().enumerate() {
             let [product, plain] = [products, plain].map(|totals| {
                 let runs = totals[channel * run..entries].chunks(self.count * run);
@@ -212,7 +269,7 @@ fn affine<S: Simd, F: Float>(
 fn line<S: Simd, F: Float>([x, y]: [F::Raw<S>; 2], both: bool, by: [Vector<F, S>; 4]) -> F::Raw<S> {
     let [centre, scale, shift, gain] = by;
     let result = (F::widen(x) - centre).mul_add(scale, shift);
-    F::narrow(if both { F::widen(y).mul_add(gain, result) } else { result })
+    F::narrow(if both { (result + F::widen(y)) * gain } else { result })
 }
 
 /// The sums of `(x - centre) * y` and of `y`, over vectors that lie `step` apart in `range`, and

@@ -2,12 +2,12 @@
 
 mod kernel;
 
-use kernel::Channels;
-
-use crate::runtime::scratch::large_buffer;
+use crate::runtime::context::Context;
+use crate::runtime::scratch::filled_buffer;
 use crate::tensor::dtype::with_float;
-use crate::tensor::error::ensure;
-use crate::{Context, Result, View, ViewMut};
+use crate::tensor::error::{Result, ensure};
+use crate::tensor::view::{View, ViewMut};
+use kernel::Channels;
 
 /// What batch normalisation knows of one channel.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,12 +32,12 @@ pub fn batch_norm(
     out: &mut ViewMut,
 ) -> Result<()> {
     check(x, channels)?;
-    out.0.expect_like("out", x)?;
+    out.view.expect_like("out", x)?;
     if x.is_empty() {
         return Ok(());
     }
-    let walk = Channels::like(&out.0);
-    with_float!(x.dtype(), F => walk.affine::<F>(context, &[x], out, &|channel| {
+    let walk = Channels::like(&out.view);
+    with_float!(x.dtype(), |F| walk.affine::<F>(context, &[x], out, &|channel| {
         let Channel { mean, inverse, weight, bias } = channels[channel];
         [mean, inverse * weight, bias, 0.0]
     }))
@@ -56,22 +56,24 @@ pub fn batch_norm_backward(
 ) -> Result<Vec<[f64; 2]>> {
     check(x, channels)?;
     grad.expect_like("grad", x)?;
-    grad_x.iter().try_for_each(|grad_x| grad_x.0.expect_like("grad_x", x))?;
-    let mut sums = large_buffer(channels.len(), || "sum each channel's gradients".into())?;
-    sums.resize(channels.len(), [0.0; 2]);
+    grad_x.iter().try_for_each(|grad_x| grad_x.view.expect_like("grad_x", x))?;
+    let mut sums =
+        filled_buffer(channels.len(), [0.0; 2], || "sum each channel's gradients".into())?;
     if x.is_empty() {
         return Ok(sums);
     }
     let (walk, count) = (Channels::like(x), (x.len() / channels.len()) as f64);
-    with_float!(x.dtype(), F => {
+    with_float!(x.dtype(), |F| {
         walk.sums::<F>(context, [x, grad], &|channel| channels[channel].mean, &mut sums)?;
         sums.iter_mut().zip(channels).for_each(|(sums, channel)| sums[0] *= channel.inverse);
         let Some(grad_x) = grad_x else { return Ok(sums) };
         walk.affine::<F>(context, &[x, grad][usize::from(!training)..], grad_x, &|channel| {
-            let (Channel { mean, inverse, weight, .. }, [by_weight, by_bias]) = (channels[channel], sums[channel]);
+            let (Channel { mean, inverse, weight, .. }, [by_weight, by_bias]) =
+                (channels[channel], sums[channel]);
             let gain = inverse * weight;
             match training {
-                true => [mean, -gain * inverse * by_weight / count, -gain * by_bias / count, gain],
+                // The gain comes last: folded into the others, it could make them underflow.
+                true => [mean, -inverse * by_weight / count, -by_bias / count, gain],
                 false => [0.0, gain, 0.0, 0.0],
             }
         })?;

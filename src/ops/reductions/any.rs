@@ -7,8 +7,11 @@ use crate::driver::reduce::{
     Fields, Finish, Partial, Reducer, Reduction, SHORT_ROW, State, move_fields,
 };
 use crate::driver::{Tile, TileMut};
-use crate::simd::dispatch;
-use crate::{Context, DType, Result, SimdLevel, View, ViewMut};
+use crate::runtime::context::Context;
+use crate::simd::{SimdLevel, dispatch};
+use crate::tensor::dtype::DType;
+use crate::tensor::error::Result;
+use crate::tensor::view::{View, ViewMut};
 
 /// Writes whether any element of `x` is not zero, over `dims` as [`sum`](crate::sum) does. Both
 /// tensors are `Bool` or `U8`. It stops reading when it knows.
@@ -22,7 +25,7 @@ pub fn all(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut) -> Re
 }
 
 fn run(context: &Context, seek: Seek, x: &View, dims: &[isize], out: &mut ViewMut) -> Result<()> {
-    for (name, view) in [("x", x), ("out", &out.0)] {
+    for (name, view) in [("x", x), ("out", &out.view)] {
         view.expect_kind(name, matches!(view.dtype(), DType::Bool | DType::U8), "Bool or U8")?;
     }
     Reduction::new(x, dims)?.run(context, seek, &seek, &mut [out])
@@ -70,7 +73,7 @@ impl Partial for Found {
 
     #[inline(never)]
     fn fold_rows(level: SimdLevel, rows: Tile<Self>, [len, _]: [usize; 2], found: TileMut<Self>) {
-        dispatch!(level, _simd => match len {
+        dispatch!(level, |_simd| match len {
             1 => fold_rows::<1>(rows, found),
             2 => fold_rows::<2>(rows, found),
             3 => fold_rows::<3>(rows, found),

@@ -4,15 +4,18 @@ use std::marker::PhantomData;
 
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, f64x8, i8x16, i16x16, i32x8, i32x16, i64x8, u8x16};
+use half::{bf16, f16};
 
 use super::results::Results;
 use crate::driver::reduce::{
     Fields, Finish, Lanes, Number, Partial, Reducer, Reduction, State, move_fields,
 };
 use crate::driver::{Tile, TileMut};
+use crate::runtime::context::Context;
 use crate::simd::{Baseline, Float, Key, KeyMask};
-use crate::tensor::error::ensure;
-use crate::{Context, DType, Result, View, ViewMut, bf16, f16};
+use crate::tensor::dtype::DType;
+use crate::tensor::error::{Result, ensure};
+use crate::tensor::view::{View, ViewMut};
 
 /// Writes where the largest element of `x` lies, over `dims` as [`sum`](crate::sum) does, to the
 /// `I64` tensor `indices`, and the element to `values`, which has the dtype of `x`.
@@ -49,8 +52,8 @@ fn find(
     values: Option<&mut ViewMut>,
 ) -> Result<()> {
     let (reduction, dtype) = (Reduction::new(x, dims)?, x.dtype());
-    indices.0.expect_dtype("indices", DType::I64)?;
-    values.iter().try_for_each(|values| values.0.expect_dtype("values", dtype))?;
+    indices.view.expect_dtype("indices", DType::I64)?;
+    values.iter().try_for_each(|values| values.view.expect_dtype("values", dtype))?;
     let terms = reduction.terms * reduction.repeats;
     ensure!((1..1 << 31).contains(&terms), "an extreme needs 1 to 2^31 - 1 elements, got {terms}");
     let results = Results::new(dtype, context.simd);

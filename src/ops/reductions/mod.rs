@@ -3,6 +3,7 @@
 mod any;
 mod extremes;
 mod norm;
+mod overflow;
 mod range;
 mod results;
 mod sum;

@@ -3,14 +3,17 @@
 use std::marker::PhantomData;
 
 use fearless_simd::prelude::*;
+use half::{bf16, f16};
 
 use super::range::bounds;
 use super::results::Results;
 use crate::driver::TileMut;
 use crate::driver::reduce::{Finish, Lanes, Number, Reducer, Reduction};
+use crate::runtime::context::Context;
 use crate::simd::Float;
 use crate::tensor::dtype::with_float;
-use crate::{Context, Result, View, ViewMut, bf16, f16};
+use crate::tensor::error::Result;
+use crate::tensor::view::{View, ViewMut};
 
 /// How the length of a vector is measured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,14 +41,14 @@ pub fn norm(
     out: &mut ViewMut,
 ) -> Result<()> {
     x.expect_float("x")?;
-    out.0.expect_dtype("out", x.dtype())?;
+    out.view.expect_dtype("out", x.dtype())?;
     if norm == Norm::Infinity {
         return bounds(context, x, dims, true, None, Some(out));
     }
     let (reduction, squares) = (Reduction::new(x, dims)?, norm == Norm::Two);
     let results = Results::new(x.dtype(), context.simd);
     let finish = Lengths { results, squares, repeats: reduction.repeats as f64 };
-    with_float!(x.dtype(), F => {
+    with_float!(x.dtype(), |F| {
         reduction.run(context, Powers::<F>(squares, PhantomData), &finish, &mut [out])
     })
 }

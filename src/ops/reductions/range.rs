@@ -13,9 +13,11 @@ use crate::driver::reduce::{
     Fields, Finish, Lanes, Number, Partial, Reducer, Reduction, State, move_fields,
 };
 use crate::driver::{Tile, TileMut};
-use crate::simd::Key;
-use crate::tensor::error::ensure;
-use crate::{Context, DType, Result, SimdLevel, View, ViewMut};
+use crate::runtime::context::Context;
+use crate::simd::{Key, SimdLevel};
+use crate::tensor::dtype::DType;
+use crate::tensor::error::{Result, ensure};
+use crate::tensor::view::{View, ViewMut};
 
 /// Writes the smallest and the largest element of `x`, over `dims` as [`sum`](crate::sum) does, to
 /// those outputs that are given. They have the dtype of `x`, and `dims` must hold some elements.
@@ -52,7 +54,7 @@ pub(super) fn bounds(
     let (mut min, mut max) = (min.map(ViewMut::reborrow), max.map(ViewMut::reborrow));
     let outputs = &mut min.iter_mut().chain(&mut max).collect::<smallvec::SmallVec<[_; 2]>>();
     ensure!(!outputs.is_empty(), "neither min nor max is given");
-    outputs.iter().try_for_each(|out| out.0.expect_dtype("out", dtype))?;
+    outputs.iter().try_for_each(|out| out.view.expect_dtype("out", dtype))?;
     match dtype.size() {
         1 => reduction.run(context, Read::<i8>(keys, PhantomData), &keys, outputs),
         2 => reduction.run(context, Read::<i16>(keys, PhantomData), &keys, outputs),

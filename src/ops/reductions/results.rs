@@ -2,12 +2,11 @@
 
 use crate::driver::reduce::{Finish, Number};
 use crate::driver::{Tile, TileMut};
-use crate::simd::{Float, Real, dispatch};
-use crate::tensor::dtype::{with_float, with_width};
-use crate::{DType, Element, SimdLevel};
+use crate::simd::{Float, Real, SimdLevel, dispatch};
+use crate::tensor::dtype::{DType, Element, with_float, with_width};
 
 /// Results that are converted at a time.
-const LOT: usize = 256;
+const CHUNK: usize = 256;
 
 /// What turns a sum into a result.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,13 +36,13 @@ impl Results {
         results: TileMut<u8>,
         value: impl Fn(T) -> N,
     ) {
-        let (mut buffer, bytes) = ([N::START; LOT], self.dtype.size());
-        for (lot, states) in states.chunks(LOT).enumerate() {
+        let (mut buffer, bytes) = ([N::START; CHUNK], self.dtype.size());
+        for (chunk, states) in states.chunks(CHUNK).enumerate() {
             let to = TileMut::of_mut(&mut buffer);
-            dispatch!(self.level, _simd => to.set_each(1, Tile::of(states), &value));
+            dispatch!(self.level, |_simd| to.set_each(1, Tile::of(states), &value));
             self.write(
                 &buffer[..states.len()],
-                results.part(lot * LOT * bytes, states.len() * bytes),
+                results.part(chunk * CHUNK * bytes, states.len() * bytes),
             );
         }
     }
@@ -57,19 +56,19 @@ impl Results {
         let sums = Tile::of(sums);
         match self.scale {
             _ if self.takes::<N>() => results.cast().copy_from(sums),
-            Scale::Times(n) if !self.dtype.is_float() => with_width!(self.dtype.size(), I => {
+            Scale::Times(n) if !self.dtype.is_float() => with_width!(self.dtype.size(), |I| {
                 results.cast().set_each(1, sums, |sum| sum.to_i64().wrapping_mul(n as i64) as I);
             }),
-            _ => with_float!(self.dtype, F => self.round::<N, F>(sums, results)),
+            _ => with_float!(self.dtype, |F| self.round::<N, F>(sums, results)),
         }
     }
 
     fn round<N: Number, F: Float>(&self, sums: Tile<N>, results: TileMut<u8>) {
-        dispatch!(self.level, simd => if F::IS_HALF {
-            let mut buffer = [F::Real::default(); LOT];
+        dispatch!(self.level, |simd| if F::IS_HALF {
+            let mut buffer = [F::Real::default(); CHUNK];
             let (wide, to) = TileMut::both(&mut buffer);
-            for start in (0..sums.len()).step_by(LOT) {
-                let sums = sums.part(start, LOT.min(sums.len() - start));
+            for start in (0..sums.len()).step_by(CHUNK) {
+                let sums = sums.part(start, CHUNK.min(sums.len() - start));
                 self.scale(sums, to);
                 for at in (0..sums.len()).step_by(F::LANES) {
                     results.cast().store_some(start + at, F::narrow(wide.load(simd, at)));

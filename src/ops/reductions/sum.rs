@@ -1,9 +1,17 @@
 //! Sums, means and counts over any axes.
 
+use std::sync::atomic::AtomicBool;
+
+use half::{bf16, f16};
+
+use super::overflow::{Watched, redo_non_finite};
 use super::results::{Results, Scale};
 use super::terms::{self, Floats};
 use crate::driver::reduce::{Number, Reducer, Reduction};
-use crate::{Context, DType, Result, View, ViewMut, bf16, f16};
+use crate::runtime::context::Context;
+use crate::tensor::dtype::DType;
+use crate::tensor::error::Result;
+use crate::tensor::view::{View, ViewMut};
 
 /// Sums `x` over `dims`, or over everything if there are none.
 ///
@@ -11,7 +19,8 @@ use crate::{Context, DType, Result, View, ViewMut, bf16, f16};
 /// that of a float `x` or a wider float. For integers and bool it is any integer type, in which
 /// the sum wraps, or `F32` or `F64`. Halves are summed in `f32`, or in `f64` for that output, and
 /// rounded once. Long sums are carried in 64 bits, so the error does not grow with the number of
-/// terms.
+/// terms. Where a result is not finite, the input is read a second time with more range, so that no
+/// sum which fits is lost to an overflow on the way.
 ///
 /// ```
 /// use symsum::{Context, View, ViewMut};
@@ -23,19 +32,19 @@ use crate::{Context, DType, Result, View, ViewMut, bf16, f16};
 /// # Ok::<(), symsum::Error>(())
 /// ```
 pub fn sum(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut) -> Result<()> {
-    summing(x.dtype(), &out.0)?(context, x, dims, out, false)
+    add_up(context, x, dims, out, false)
 }
 
 /// As [`sum`], divided by the number of terms. `out` holds floats. The mean of nothing is NaN.
 pub fn mean(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut) -> Result<()> {
-    out.0.expect_float("out")?;
-    summing(x.dtype(), &out.0)?(context, x, dims, out, true)
+    out.view.expect_float("out")?;
+    add_up(context, x, dims, out, true)
 }
 
 /// Counts the elements that are not zero, over `dims` as [`sum`] does, into an `I64` output.
 /// NaN is not zero, and -0 is; so is a subnormal, if the calling thread flushes them.
 pub fn count_nonzero(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut) -> Result<()> {
-    out.0.expect_dtype("out", DType::I64)?;
+    out.view.expect_dtype("out", DType::I64)?;
     let flushed = x.dtype().subnormals_are_zero();
     let run: Run = match x.dtype() {
         DType::Bool | DType::U8 | DType::I8 => run::<terms::NonZero8>,
@@ -49,19 +58,44 @@ pub fn count_nonzero(context: &Context, x: &View, dims: &[isize], out: &mut View
         DType::F32 => run::<terms::NonZeroF32>,
         DType::F64 => run::<terms::NonZeroF64>,
     };
-    run(context, x, dims, out, false)
+    run(context, x, dims, out, false).map(drop)
 }
 
-type Run = fn(&Context, &View, &[isize], &mut ViewMut, bool) -> Result<()>;
+fn add_up(
+    context: &Context,
+    x: &View,
+    dims: &[isize],
+    out: &mut ViewMut,
+    mean: bool,
+) -> Result<()> {
+    let all_finite = summing(x.dtype(), &out.view)?(context, x, dims, out, mean)?;
+    let (again, factor): (Run, f64) = match (x.dtype(), out.view.dtype()) {
+        _ if all_finite => return Ok(()),
+        (DType::F64, _) => (run::<terms::Shrunk>, 1.0 / terms::SHRINK),
+        // These were added in a type that they cannot overflow.
+        (DType::F16, _) | (_, DType::F64) => return Ok(()),
+        (DType::Bf16, _) => (run::<terms::DoubledBf16>, 1.0),
+        _ => (run::<terms::Doubled>, 1.0),
+    };
+    redo_non_finite(context, out, factor, |wide| again(context, x, dims, wide, mean).map(drop))
+}
 
-fn run<R>(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut, mean: bool) -> Result<()>
-where
-    R: Reducer<Partial: Number> + Default,
-{
+/// Writes the sums, or with `true` the means, and returns whether all were finite.
+type Run = fn(&Context, &View, &[isize], &mut ViewMut, bool) -> Result<bool>;
+
+fn run<R: Reducer<Partial: Number> + Default>(
+    context: &Context,
+    x: &View,
+    dims: &[isize],
+    out: &mut ViewMut,
+    mean: bool,
+) -> Result<bool> {
     let reduction = Reduction::new(x, dims)?;
     let scale = if mean { Scale::Over(reduction.terms) } else { Scale::Times(reduction.repeats) };
-    let results = Results { dtype: out.0.dtype(), scale, level: context.simd };
-    reduction.run(context, R::default(), &results, &mut [out])
+    let results = Results { dtype: out.view.dtype(), scale, level: context.simd };
+    let finish = Watched { results, saw_non_finite: AtomicBool::new(false) };
+    reduction.run(context, R::default(), &finish, &mut [out])?;
+    Ok(!finish.saw_non_finite.into_inner())
 }
 
 fn summing(from: DType, out: &View) -> Result<Run> {

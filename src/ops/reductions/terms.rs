@@ -3,12 +3,12 @@
 use std::marker::PhantomData;
 
 use fearless_simd::prelude::{SimdCombine, SimdSplit};
-use fearless_simd::{f32x8, i8x16, i16x8, i16x16, i32x8, i32x16, i64x8, u8x16, u8x32};
+use fearless_simd::{f32x8, f64x8, i8x16, i16x8, i16x16, i32x8, i32x16, i64x8, u8x16, u8x32};
+use half::{bf16, f16};
 
 use crate::driver::Tile;
 use crate::driver::reduce::{Lanes, Reducer};
 use crate::simd::{Baseline, Float, Simd, SimdBase};
-use crate::{bf16, f16};
 
 /// Floats, in the type they compute in.
 #[derive(Clone, Copy, Default)]
@@ -73,7 +73,12 @@ macro_rules! lanewise_terms {
     )+};
 }
 
+/// 2^-64: no tensor has enough terms for a sum of such fractions of them to overflow.
+pub(super) const SHRINK: f64 = 1.0 / (1u128 << 64) as f64;
+
 lanewise_terms! {
+    /// float64, scaled down.
+    Shrunk: f64x8 => f64, |x| x * SHRINK;
     /// float32, summed in float64.
     Doubled: f32x8 => f64, |x| x;
     DoubledBf16: i16x8 => f64, |x| f32::from_bits((x as u32) << 16);

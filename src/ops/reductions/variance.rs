@@ -7,12 +7,16 @@ use std::ops::{Add, Mul, Sub};
 
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, f64x8, i16x8};
+use half::f16;
 
 use super::results::Results;
 use crate::driver::reduce::{Fields, Finish, Partial, Reducer, Reduction, State, move_fields};
 use crate::driver::{Tile, TileMut};
+use crate::runtime::context::Context;
 use crate::simd::{Baseline, Float};
-use crate::{Context, DType, Result, View, ViewMut, f16};
+use crate::tensor::dtype::DType;
+use crate::tensor::error::Result;
+use crate::tensor::view::{View, ViewMut};
 
 /// Which measure of spread [`variance`] writes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,12 +40,12 @@ pub fn variance(
     mean: Option<&mut ViewMut>,
 ) -> Result<()> {
     x.expect_float("x")?;
-    out.0.expect_float("out")?;
-    let (reduction, dtype) = (Reduction::new(x, dims)?, out.0.dtype());
+    out.view.expect_float("out")?;
+    let (reduction, dtype) = (Reduction::new(x, dims)?, out.view.dtype());
     let (mut out, mut mean) = (out.reborrow(), mean.map(ViewMut::reborrow));
-    mean.iter().try_for_each(|mean| mean.0.expect_dtype("mean", dtype))?;
+    mean.iter().try_for_each(|mean| mean.view.expect_dtype("mean", dtype))?;
     let (terms, repeats) = (reduction.terms as f64, reduction.repeats as f64);
-    let finish = &Spreads {
+    let finish = &Variances {
         results: Results::new(dtype, context.simd),
         share: 1.0 / terms,
         scale: repeats / (terms * repeats - spread.correction).max(0.0),
@@ -151,7 +155,7 @@ fn doubled<S: Simd>(x: f32x8<S>) -> f64x8<S> {
 }
 
 /// The variances or deviations, and then the means.
-struct Spreads {
+struct Variances {
     results: Results,
     /// One over the number of terms that were read.
     share: f64,
@@ -159,7 +163,7 @@ struct Spreads {
     root: bool,
 }
 
-impl Finish<Moments> for Spreads {
+impl Finish<Moments> for Variances {
     fn finish(&self, output: usize, totals: &[Moments], results: TileMut<u8>) {
         let Self { share, scale, root, .. } = *self;
         if output == 1 {

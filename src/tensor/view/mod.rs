@@ -1,12 +1,14 @@
 //! Borrowed, strided tensors: what every operator takes.
 
+mod reshape;
+
 use std::fmt::Display;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use crate::tensor::error::ensure;
+use crate::tensor::dtype::{DType, Element};
+use crate::tensor::error::{Error, Result, ensure};
 use crate::tensor::layout::{self, Dims};
-use crate::{DType, Element, Error, Result};
 
 /// A tensor to read: memory, an element type, sizes, and strides counted in elements.
 #[derive(Clone, Debug)]
@@ -107,6 +109,14 @@ impl<'a> View<'a> {
         Ok(view)
     }
 
+    /// Views bytes as a vector.
+    pub(crate) fn of_bytes(bytes: &'a [u8], dtype: DType) -> Self {
+        assert!(dtype != DType::Bool || bytes.iter().all(|&byte| byte <= 1));
+        let (data, len) = (bytes.as_ptr().cast_mut(), bytes.len() / dtype.size());
+        let (sizes, strides) = (Dims::from_slice(&[len]), Dims::from_slice(&[1]));
+        Self { data, dtype, sizes, strides, len, span: len, memory: PhantomData }
+    }
+
     /// The element type.
     pub fn dtype(&self) -> DType {
         self.dtype
@@ -137,27 +147,28 @@ impl<'a> View<'a> {
         self.data.addr()..self.data.addr() + self.span * self.dtype.size()
     }
 
+    /// Whether its addresses and those of `other` have any in common.
+    pub(crate) fn overlaps(&self, other: &View) -> bool {
+        let (own, other) = (self.addresses(), other.addresses());
+        own.start.max(other.start) < own.end.min(other.end)
+    }
+
+    /// Whether it is row-major, with no gaps.
+    pub(crate) fn is_contiguous(&self) -> bool {
+        let axes = self.sizes.iter().zip(&self.strides).rev().filter(|(size, _)| **size != 1);
+        let next = |inside: usize, (size, &stride)| (stride == inside).then(|| inside * size);
+        self.is_empty() || { axes }.try_fold(1, next).is_some()
+    }
+
+    /// Whether no two of its elements share an address, as a [`ViewMut`] needs.
+    pub(crate) fn is_writable(&self) -> bool {
+        self.is_empty() || layout::overlaps(&self.sizes, &self.strides) == Ok(false)
+    }
+
     /// The stride along `axis` of a tensor of `rank` that this one broadcasts to.
     pub(crate) fn broadcast_stride(&self, axis: usize, rank: usize) -> usize {
         let own = (axis + self.sizes.len()).checked_sub(rank);
         own.filter(|&own| self.sizes[own] != 1).map_or(0, |own| self.strides[own])
-    }
-
-    /// This non-empty tensor with each broadcast axis, one of stride 0, cut to a single element.
-    pub(crate) fn distinct(&self) -> Self {
-        let once = |(&size, &stride)| if stride == 0 { 1 } else { size };
-        let sizes: Dims = self.sizes.iter().zip(&self.strides).map(once).collect();
-        Self { len: sizes.iter().product(), sizes, strides: self.strides.clone(), ..*self }
-    }
-
-    /// This tensor broadcast to the non-empty shape `sizes`, along only `axes` of that, in their
-    /// order.
-    pub(crate) fn along(&self, sizes: &[usize], axes: &[usize]) -> Result<Self> {
-        let strides: Dims = axes.iter().map(|&a| self.broadcast_stride(a, sizes.len())).collect();
-        let sizes: Dims = axes.iter().map(|&axis| sizes[axis]).collect();
-        let (len, span) = layout::measure(&sizes, &strides).ok_or(Error::Overflow)?;
-        assert!(span <= self.span);
-        Ok(Self { sizes, strides, len, span, ..*self })
     }
 
     /// The axis that `dim` names. As in torch, a scalar counts as having one.
@@ -215,7 +226,10 @@ impl<'a> View<'a> {
 
 /// A tensor to write. No two of its elements share an address.
 #[derive(Debug)]
-pub struct ViewMut<'a>(pub(crate) View<'a>, PhantomData<&'a mut [u8]>);
+pub struct ViewMut<'a> {
+    pub(crate) view: View<'a>,
+    memory: PhantomData<&'a mut [u8]>,
+}
 
 impl<'a> ViewMut<'a> {
     /// Views all of `data` as a row-major tensor.
@@ -253,17 +267,28 @@ impl<'a> ViewMut<'a> {
 
     /// The same tensor, to read.
     pub fn as_view(&self) -> &View<'_> {
-        &self.0
+        &self.view
+    }
+
+    /// Views bytes as a vector.
+    pub(crate) fn of_bytes(bytes: &'a mut [u8], dtype: DType) -> Self {
+        let data = bytes.as_mut_ptr();
+        Self { view: View { data, ..View::of_bytes(bytes, dtype) }, memory: PhantomData }
     }
 
     pub(crate) fn reborrow(&mut self) -> ViewMut<'_> {
-        ViewMut(self.0.clone(), PhantomData)
+        ViewMut { view: self.view.clone(), memory: PhantomData }
+    }
+
+    /// The same tensor, to read from now on.
+    pub(crate) fn into_view(self) -> View<'a> {
+        self.view
     }
 
     pub(crate) fn checked(view: View<'a>) -> Result<Self> {
         if !view.is_empty() && layout::overlaps(&view.sizes, &view.strides)? {
             return Err(Error::Overlap);
         }
-        Ok(Self(view, PhantomData))
+        Ok(Self { view, memory: PhantomData })
     }
 }
