@@ -6,16 +6,22 @@
 
 use super::kernel::{Job, Kernel, Shape};
 use super::plan::{Plan, TILE};
-use crate::driver::{Stage, Tile, Walk};
-use crate::{Context, ViewMut};
+use crate::driver::{Stage, TASKS, Tile, Walk};
+use crate::runtime::context::Context;
+use crate::runtime::executor::joined;
+use crate::tensor::view::ViewMut;
+
+/// Columns that a task sweeps, where the rows alone are too few for the threads.
+const STRIP: usize = 256;
 
 /// `x` has the plan's shape and dtype, and `kernel` reads one input and no mask.
 pub(super) fn sweep(context: &Context, plan: &Plan, kernel: &dyn Kernel, x: &ViewMut) {
     let Plan { row, middle: inner, shift, dtype, .. } = *plan;
     // SAFETY: the caller has borrowed `x` exclusively, and each task keeps to its own columns.
-    let walk = unsafe { Walk::writing(x, &plan.order, &[&x.0]) };
-    // A step takes several whole channels, or a strip of the columns of one.
-    let (strips, advance) = (inner.div_ceil(TILE), (TILE / inner).max(1) * inner);
+    let walk = unsafe { Walk::writing(x, &plan.order, &[&x.view]) };
+    // A step takes several whole channels, or some neighbouring strips of the columns of one.
+    let strips = if plan.len / row >= TASKS && inner <= TILE { 1 } else { inner.div_ceil(STRIP) };
+    let strip = if strips > 1 { STRIP } else { inner };
 
     context.run(plan.len / row * strips, row / strips * dtype.size(), &|tasks| {
         let [middle, low, high, next, result] = &mut <[Stage; 5]>::default();
@@ -29,13 +35,14 @@ pub(super) fn sweep(context: &Context, plan: &Plan, kernel: &dyn Kernel, x: &Vie
             );
             target.finish();
         };
-        for task in tasks {
-            let column = task % strips * TILE;
-            let (start, columns) = (task / strips * row + column, TILE.min(inner - column));
+        for (index, own) in joined(tasks, strips, TILE / STRIP) {
+            let column = own.start * strip;
+            let (start, columns) = (index * row + column, inner.min(own.end * strip) - column);
+            let advance = if columns < inner { inner } else { TILE / inner * inner };
             let middle = copy(&walk, start + shift, columns, middle);
             for done in (0..shift).step_by(advance) {
-                let (at, len) =
-                    (start + done, if strips > 1 { columns } else { advance.min(shift - done) });
+                let len = if columns < inner { columns } else { advance.min(shift - done) };
+                let at = start + done;
                 let (low, high) = (copy(&walk, at, len, low), copy(&walk, at + shift, len, high));
                 apply(low, copy(&walk, at + shift + inner, len, next), at, len);
                 apply(high, low, at + shift, len);

@@ -4,8 +4,10 @@ use std::ops::Add;
 
 use super::Activation;
 use super::kernel::{Job, Kernel, Shape};
-use crate::tensor::dtype::with_width;
-use crate::{DType, Error, Result, SimdLevel, View};
+use crate::simd::SimdLevel;
+use crate::tensor::dtype::{DType, with_width};
+use crate::tensor::error::{Error, Result};
+use crate::tensor::view::View;
 
 #[derive(Clone, Copy)]
 pub(super) enum Integers {
@@ -46,25 +48,31 @@ impl Kernel for Integers {
     fn run(&self, _: SimdLevel, dtype: DType, job: &Job) {
         let (rule, &Job { shape, len, rows, pitch, inputs: [runs, _], outputs, .. }) = (*self, job);
         // Both of a pair are read before either is written.
-        with_width!(dtype.size(), T => for start in (0..rows).map(|row| row * pitch) {
+        with_width!(dtype.size(), |T| for start in (0..rows).map(|row| row * pitch) {
             let get = |run: usize, i: usize| runs[run].cast::<T>().part(start, len).get(i);
             let set = |run: usize, i, value: T| outputs[run].cast().part(start, len).set(i, value);
-            let ends = |partners: [usize; 2]| for i in 0..len {
-                let near = rule.value(get(0, i), get(partners[0], i), true);
-                let far = rule.value(get(1, i), get(partners[1], i), false);
-                set(0, i, near);
-                set(1, i, far);
+            let ends = |partners: [usize; 2]| {
+                for i in 0..len {
+                    let near = rule.value(get(0, i), get(partners[0], i), true);
+                    let far = rule.value(get(1, i), get(partners[1], i), false);
+                    set(0, i, near);
+                    set(1, i, far);
+                }
             };
             match shape {
                 Shape::Pairs => ends([1, 0]),
                 Shape::Ends => ends([2, 3]),
-                Shape::Straight => for i in 0..len {
-                    set(0, i, rule.value(get(0, i), get(1, i), false));
-                },
-                Shape::Blend { first } => for i in 0..len {
-                    let first = first[i / 8] >> (i % 8) & 1 == 1;
-                    set(0, i, rule.value(get(0, i), get(1 + usize::from(first), i), first));
-                },
+                Shape::Straight => {
+                    for i in 0..len {
+                        set(0, i, rule.value(get(0, i), get(1, i), false));
+                    }
+                }
+                Shape::Blend { first } => {
+                    for i in 0..len {
+                        let first = first[i / 8] >> (i % 8) & 1 == 1;
+                        set(0, i, rule.value(get(0, i), get(1 + usize::from(first), i), first));
+                    }
+                }
             }
         })
     }

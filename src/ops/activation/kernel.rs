@@ -1,11 +1,26 @@
 //! The SIMD loops that every pass of every activation runs in.
+//!
+//! For a row of `2 * half` elements, they stand for:
+//!
+//! ```text
+//! for i in 0..half:
+//!     a, b = x[i], x[half + i]
+//!     y[i], y[half + i] = rule(a, b), rule(b, a)
+//! ```
+//!
+//! With 64 channels of float32, that is two turns of two vectors each. Where a half would split a
+//! vector, as with 10 channels, the blending loop walks straight through instead, and picks each
+//! lane's partner from a load ahead or a load behind.
 
 use super::pass::{MaskUse, Pass, Step};
 use super::rules::{First, Pair};
 use crate::driver::{Tile, TileMut};
-use crate::simd::{Float, Select, Simd, SimdBase, SimdElement, VECTOR_BYTES, dispatch, mask_of};
-use crate::tensor::dtype::with_float;
-use crate::{DType, Result, SimdLevel, View};
+use crate::simd::{
+    Float, Select, Simd, SimdBase, SimdElement, SimdLevel, VECTOR_BYTES, dispatch, mask_of,
+};
+use crate::tensor::dtype::{DType, with_float};
+use crate::tensor::error::Result;
+use crate::tensor::view::View;
 
 /// From the first row's runs on, in each input.
 pub(super) type Inputs<'a, T = u8> = [[Tile<'a, T>; 4]; 2];
@@ -93,7 +108,7 @@ impl<P: Pass> Kernel for P {
     }
 
     fn run(&self, level: SimdLevel, dtype: DType, job: &Job) {
-        with_float!(dtype, T => dispatch!(level, simd => match job.shape {
+        with_float!(dtype, |T| dispatch!(level, |simd| match job.shape {
             Shape::Pairs => pairs::<_, T, P, true>(simd, *self, job),
             Shape::Ends => pairs::<_, T, P, false>(simd, *self, job),
             Shape::Straight | Shape::Blend { .. } => blend::<_, T, P>(simd, *self, job),

@@ -21,13 +21,16 @@ use kernel::Kernel;
 use pass::{Backward, Forward, Jvp, Record, Unpack, Vjp};
 use plan::{Needs, Plan};
 use registry::with_rule;
+
 pub use registry::{Activation, Pairs};
 use rules::Value;
 use smallvec::SmallVec;
 use traverse::Traversal;
 
+use crate::runtime::context::Context;
 use crate::tensor::error::ensure;
-use crate::{Context, Error, Result, View, ViewMut};
+use crate::tensor::error::{Error, Result};
+use crate::tensor::view::{View, ViewMut};
 
 /// Bytes at the head of a mask that say what it was made for.
 const HEADER: usize = 8;
@@ -65,7 +68,7 @@ impl Activation {
 
     /// Either of those, in place if there is no `x`, with a mask that need not be initialised.
     pub(crate) fn apply(self, on: On, x: Option<&View>, y: &mut ViewMut, mask: Room) -> Result<()> {
-        let inputs = &[("x", x.unwrap_or(&y.0))];
+        let inputs = &[("x", x.unwrap_or(&y.view))];
         if let Some(mask) = mask {
             let done = with_rule!(self, rule => {
                 self.run(on, &Record(rule), inputs, y, Mask::Write(mask))?
@@ -86,7 +89,7 @@ impl Activation {
         dim: isize,
         y: &mut ViewMut,
     ) -> Result<()> {
-        let inputs = &[("x", x.unwrap_or(&y.0))];
+        let inputs = &[("x", x.unwrap_or(&y.view))];
         self.run((context, dim), &Integers::new(self)?, inputs, y, Mask::None).map(drop)
     }
 
@@ -156,13 +159,13 @@ impl Activation {
         out: &ViewMut,
         mask: Mask,
     ) -> Result<bool> {
-        let in_place = inputs.iter().any(|(_, input)| input.data == out.0.data);
+        let in_place = inputs.iter().any(|(_, input)| input.data == out.view.data);
         // With a mask, the cut must be the one that backward will make.
-        let plan = self.plan(kernel, &out.0, dim, in_place && matches!(mask, Mask::None))?;
-        inputs.iter().try_for_each(|(name, input)| input.expect_like(name, &out.0))?;
+        let plan = self.plan(kernel, &out.view, dim, in_place && matches!(mask, Mask::None))?;
+        inputs.iter().try_for_each(|(name, input)| input.expect_like(name, &out.view))?;
         let inputs: SmallVec<[_; 2]> = inputs.iter().map(|&(_, input)| input).collect();
         let header = |len: usize| {
-            let (own, sizes) = (HEADER + plan.mask_bytes(), out.0.sizes());
+            let (own, sizes) = (HEADER + plan.mask_bytes(), out.view.sizes());
             ensure!(len == own, "the mask has {len} bytes, but shape {sizes:?} here needs {own}");
             Ok(plan.fingerprint(sizes, std::mem::discriminant(&self)))
         };
@@ -174,7 +177,7 @@ impl Activation {
             }
             Mask::None => (&[], &mut []),
             Mask::Read(mask) => {
-                let fits = header(mask.len())? == mask[..HEADER] || out.0.is_empty();
+                let fits = header(mask.len())? == mask[..HEADER] || out.view.is_empty();
                 ensure!(
                     fits,
                     "the mask was recorded for another activation, dim, shape or order of strides"

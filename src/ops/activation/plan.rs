@@ -3,14 +3,26 @@
 //! In the memory order of the result, a tensor is rows of `channels * inner` elements, and rolling
 //! the channels rolls each row. The cut depends on nothing else, so forward and backward agree on
 //! the mask whatever the other operands' strides and the number of threads.
+//!
+//! Whatever the cut, it stands for this loop, where `stay` and `cross` are the rule's:
+//!
+//! ```text
+//! for each row, and each i in it:
+//!     y[i] = stay(x[i]) + cross(x[(i - shift) mod row])
+//! ```
+//!
+//! A row-major (32, 64, 28, 28) along dim 1 has 32 rows of 50,176 and a shift of 25,088, so each row
+//! is cut into 6 pieces of its two halves. With its channels last it has rows of 64, and a tile is 64
+//! of them.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
 use crate::simd::VECTOR_BYTES;
-use crate::tensor::error::ensure;
+use crate::tensor::dtype::DType;
+use crate::tensor::error::{Result, ensure};
 use crate::tensor::layout::{self, Dims};
-use crate::{DType, Result, View};
+use crate::tensor::view::View;
 
 /// Elements a tile, or a piece of one run of a long row: a staged copy stays in the first-level
 /// cache.

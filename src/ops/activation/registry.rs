@@ -1,6 +1,6 @@
 //! The activations there are: each one's name in Rust, its id in every language, and its rule.
 
-use crate::{Error, Result};
+use crate::tensor::error::{Error, Result};
 
 /// Which channels [`Activation::MaxMin`] compares.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

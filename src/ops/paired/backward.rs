@@ -14,7 +14,7 @@ use crate::simd::{Float, Real, dispatch};
 /// A row in fewer pairs than this may be too little work for a batch, and needs no 64-bit totals.
 const FEW_SHARERS: usize = 32;
 /// The fewest batches in a part of one row's pairs, so that adding up the parts costs little.
-const PART_BATCHES: usize = 32;
+const PART_BATCHES: usize = 8;
 /// The most totals that such parts may hold in all: 8 MiB.
 const PART_TOTALS: usize = 1 << 20;
 /// The widest shared row for which a thread keeps a total of every column.
@@ -72,7 +72,7 @@ impl<T: Float<Real: Number>> Traversal<'_, T> {
         }
         let plan @ &Plan { ref owners, ref sharers, parts, by_columns, .. } = &self.plan(shared);
         let (all, pairs, mut for_gamma) = (owners.batches(), owners.chunk * sharers.chunk, 0.0);
-        let mut shares = Shares::new(all, if by_columns { 1 } else { parts });
+        let shares = Shares::new(all, if by_columns { 1 } else { parts });
         for round in (0..all).step_by(ROUND).map(|first| first..all.min(first + ROUND)) {
             let gammas: Vec<_> = round.clone().map(|_| AtomicU64::new(0)).collect();
             let bytes = sharers.batches() * self.bytes(pairs) / parts;
@@ -93,7 +93,7 @@ impl<T: Float<Real: Number>> Traversal<'_, T> {
             });
             gammas.into_iter().for_each(|share| for_gamma += f64::from_bits(share.into_inner()));
         }
-        for (index, totals) in shares.totals().into_iter().enumerate() {
+        for (index, totals) in shares.totals().enumerate() {
             let mut own = Gradients { totals, ..Gradients::default() };
             self.write(plan, (owners.batch(index), Part::WHOLE), to[0], &mut own);
         }
@@ -159,13 +159,13 @@ impl<T: Float<Real: Number>> Traversal<'_, T> {
                         let targets = [(to[0], a), (to[1], b)]
                             .map(|(to, stage)| self.target(to, span.along(PAIR), &columns, stage));
                         let tiles = targets.each_ref().map(|target| target.tile.cast());
-                        dispatch!(level, simd => batch.write_gradients(simd, sums, terms, tiles));
+                        dispatch!(level, |simd| batch.write_gradients(simd, sums, terms, tiles));
                         targets.into_iter().for_each(Target::finish);
                     }
-                    Gather::Rows => dispatch!(level, simd => batch.add_gradients(simd, sums, rows)),
+                    Gather::Rows => dispatch!(level, |simd| batch.add_gradients(simd, sums, rows)),
                     Gather::Row => {
                         let totals = &mut totals[columns.start - all.start..];
-                        dispatch!(level, simd => batch.sum_gradients(simd, sums, terms, totals));
+                        dispatch!(level, |simd| batch.sum_gradients(simd, sums, terms, totals));
                     }
                 }
             }
@@ -182,7 +182,7 @@ impl<T: Float<Real: Number>> Traversal<'_, T> {
         }
         let Strip { first: start, step, count } = span.along(EACH);
         let grads = buffers.each.rows(self.each, Grid { start, pitch: 0, step }, [1, count]).cast();
-        dispatch!(self.context.simd, simd => {
+        dispatch!(self.context.simd, |simd| {
             kernel::weights::<_, T>(simd, self.paired, grads, count, &mut buffers.sums)
         })
     }
@@ -194,7 +194,7 @@ impl<T: Float<Real: Number>> Traversal<'_, T> {
         let target = self.target(to, owner.along(ROW), &columns, &mut own.stages[0]);
         let (width, padded) = (columns.len(), columns.len().next_multiple_of(T::LANES));
         let rows = own.rows.chunks_exact(padded).map(Tile::of).enumerate();
-        dispatch!(self.context.simd, simd => for (i, row) in rows {
+        dispatch!(self.context.simd, |simd| for (i, row) in rows {
             for at in (0..padded).step_by(T::LANES) {
                 target.tile.cast().store_some(i * width + at, T::narrow(row.load(simd, at)));
             }

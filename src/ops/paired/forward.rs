@@ -1,6 +1,6 @@
 //! The values. Each batch is summed, along its rows or down its columns, and then finished.
 
-use super::kernel::{self, BLOCK, Columns, Side};
+use super::kernel::{self, Columns, LANE_TERMS, Side};
 use super::plan::{CACHED, EACH, Nest, STREAMED, Span, Strip};
 use super::traverse::{Buffers, Traversal, step};
 use crate::driver::reduce::{Number, SHORT_ROW};
@@ -14,7 +14,7 @@ impl<T: Float<Real: Number>> Traversal<'_, T> {
     /// Writes the values to `out`, which is the memory of `each`.
     pub fn forward(mut self, out: Shared<u8>) {
         self.share_sums();
-        let pairs = if self.width <= BLOCK { CACHED } else { TALL };
+        let pairs = if self.width <= LANE_TERMS { CACHED } else { TALL };
         let tall = (self.strided && self.parts == 1).then(|| Nest::new(self.axes(|_| true), pairs));
         let tall = tall.filter(Nest::runs_down_columns);
         let by_columns = tall.is_some();
@@ -37,18 +37,18 @@ impl<T: Float<Real: Number>> Traversal<'_, T> {
     /// As [`Self::sums`], for a span that [runs down columns](Nest::runs_down_columns).
     fn sums_by_columns(&self, span: Span, buffers: &mut Buffers<T>) {
         buffers.totals.clear();
-        for column in (0..self.width).step_by(BLOCK) {
+        for column in (0..self.width).step_by(LANE_TERMS) {
             let sides = [0, 1].map(|side| {
                 let (input, rows) = (self.inputs[side], span.along(side));
                 let tile = input.tile().cast().skip(rows.first + column * step(input));
                 Columns { tile, apart: step(input), repeated: rows.step == 0 }
             });
-            let size = [span.pairs, BLOCK.min(self.width - column)];
+            let size = [span.pairs, LANE_TERMS.min(self.width - column)];
             buffers.sums.fill(Default::default());
-            dispatch!(self.context.simd, simd => {
+            dispatch!(self.context.simd, |simd| {
                 kernel::add_columns::<_, T>(simd, self.paired, sides, size, &mut buffers.sums);
             });
-            if self.width > BLOCK {
+            if self.width > LANE_TERMS {
                 buffers.carry(span.pairs);
             }
         }
@@ -65,7 +65,7 @@ impl<T: Float<Real: Number>> Traversal<'_, T> {
         let Strip { first: start, step, count } = span.along(EACH);
         let target =
             buffers.each.rows_to(out, size_of::<T>(), Grid { start, pitch: 0, step }, [1, count]);
-        dispatch!(self.context.simd, simd => {
+        dispatch!(self.context.simd, |simd| {
             kernel::values::<_, T>(simd, self.paired, &buffers.sums, target.tile.cast(), next);
         });
         target.finish();

@@ -11,13 +11,14 @@ mod plan;
 mod traverse;
 
 use gram::Gram;
-use traverse::Traversal;
 
 use crate::driver::{Shared, Walk};
+use crate::runtime::context::Context;
 use crate::tensor::dtype::with_float;
-use crate::tensor::error::ensure;
+use crate::tensor::error::{Result, ensure};
 use crate::tensor::layout::{self, Dims};
-use crate::{Context, Result, View, ViewMut};
+use crate::tensor::view::{View, ViewMut};
+use traverse::Traversal;
 
 /// A function of two rows, the last dim of two float tensors whose other dims broadcast.
 ///
@@ -52,13 +53,13 @@ impl Paired {
 
     /// Writes each pair's value to `out`, whose shape is the broadcast of all dims but the last.
     pub fn forward(self, context: &Context, x1: &View, x2: &View, out: &mut ViewMut) -> Result<()> {
-        check(x1, x2, "out", &out.0)?;
-        if let Some(gram) = Gram::new(context, self, [x1, x2], &out.0) {
-            with_float!(x1.dtype(), T => gram.forward::<T>(out));
-        } else if !out.0.is_empty() {
+        check(x1, x2, "out", &out.view)?;
+        if let Some(gram) = Gram::new(context, self, [x1, x2], &out.view) {
+            with_float!(x1.dtype(), |T| gram.forward::<T>(out));
+        } else if !out.view.is_empty() {
             // SAFETY: `out` is borrowed exclusively, and each batch writes its own pairs.
-            let (to, all) = (unsafe { Shared::of(out) }, [x1, x2, &out.0]);
-            with_float!(x1.dtype(), T => Traversal::<T>::new(context, self, all).forward(to));
+            let (to, all) = (unsafe { Shared::of(out) }, [x1, x2, &out.view]);
+            with_float!(x1.dtype(), |T| Traversal::<T>::new(context, self, all).forward(to));
         }
         Ok(())
     }
@@ -76,16 +77,16 @@ impl Paired {
         check(x1, x2, "grad", grad)?;
         for (place, input) in grads.iter().zip([x1, x2]) {
             let Some(place) = place else { continue };
-            place.0.expect_like("an input's gradient", input)?;
+            place.view.expect_like("an input's gradient", input)?;
             let (order, strides): (Dims, _) =
-                ((0..input.sizes().len()).collect(), place.0.strides());
+                ((0..input.sizes().len()).collect(), place.view.strides());
             let packed =
-                input.len() <= 1 || Walk::new(input.sizes(), &order, &[&place.0]).is_dense();
+                input.len() <= 1 || Walk::new(input.sizes(), &order, &[&place.view]).is_dense();
             ensure!(packed, "an input's gradient must be row-major, got strides {strides:?}");
         }
         let gram = Gram::new(context, self, [x1, x2], grad);
         let done =
-            gram.and_then(|it| with_float!(x1.dtype(), T => it.backward::<T>(grad, &mut grads)));
+            gram.and_then(|it| with_float!(x1.dtype(), |T| it.backward::<T>(grad, &mut grads)));
         if let Some(gamma_grad) = done {
             return Ok(if for_gamma { gamma_grad } else { 0.0 });
         }
@@ -93,7 +94,10 @@ impl Paired {
         let mut to = grads.each_ref().map(|place| {
             // SAFETY: it is borrowed exclusively and has no gaps, and each task writes its own
             // columns of its own rows.
-            place.as_ref().filter(|it| !it.0.is_empty()).map(|place| unsafe { Shared::of(place) })
+            place
+                .as_ref()
+                .filter(|it| !it.view.is_empty())
+                .map(|place| unsafe { Shared::of(place) })
         });
         if grad.is_empty() {
             for to in to.iter().flatten().map(Shared::tile) {
@@ -103,7 +107,7 @@ impl Paired {
         }
 
         let mut gamma_grad = 0.0;
-        with_float!(x1.dtype(), T => {
+        with_float!(x1.dtype(), |T| {
             for (to, inputs) in to.iter_mut().zip([[x1, x2, grad], [x2, x1, grad]]) {
                 let pairs = Traversal::<T>::new(context, self, inputs);
                 // An input with fewer rows than there are pairs shares them, in a pass of its own.

@@ -1,4 +1,14 @@
 //! How the pairs of rows are cut into batches. The cut depends on shapes and strides alone.
+//!
+//! Whatever the cut, it stands for this loop:
+//!
+//! ```text
+//! for each pair (a, b) of rows, as the inputs broadcast:
+//!     out[pair] = value(sum over k of term(a[k], b[k]))
+//! ```
+//!
+//! For inputs of shapes (10000, 1, 64) and (4, 64), the axis of 4 is too short to be innermost. So a
+//! batch is 512 rows of the first against one of the second, and four batches in a row share those 512.
 
 use std::ops::Range;
 

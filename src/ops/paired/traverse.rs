@@ -8,9 +8,10 @@ use super::kernel::{Batch, Side};
 use super::plan::{CACHED, Nest, PAIR, Part, STREAMED, Span, Strip};
 use crate::driver::reduce::{Number, SHORT_ROW};
 use crate::driver::{Grid, Shares, Stage, TASKS};
+use crate::runtime::context::Context;
 use crate::simd::{Float, Real, dispatch};
 use crate::tensor::layout::{self, Axes, Axis, Dims};
-use crate::{Context, View};
+use crate::tensor::view::View;
 
 /// The fewest strided rows in a batch. If they are a transpose, they fill a cache line.
 const STRIDED_ROWS: usize = 16;
@@ -137,7 +138,7 @@ impl<'a, T: Float<Real: Number>> Traversal<'a, T> {
             return;
         }
         let (nest, parts) = (self.nest(self.axes(|_| true), STREAMED), self.parts);
-        let mut shares = Shares::new(nest.batches(), parts);
+        let shares = Shares::new(nest.batches(), parts);
         self.context.run(nest.batches() * parts, self.bytes(nest.chunk) / parts, &|tasks| {
             let mut buffers = self.buffers(nest.chunk);
             for task in tasks {
@@ -146,7 +147,7 @@ impl<'a, T: Float<Real: Number>> Traversal<'a, T> {
             }
         });
         self.known = vec![0.0; self.each.len()];
-        for (index, totals) in shares.totals().into_iter().enumerate() {
+        for (index, totals) in shares.totals().enumerate() {
             let Strip { first, step, .. } = nest.batch(index).along(PAIR);
             (0..totals.len()).for_each(|i| self.known[first + i * step] = totals[i]);
         }
@@ -180,7 +181,7 @@ impl<'a, T: Float<Real: Number>> Traversal<'a, T> {
     fn segment_sums(&self, span: Span, columns: &Range<usize>, buffers: &mut Buffers<T>) {
         let Buffers { inputs, terms, sums, .. } = buffers;
         let batch = self.batch(span, columns, inputs);
-        dispatch!(self.context.simd, simd => batch.sums(simd, terms, sums));
+        dispatch!(self.context.simd, |simd| batch.sums(simd, terms, sums));
     }
 }
 

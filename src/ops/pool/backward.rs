@@ -1,12 +1,16 @@
 //! Sending each window's gradient back to its largest element.
 
+use half::{bf16, f16};
+
 use super::Planes;
 use crate::driver::{Bands, Stage, Tile, TileMut, Walk};
-use crate::tensor::error::ensure;
-use crate::{Context, DType, Result, View, ViewMut, bf16, f16};
+use crate::runtime::context::Context;
+use crate::tensor::dtype::DType;
+use crate::tensor::error::{Result, ensure};
+use crate::tensor::view::{View, ViewMut};
 
 /// Windows that are read at a time.
-const LOT: usize = 4096;
+const CHUNK: usize = 4096;
 
 /// The backward pass of [`max_pool`](crate::max_pool). It zeroes `grad_x`, and adds to it each
 /// element of `grad`, in order, at that element's index. An index outside the plane is passed over.
@@ -18,13 +22,13 @@ pub fn max_pool_backward(
     indices: &View,
     grad_x: &mut ViewMut,
 ) -> Result<()> {
-    let Planes { order, depth } = Planes::new(&grad_x.0, grad, indices, &grad_x.0)?;
-    if grad_x.0.is_empty() {
+    let Planes { order, depth } = Planes::new(&grad_x.view, grad, indices, &grad_x.view)?;
+    if grad_x.view.is_empty() {
         return Ok(());
     }
-    let (sizes, small) = (grad_x.0.sizes(), grad.sizes());
+    let (sizes, small) = (grad_x.view.sizes(), grad.sizes());
     ensure!(
-        Walk::new(sizes, &order, &[&grad_x.0]).is_dense() || grad_x.0.len() == 1,
+        Walk::new(sizes, &order, &[&grad_x.view]).is_dense() || grad_x.view.len() == 1,
         "grad_x is neither row-major nor channels-last"
     );
     let (plane, windows, dtype) =
@@ -35,10 +39,10 @@ pub fn max_pool_backward(
     bands.fill(context, &[grad_x], &|[a, b]: &mut [Stage; 2], range, to| {
         let (sums, first) = ((to[0].fill(0), to[0]), range.start / plane * windows);
         let Some(walk) = &walk else { return };
-        for start in (first..first + windows).step_by(LOT.next_multiple_of(depth)) {
-            let lot = start..(start + LOT.next_multiple_of(depth)).min(first + windows);
-            let room = [0, lot.len()];
-            let terms = (walk.read(0, room, lot.clone(), a), walk.read(1, room, lot, b).cast());
+        for start in (first..first + windows).step_by(CHUNK.next_multiple_of(depth)) {
+            let chunk = start..(start + CHUNK.next_multiple_of(depth)).min(first + windows);
+            let room = [0, chunk.len()];
+            let terms = (walk.read(0, room, chunk.clone(), a), walk.read(1, room, chunk, b).cast());
             match dtype {
                 DType::F32 => add::<f32>(terms, depth, sums, |a, b| a + b),
                 DType::F64 => add::<f64>(terms, depth, sums, |a, b| a + b),

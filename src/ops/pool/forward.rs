@@ -3,6 +3,16 @@
 //! The input rows of a band are staged with their padding, and dealt out by column into as many
 //! *phases* as the stride. Each tap of the window is then a contiguous load. For the common stride
 //! of 2 it is cheaper to stage whole rows, and have each tap take the even lanes of two loads.
+//!
+//! It stands for this loop:
+//!
+//! ```text
+//! for each output pixel (i, j), and each tap (a, b) of the window:
+//!     keep x[i * stride + a - padding, j * stride + b - padding] if it is the largest so far
+//! ```
+//!
+//! With a stride of 3, columns 0, 3, 6, ... are one phase and 1, 4, 7, ... the next, so tap 1 of 16
+//! neighbouring windows is one load from the second.
 
 use std::ops::Range;
 
@@ -10,16 +20,17 @@ use fearless_simd::prelude::*;
 
 use super::Planes;
 use crate::driver::{Bands, Grid, Tile, TileMut, copy_grid};
+use crate::runtime::context::Context;
 use crate::runtime::scratch::Scratch;
 use crate::simd::{BASELINE, Float, Key, Real, Vector, dispatch};
 use crate::tensor::dtype::with_float;
-use crate::tensor::error::ensure;
-use crate::{Context, Result, View, ViewMut};
+use crate::tensor::error::{Result, ensure};
+use crate::tensor::view::{View, ViewMut};
 
 /// Staged elements that a band aims for.
 const BAND: usize = 16384;
 /// The longest side of a window, and the longest stride.
-const LONGEST: usize = 32;
+pub(crate) const LONGEST: usize = 32;
 /// The most elements in a row of a plane, which bounds the working memory.
 const WIDEST: usize = 1 << 20;
 
@@ -48,26 +59,40 @@ pub fn max_pool(
     out: &mut ViewMut,
     indices: &mut ViewMut,
 ) -> Result<()> {
-    let planes = Planes::new(x, &out.0, &indices.0, &out.0)?;
+    let planes = Planes::new(x, &out.view, &indices.view, &out.view)?;
+    let depth = if out.view.is_empty() { 0 } else { planes.depth };
+    check_window(x.sizes(), depth, window)?;
     for axis in 0..2 {
-        let (size, stride, padding) =
-            (window.size[axis], window.stride[axis], window.padding[axis]);
-        let (len, count) = (x.sizes()[2 + axis], out.0.sizes()[2 + axis]);
-        ensure!(
-            padding < size && size <= LONGEST && (1..=LONGEST).contains(&stride),
-            "{window:?} needs sides and strides of 1 to {LONGEST}, and less padding than that side"
-        );
+        let (stride, padding) = (window.stride[axis], window.padding[axis]);
+        let (len, count) = (x.sizes()[2 + axis], out.view.sizes()[2 + axis]);
         ensure!(
             count == 0 || (len > 0 && count - 1 <= (len + padding - 1) / stride),
             "the last of {count} windows misses an axis of length {len}"
         );
     }
-    if out.0.is_empty() {
+    if out.view.is_empty() {
         return Ok(());
     }
-    ensure!(x.sizes()[3] * planes.depth <= WIDEST, "a row has more than {WIDEST} elements");
-    with_float!(x.dtype(), F => run::<F>(context, Pool::new(x, window, planes, &out.0), &[&mut out.reborrow(), &mut indices.reborrow()]));
+    with_float!(x.dtype(), |F| run::<F>(
+        context,
+        Pool::new(x, window, planes, &out.view),
+        &[&mut out.reborrow(), &mut indices.reborrow()]
+    ));
     Ok(())
+}
+
+/// Refuses a window, or images of `sizes` with `depth` channels in a plane, past the kernel's limits.
+pub(crate) fn check_window(sizes: &[usize], depth: usize, window: Window) -> Result<()> {
+    let suits = |axis: usize| {
+        let (size, stride) = (window.size[axis], window.stride[axis]);
+        window.padding[axis] < size && size <= LONGEST && (1..=LONGEST).contains(&stride)
+    };
+    ensure!(
+        suits(0) && suits(1),
+        "{window:?} needs sides and strides of 1 to {LONGEST}, and less padding than that side"
+    );
+    ensure!(sizes[3] * depth <= WIDEST, "a row has more than {WIDEST} elements");
+    super::check_pixels(sizes)
 }
 
 struct Pool<'a> {
@@ -199,10 +224,14 @@ fn run<F: Float>(context: &Context, pool: Pool, outputs: &[&mut ViewMut]) {
         lens: [plane, pool.band * pool.width],
         bytes: room * size_of::<F>() * size[1],
     };
-    bands.fill(context, outputs, &|(staged, [won, columns, firsts]): &mut Buffers<F>, range, to| {
+    bands.fill(context, outputs, &|(staged, [won, columns, firsts]): &mut Buffers<F>,
+                                   range,
+                                   to| {
         if columns.is_empty() {
             let starts = (0..pool.width + F::LANES).map(|at| at / depth * stride[1]);
-            let both = |at: usize| (index(at.wrapping_sub(padding[1])), index(padding[1].saturating_sub(at)));
+            let both = |at: usize| {
+                (index(at.wrapping_sub(padding[1])), index(padding[1].saturating_sub(at)))
+            };
             (*columns, *firsts) = starts.map(both).unzip();
             won.resize(pool.band * pool.width + F::LANES, index(0));
         }
@@ -218,17 +247,19 @@ fn run<F: Float>(context: &Context, pool: Pool, outputs: &[&mut ViewMut]) {
         let (values, (won, winning)) = (to[0].cast::<F::Stored>(), TileMut::both(won));
         let (columns, firsts) = (Tile::of(columns), Tile::of(firsts));
         let (mut row, mut at) = (0, 0);
-        dispatch!(context.simd, simd => while row < count {
+        dispatch!(context.simd, |simd| while row < count {
             // Past the end of the band, they repeat its last vector.
             let mut places = [[0; 2]; TOGETHER];
             for i in 0..TOGETHER {
                 places[i] = if row < count { [row, at] } else { places[i.saturating_sub(1)] };
-                (row, at) = if at + F::LANES < pool.width { (row, at + F::LANES) } else { (row + 1, 0) };
+                (row, at) =
+                    if at + F::LANES < pool.width { (row, at + F::LANES) } else { (row + 1, 0) };
             }
             let mut tiles = [Tile::EMPTY; TOGETHER];
             let mut taken = [Indices::<F, _>::splat(simd, index(0)); TOGETHER];
             for ((tile, taken), [row, at]) in tiles.iter_mut().zip(&mut taken).zip(places) {
-                *tile = staged.part(row * stride[0] * pitch + (at << usize::from(pool.halved)), reach);
+                *tile =
+                    staged.part(row * stride[0] * pitch + (at << usize::from(pool.halved)), reach);
                 let outside = padding[0].saturating_sub((first + row) * stride[0]);
                 *taken = firsts.load::<_, Indices<F, _>>(simd, at) + index(outside * across);
             }
@@ -240,7 +271,11 @@ fn run<F: Float>(context: &Context, pool: Pool, outputs: &[&mut ViewMut]) {
                 winning.store(row * pool.width + at, taken + corners);
             }
         });
-        dispatch!(context.simd, _simd => to[1].cast::<i64>().set_each(1, won.part(0, range.len()), Into::into));
+        dispatch!(context.simd, |_simd| to[1].cast::<i64>().set_each(
+            1,
+            won.part(0, range.len()),
+            Into::into
+        ));
     });
 }
 

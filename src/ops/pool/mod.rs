@@ -7,10 +7,12 @@ mod backward;
 mod forward;
 
 pub use backward::max_pool_backward;
+pub(crate) use forward::{LONGEST, check_window};
 pub use forward::{Window, max_pool};
 
-use crate::tensor::error::ensure;
-use crate::{DType, Result, View};
+use crate::tensor::dtype::DType;
+use crate::tensor::error::{Result, ensure};
+use crate::tensor::view::View;
 
 /// How to walk a pair of tensors of shapes [N, C, H, W] and [N, C, OH, OW].
 struct Planes {
@@ -31,10 +33,16 @@ impl Planes {
             sizes.len() == 4 && small.len() == 4 && sizes[..2] == small[..2],
             "shapes {sizes:?} and {small:?} are not [N, C, H, W] and [N, C, OH, OW]"
         );
-        ensure!(sizes[2] * sizes[3] < 1 << 30, "an image has 2^30 pixels or more");
+        check_pixels(sizes)?;
         Ok(match written.strides()[1] {
             1 if sizes[1] > 1 => Self { order: [0, 2, 3, 1], depth: sizes[1] },
             _ => Self { order: [0, 1, 2, 3], depth: 1 },
         })
     }
+}
+
+/// Positions in an image are counted in 32 bits.
+fn check_pixels(sizes: &[usize]) -> Result<()> {
+    ensure!(sizes[2] * sizes[3] < 1 << 30, "an image has 2^30 pixels or more");
+    Ok(())
 }

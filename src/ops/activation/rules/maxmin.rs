@@ -1,6 +1,7 @@
 use super::{First, Needs, Pair, Piece, Piecewise, Raws, Value, Wide, widen};
+use crate::ops::activation::Pairs;
 use crate::simd::{Float, Lanes, Select, Simd, SimdMask, mask_of};
-use crate::{Pairs, Result};
+use crate::tensor::error::Result;
 
 /// Sorts each pair. The piece is whether the two change places; its second plane is unused.
 #[derive(Clone, Copy)]

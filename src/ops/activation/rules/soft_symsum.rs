@@ -1,7 +1,6 @@
 use super::{First, Needs, Pair, Raws, Rule, Value, Wide, widen};
-use crate::Result;
 use crate::simd::{Float, Lanes, Select, Simd, exp, log1p_unit};
-use crate::tensor::error::ensure;
+use crate::tensor::error::{Result, ensure};
 
 /// `softplus(own) - softplus(-partner)`.
 ///

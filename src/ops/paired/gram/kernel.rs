@@ -1,8 +1,7 @@
 //! The loop of a product, which keeps a vector of sums for each of several rows in registers.
 
-use crate::SimdLevel;
 use crate::driver::{Tile, TileMut};
-use crate::simd::{Real, Simd, SimdBase, SimdFloat, dispatch, has_avx512};
+use crate::simd::{Real, Simd, SimdBase, SimdFloat, SimdLevel, dispatch, has_avx512};
 
 /// Numbers in a row of a panel, and the most rows that it has.
 pub(super) const SIDE: usize = 192;
@@ -37,7 +36,7 @@ pub(super) fn sums<R: Real>(
             if turned { run!($term, $few, true) } else { run!($term, $few, false) }
         };
         ($term:ident, $few:literal, $turned:literal) => {
-            dispatch!(level, simd => match has_avx512(simd) {
+            dispatch!(level, |simd| match has_avx512(simd) {
                 true => blocks::<_, R, ROWS, $turned>(simd, Term::$term, panels, sizes, sums),
                 false => blocks::<_, R, $few, $turned>(simd, Term::$term, panels, sizes, sums),
             })

@@ -6,14 +6,14 @@
 mod kernel;
 mod product;
 
-use kernel::Term;
-use product::{Matrix, Product};
-
 use super::Paired;
+use crate::runtime::context::Context;
 use crate::runtime::scratch::large_buffer;
 use crate::simd::Float;
 use crate::tensor::layout::{self, Axes, Axis};
-use crate::{Context, View, ViewMut};
+use crate::tensor::view::{View, ViewMut};
+use kernel::Term;
+use product::{Matrix, Product};
 
 /// With fewer rows on either side, most of a block of registers would be idle.
 const FEWEST_ROWS: usize = 16;

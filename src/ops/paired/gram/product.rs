@@ -1,16 +1,28 @@
 //! Cutting a product of matrices into patches, staging their factors, and writing their results.
+//!
+//! It stands for this loop:
+//!
+//! ```text
+//! for each batch, row and column:
+//!     out[row, column] = value(sum over k of term(scalars[row, k], vectors[k, column]))
+//! ```
+//!
+//! The Gram matrix of 512 rows of width 300 has 3 × 3 patches of up to 192 × 192. Each stages two
+//! panels of `k` in turn, and is shared among threads in slices of 12 rows.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::TENSORS;
 use super::kernel::{self, ROWS, SIDE, Term};
-use crate::driver::{Grid, Shared, Stage, Tile, TileMut, copy_grid};
+use crate::driver::{Grid, Shared, Stage, TASKS, Tile, TileMut, copy_grid};
 use crate::ops::paired::Paired;
 use crate::ops::paired::kernel::{Side, values, weights};
+use crate::runtime::context::Context;
+use crate::runtime::executor::joined;
 use crate::runtime::scratch::Scratch;
 use crate::simd::{Float, Real, dispatch};
 use crate::tensor::layout::{Axes, Axis};
-use crate::{Context, View, ViewMut};
+use crate::tensor::view::{View, ViewMut};
 
 /// Patches shrink, by halves, until there are this many.
 const PATCHES: usize = 8;
@@ -85,7 +97,7 @@ impl<R: Real> Panel<R> {
             return panel;
         }
         let halves = self.1.rows(matrix.view, grid, size).cast::<T::Stored>();
-        dispatch!(context.simd, simd => for row in 0..rows {
+        dispatch!(context.simd, |simd| for row in 0..rows {
             for at in (0..columns).step_by(T::LANES) {
                 to.store(row * SIDE + at, T::widen(halves.load(simd, row * columns + at)));
             }
@@ -116,30 +128,39 @@ impl Product<'_> {
         let (context, [rows, columns, depth]) = (self.context, self.axes.map(|axis| axis.size));
         let count = |side: usize| self.batches.len() * rows.div_ceil(side) * columns.div_ceil(side);
         let side = [SIDE, SIDE / 2].into_iter().find(|&side| count(side) >= PATCHES);
-        let (side, width) = (side.unwrap_or(LEAST_SIDE), out.0.dtype().size());
+        let (side, width) = (side.unwrap_or(LEAST_SIDE), out.view.dtype().size());
         let (down, across) = (rows.div_ceil(side), columns.div_ceil(side));
+        // With few patches, a task is a slice of the rows of one, and a thread joins its slices.
+        let height = if count(side) < TASKS { ROWS } else { side };
+        let slices = side.min(rows).div_ceil(height);
         // In the time of a vector's arithmetic, about 8 bytes could be read.
-        let bytes =
-            (side.min(rows) * side.min(columns).div_ceil(T::LANES) * 8).saturating_mul(depth);
-        // SAFETY: `out` is borrowed exclusively, and each patch writes its own elements.
+        let vectors = height.min(rows) * side.min(columns).div_ceil(T::LANES);
+        let bytes = (vectors * 8).saturating_mul(depth);
+        // SAFETY: `out` is borrowed exclusively, and each task writes its own elements.
         let (out, mut for_gamma) = (unsafe { Shared::of(out) }, 0.0);
 
         for round in (0..count(side)).step_by(ROUND).map(|at| at..count(side).min(at + ROUND)) {
-            let shares: Vec<_> = round.clone().map(|_| AtomicU64::new(0)).collect();
-            context.run(round.len(), bytes, &|tasks| {
+            let shares: Vec<_> = (0..round.len() * slices).map(|_| AtomicU64::new(0)).collect();
+            context.run(shares.len(), bytes, &|tasks| {
                 let mut buffers = Buffers::<T::Real>::default();
-                for (index, share) in tasks.map(|task| (round.start + task, &shares[task])) {
+                for (number, own_slices) in joined(tasks, slices, slices) {
+                    let index = round.start + number;
                     let start = self.batches.offsets(index / (down * across)).step();
                     let patch = Patch { start, axes: self.axes };
                     let patch = patch.part(0, index / across % down * side, side);
                     let patch = patch.part(1, index % across * side, side);
+                    if own_slices.start * height >= patch.axes[0].size {
+                        continue;
+                    }
+                    let patch = patch.part(0, own_slices.start * height, own_slices.len() * height);
+                    let shares = &shares[number * slices..][own_slices];
                     self.add_up::<T>(patch, &mut buffers);
 
                     let Buffers { panels: [panel, ..], sums, out: stage, .. } = &mut buffers;
                     let (grid, [rows, columns]) = patch.grid(tensor, [0, 1]);
                     let grads =
                         grads.map(|grads| panel.stage::<T>(context, grads, (patch, [0, 1])));
-                    let (sums, mut own) = (sums.reserve(rows * SIDE, Default::default()), 0.0);
+                    let sums = sums.reserve(rows * SIDE, Default::default());
                     for (row, sums) in sums.chunks_exact_mut(SIDE).enumerate() {
                         let line = Grid { start: grid.start + row * grid.pitch, ..grid };
                         // The hardware does not follow so many short rows.
@@ -147,17 +168,19 @@ impl Product<'_> {
                             .prefetch((line.start + AHEAD * grid.pitch) * width, columns * width);
                         let target = stage.rows_to(out.tile(), width, line, [1, columns]);
                         if let Some(grads) = grads {
-                            own += weigh(context, paired, grads.chunk(row, SIDE), columns, sums);
+                            let own = weigh(context, paired, grads.chunk(row, SIDE), columns, sums);
+                            let share = &shares[row / height];
+                            let sum = f64::from_bits(share.load(Ordering::Relaxed)) + own;
+                            share.store(sum.to_bits(), Ordering::Relaxed);
                             target.tile.cast().copy_from(Tile::of(&sums[..columns]));
                         } else {
                             let none = [Side::<T> { tile: Tile::EMPTY, pitch: 0 }; 2];
-                            dispatch!(context.simd, simd => {
+                            dispatch!(context.simd, |simd| {
                                 values(simd, paired, sums, target.tile.cast(), none);
                             });
                         }
                         target.finish();
                     }
-                    share.store(own.to_bits(), Ordering::Relaxed);
                 }
             });
             shares.into_iter().for_each(|share| for_gamma += f64::from_bits(share.into_inner()));
@@ -196,7 +219,7 @@ impl Product<'_> {
 }
 
 fn carry<R: Real>(context: &Context, sums: &[R], totals: &mut [f64], columns: usize) {
-    dispatch!(context.simd, _simd => {
+    dispatch!(context.simd, |_simd| {
         for (sums, totals) in sums.chunks_exact(SIDE).zip(totals.chunks_exact_mut(columns)) {
             totals.iter_mut().zip(sums).for_each(|(total, &sum)| *total += sum.into());
         }
@@ -210,5 +233,5 @@ fn weigh<R: Real>(
     len: usize,
     sums: &mut [R],
 ) -> f64 {
-    dispatch!(context.simd, simd => weights::<_, R>(simd, paired, grads, len, sums))
+    dispatch!(context.simd, |simd| weights::<_, R>(simd, paired, grads, len, sums))
 }

@@ -1,6 +1,6 @@
 //! Each pair's weight, and its rows' slopes times that.
 
-use super::{BLOCK, Batch, Paired, value};
+use super::{Batch, LANE_TERMS, Paired, value};
 use crate::driver::reduce::SHORT_ROW;
 use crate::driver::{Tile, TileMut};
 use crate::simd::{Float, Lanes, Real, Simd, SimdBase, SimdFloat, SimdMask, Vector};
@@ -89,9 +89,10 @@ impl<T: Float> Batch<'_, T> {
             terms[line.width..][..T::LANES].fill(Default::default());
             // Vectors that are `width` apart have the same columns in the same lanes.
             let (rows, all, width) = (line.pairs()(0), line.width.div_ceil(T::LANES), self.width);
-            for first in (0..all).step_by(BLOCK * width).flat_map(|at| at..all.min(at + width)) {
+            for first in (0..all).step_by(LANE_TERMS * width).flat_map(|at| at..all.min(at + width))
+            {
                 let mut sum = Vector::<T, S>::splat(simd, Default::default());
-                for at in (first..all).step_by(width).take(BLOCK) {
+                for at in (first..all).step_by(width).take(LANE_TERMS) {
                     let [slope, _] = self.slopes(line.read_any(simd, rows, at));
                     sum = slope.mul_add(Tile::of(terms).vector::<S, Vector<T, S>>(simd, at), sum);
                 }
@@ -102,9 +103,9 @@ impl<T: Float> Batch<'_, T> {
         }
         let (totals, rows) = (&mut totals[..self.width.next_multiple_of(T::LANES)], self.pairs());
         for (vector, totals) in totals.chunks_exact_mut(T::LANES).enumerate() {
-            for (block, weights) in weights[..self.pairs].chunks(BLOCK).enumerate() {
+            for (block, weights) in weights[..self.pairs].chunks(LANE_TERMS).enumerate() {
                 let mut sums = [Vector::<T, S>::splat(simd, Default::default()); 2];
-                for (pair, &weight) in (BLOCK * block..).zip(weights) {
+                for (pair, &weight) in (LANE_TERMS * block..).zip(weights) {
                     let [slope, _] = self.slopes(self.read_any(simd, rows(pair), vector));
                     // Two sums take turns, so that one addition need not wait for the last.
                     sums = [sums[1], slope.mul_add(Vector::<T, S>::splat(simd, weight), sums[0])];
@@ -152,7 +153,7 @@ pub(crate) fn weights<S: Simd, T: Float>(
             // Lanes past the last pair hold leftovers.
             let live = SimdMask::from_bitmask(simd, (1 << T::LANES.min(pairs - at)) - 1);
             for_gamma -= (weight * distance).only(live);
-            if (at / T::LANES + 1).is_multiple_of(BLOCK / 2) {
+            if (at / T::LANES + 1).is_multiple_of(LANE_TERMS / 2) {
                 total += std::mem::replace(&mut for_gamma, zero).reduce_sum().into();
             }
             // In two steps, since twice gamma may overflow where the weight is 0.

@@ -7,13 +7,12 @@ pub(super) use gradients::weights;
 pub(super) use sums::{Columns, add_columns, values};
 
 use super::Paired;
-use crate::SimdLevel;
 use crate::driver::Tile;
 use crate::driver::reduce::SHORT_ROW;
-use crate::simd::{Float, Lanes, Simd, Vector, exp, mask_of};
+use crate::simd::{Float, Lanes, Simd, SimdLevel, Vector, exp, mask_of};
 
 /// Terms added to a lane before its sum moves to an `f64`, which bounds the rounding error.
-pub(super) const BLOCK: usize = 64;
+pub(super) const LANE_TERMS: usize = 64;
 
 /// One input's rows in a batch, from the first on.
 #[derive(Clone, Copy)]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{BLOCK, Batch, Pair, Paired, Side, value};
+use super::{Batch, LANE_TERMS, Pair, Paired, Side, value};
 use crate::driver::reduce::{Number, Partial};
 use crate::driver::{Tile, TileMut};
 use crate::simd::{Float, Real, Simd, SimdBase, SimdFloat, Vector};
@@ -50,14 +50,19 @@ impl<T: Float<Real: Number>> Batch<'_, T> {
     ) -> [T::Real; N] {
         let zeros = [Vector::<T, S>::splat(simd, Default::default()); N];
         let (mut sums, mut totals, whole) = (zeros, [0.0; N], self.width / T::LANES);
-        let blocks = whole.saturating_sub(1) / BLOCK;
+        let blocks = whole.saturating_sub(1) / LANE_TERMS;
         for block in 0..blocks {
-            self.add::<S, RBF, N>(simd, &mut sums, pairs, block * BLOCK..(block + 1) * BLOCK);
+            self.add::<S, RBF, N>(
+                simd,
+                &mut sums,
+                pairs,
+                block * LANE_TERMS..(block + 1) * LANE_TERMS,
+            );
             for (total, sum) in totals.iter_mut().zip(std::mem::replace(&mut sums, zeros)) {
                 *total += sum.reduce_sum().into();
             }
         }
-        self.add::<S, RBF, N>(simd, &mut sums, pairs, blocks * BLOCK..whole);
+        self.add::<S, RBF, N>(simd, &mut sums, pairs, blocks * LANE_TERMS..whole);
         if !self.width.is_multiple_of(T::LANES) {
             for (sum, pair) in sums.iter_mut().zip(pairs) {
                 *sum = add_term::<S, _, RBF>(*sum, self.read::<S, false>(simd, pair, whole));
