@@ -72,9 +72,9 @@ pub type SymsumInterrupt = Option<unsafe extern "C" fn() -> c_int>;
 /// A `SymsumInterrupt`. A lock could be inherited, held, by a forked child.
 static INTERRUPT: AtomicPtr<()> = AtomicPtr::new(std::ptr::null_mut());
 
-/// Sets the function that every thread of a long call asks, every few milliseconds, whether to
-/// stop; or with NULL, removes it. A call that is stopped leaves its outputs partly written.
-/// Calls that work in place are never stopped.
+/// Sets the function that a long call asks whether to stop, or with NULL removes it. The calling
+/// thread asks about every 60 ms, while no task is running. A call that is stopped leaves its
+/// outputs partly written. Calls that work in place are never stopped.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn symsum_set_interrupt(interrupt: SymsumInterrupt) {
     INTERRUPT.store(interrupt.map_or(std::ptr::null_mut(), |f| f as *mut ()), Ordering::Release);

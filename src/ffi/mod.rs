@@ -4,14 +4,15 @@
 //! panic, into a status.
 
 mod activation;
+mod batch_norm;
 mod elementwise;
-mod executor;
-mod images;
+pub(crate) mod executor;
 mod paired;
+mod pool;
 mod reduce;
 mod search;
-mod status;
-mod tensor;
+pub(crate) mod status;
+pub(crate) mod tensor;
 
 use std::ffi::{c_char, c_void};
 
@@ -51,7 +52,8 @@ pub unsafe extern "C" fn symsum_check_overlap(x: Option<&SymsumTensor>) -> Symsu
 }
 
 /// Asks Linux to back a fresh buffer of 4 MiB or more with huge pages, which makes the first
-/// write several times faster. `SYMSUM_HUGEPAGES=0` turns it off.
+/// write several times faster. The advice lasts until the memory is unmapped, so it suits a mapping
+/// of the caller's own better than malloc's heap. `SYMSUM_HUGEPAGES=0` turns it off.
 #[unsafe(no_mangle)]
 pub extern "C" fn symsum_advise_huge_pages(data: *const c_void, bytes: usize) {
     crate::advise_huge_pages(data.cast(), bytes);

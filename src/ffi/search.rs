@@ -87,7 +87,7 @@ pub unsafe extern "C" fn symsum_matches_write(
         let matches = found(matches)?;
         // SAFETY: the header's contract.
         let mut out = unsafe { output("out", out, &[]) }?;
-        match out.0.sizes() {
+        match out.view.sizes() {
             [_] => matches.write_flat(context, &mut out),
             _ => matches.write_coordinates(context, &mut out),
         }

@@ -38,7 +38,7 @@ pub extern "C" fn symsum_last_error() -> *const c_char {
 }
 
 /// Runs the body of an entry point, so that nothing unwinds into C.
-pub(super) fn guard(body: impl FnOnce() -> Result<()>) -> SymsumStatus {
+pub(crate) fn guard(body: impl FnOnce() -> Result<()>) -> SymsumStatus {
     let (status, message) = match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => return SymsumStatus::Ok,
         Ok(Err(error @ Error::Dim { .. })) => (SymsumStatus::BadDim, error.to_string()),

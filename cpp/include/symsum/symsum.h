@@ -280,6 +280,18 @@ typedef struct SymsumExecutor {
   void (*run)(void *pool, size_t count, size_t grain, SymsumTask task, void *work);
 } SymsumExecutor;
 
+// What batch normalisation knows of one channel.
+typedef struct SymsumChannel {
+  // What is subtracted.
+  double mean;
+  // One over the deviation.
+  double inverse;
+  // What the normalised value is multiplied by.
+  double weight;
+  // What is then added.
+  double bias;
+} SymsumChannel;
+
 // A condition on each element: `element comparison value`.
 typedef struct SymsumPredicate {
   // A `SymsumComparison`.
@@ -307,18 +319,6 @@ typedef struct SymsumWindow {
   size_t padding[2];
 } SymsumWindow;
 
-// What batch normalisation knows of one channel.
-typedef struct SymsumChannel {
-  // What is subtracted.
-  double mean;
-  // One over the deviation.
-  double inverse;
-  // What the normalised value is multiplied by.
-  double weight;
-  // What is then added.
-  double bias;
-} SymsumChannel;
-
 // Which measure of spread [`variance`] writes.
 typedef struct SymsumSpread {
   // What is taken from the number of terms before dividing by it: 1 for Bessel's correction.
@@ -342,7 +342,8 @@ SymsumStatus symsum_simd_level(char *name);
 SymsumStatus symsum_check_overlap(const struct SymsumTensor *x);
 
 // Asks Linux to back a fresh buffer of 4 MiB or more with huge pages, which makes the first
-// write several times faster. `SYMSUM_HUGEPAGES=0` turns it off.
+// write several times faster. The advice lasts until the memory is unmapped, so it suits a mapping
+// of the caller's own better than malloc's heap. `SYMSUM_HUGEPAGES=0` turns it off.
 void symsum_advise_huge_pages(const void *data, size_t bytes);
 
 // Writes to `len` the bytes of mask that go with the output `y`. It looks only at the dtype,
@@ -403,6 +404,25 @@ SymsumStatus symsum_activation_jvp(struct SymsumActivation activation,
                                    const struct SymsumTensor *result,
                                    const struct SymsumExecutor *executor);
 
+// Writes `(x - mean) * inverse * weight + bias` to `out`, for the `count` channels along axis 1 of
+// the floats `x`.
+SymsumStatus symsum_batch_norm(const struct SymsumTensor *x,
+                               const struct SymsumChannel *channels,
+                               size_t count,
+                               const struct SymsumTensor *out,
+                               const struct SymsumExecutor *executor);
+
+// Writes the gradients of each channel's weight and bias to `sums`, and that of `x` to `grad_x`,
+// unless it is NULL. With `training`, the statistics count as those of `x`.
+SymsumStatus symsum_batch_norm_backward(const struct SymsumTensor *grad,
+                                        const struct SymsumTensor *x,
+                                        const struct SymsumChannel *channels,
+                                        size_t count,
+                                        bool training,
+                                        double (*sums)[2],
+                                        const struct SymsumTensor *grad_x,
+                                        const struct SymsumExecutor *executor);
+
 // Writes `a` where the BOOL tensor `condition` is true and `b` where it is not. The three
 // broadcast to the shape of `out`, whose dtype `a` and `b` have.
 SymsumStatus symsum_where(const struct SymsumTensor *condition,
@@ -451,45 +471,10 @@ SymsumStatus symsum_arithmetic(const struct SymsumTensor *a,
                                const struct SymsumTensor *out,
                                const struct SymsumExecutor *executor);
 
-// Sets the function that every thread of a long call asks, every few milliseconds, whether to
-// stop; or with NULL, removes it. A call that is stopped leaves its outputs partly written.
-// Calls that work in place are never stopped.
+// Sets the function that a long call asks whether to stop, or with NULL removes it. The calling
+// thread asks about every 60 ms, while no task is running. A call that is stopped leaves its
+// outputs partly written. Calls that work in place are never stopped.
 void symsum_set_interrupt(SymsumInterrupt interrupt);
-
-// Writes the largest element of each window on the floats `x`, of shape [N, C, H, W], to `out`, and
-// its position in its plane to the I64 tensor `indices`. Their shape says how many windows there
-// are, and each must cover an element. Of equal elements the first is taken, and of NaNs the last.
-SymsumStatus symsum_max_pool(const struct SymsumTensor *x,
-                             struct SymsumWindow window,
-                             const struct SymsumTensor *out,
-                             const struct SymsumTensor *indices,
-                             const struct SymsumExecutor *executor);
-
-// Zeroes `grad_x`, which is row-major or channels-last, and adds to it each element of `grad` at its
-// index. An index outside the plane is passed over.
-SymsumStatus symsum_max_pool_backward(const struct SymsumTensor *grad,
-                                      const struct SymsumTensor *indices,
-                                      const struct SymsumTensor *grad_x,
-                                      const struct SymsumExecutor *executor);
-
-// Writes `(x - mean) * inverse * weight + bias` to `out`, for the `count` channels along axis 1 of
-// the floats `x`.
-SymsumStatus symsum_batch_norm(const struct SymsumTensor *x,
-                               const struct SymsumChannel *channels,
-                               size_t count,
-                               const struct SymsumTensor *out,
-                               const struct SymsumExecutor *executor);
-
-// Writes the gradients of each channel's weight and bias to `sums`, and that of `x` to `grad_x`,
-// unless it is NULL. With `training`, the statistics count as those of `x`.
-SymsumStatus symsum_batch_norm_backward(const struct SymsumTensor *grad,
-                                        const struct SymsumTensor *x,
-                                        const struct SymsumChannel *channels,
-                                        size_t count,
-                                        bool training,
-                                        double (*sums)[2],
-                                        const struct SymsumTensor *grad_x,
-                                        const struct SymsumExecutor *executor);
 
 // Applies a `SymsumPairedKind` to the rows, the last dim, of `x1` and `x2`. Their other dims
 // broadcast to the shape of `out`.
@@ -511,6 +496,22 @@ SymsumStatus symsum_paired_backward(uint32_t kind,
                                     const struct SymsumTensor *grad_x2,
                                     double *grad_gamma,
                                     const struct SymsumExecutor *executor);
+
+// Writes the largest element of each window on the floats `x`, of shape [N, C, H, W], to `out`, and
+// its position in its plane to the I64 tensor `indices`. Their shape says how many windows there
+// are, and each must cover an element. Of equal elements the first is taken, and of NaNs the last.
+SymsumStatus symsum_max_pool(const struct SymsumTensor *x,
+                             struct SymsumWindow window,
+                             const struct SymsumTensor *out,
+                             const struct SymsumTensor *indices,
+                             const struct SymsumExecutor *executor);
+
+// Zeroes `grad_x`, which is row-major or channels-last, and adds to it each element of `grad` at its
+// index. An index outside the plane is passed over.
+SymsumStatus symsum_max_pool_backward(const struct SymsumTensor *grad,
+                                      const struct SymsumTensor *indices,
+                                      const struct SymsumTensor *grad_x,
+                                      const struct SymsumExecutor *executor);
 
 // Sums `x` over `dims`, or over everything if there are none. `out` has the shape of `x`, with
 // each reduced dim dropped or of length 1. Its dtype is that of a float `x` or a wider float; for

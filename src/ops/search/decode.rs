@@ -1,20 +1,30 @@
-//! From a block's bits to indices, with no branch an element and no division an index.
+//! From a segment's bits to indices, with no branch an element and no division an index.
+//!
+//! It stands for this loop:
+//!
+//! ```text
+//! for each i with bits[i] set:
+//!     append unravel_index(i, shape)
+//! ```
+//!
+//! In a 480 × 640 image, the second segment starts at row 25, column 384. A bit at offset 300 in it
+//! is at 384 + 300 = 684 along that row, which one multiplication splits into row 26, column 44.
 
 use fearless_simd::u16x8;
 
-use super::scan::{BLOCK, WORDS};
+use super::scan::{SEGMENT, WORDS};
 use crate::driver::{Tile, TileMut};
 use crate::simd::{Simd, SimdBase};
 use crate::tensor::layout::Axis;
 
-/// The most offsets decoded at a time: few, so that decoding overlaps the stores of the last lot.
-pub(super) const CHUNK: usize = 1024;
+/// The most offsets decoded at a time: few, so that decoding overlaps the stores of the last chunk.
+pub(in crate::ops) const CHUNK: usize = 1024;
 /// Room for them, and for the spare ones that decoding writes past the last.
-pub(super) type Offsets = [u16; CHUNK + 8];
-pub(super) const NO_OFFSETS: Offsets = [0; CHUNK + 8];
+pub(in crate::ops) type Offsets = [u16; CHUNK + 8];
+pub(in crate::ops) const NO_OFFSETS: Offsets = [0; CHUNK + 8];
 /// The words that [`dense`] takes.
 const DENSE_WORDS: usize = CHUNK / 64;
-/// The most matches in a block that [`sparse`] takes, and is the faster for.
+/// The most matches in a segment that [`sparse`] takes, and is the faster for.
 const SPARSE_MATCHES: usize = 2 * WORDS;
 
 /// For each byte, the positions of its set bits.
@@ -35,19 +45,22 @@ static POSITIONS: [[u16; 8]; 256] = {
 /// Set bits taken from a sparse word before asking whether it has more.
 const UNROLLED: usize = 3;
 
-/// Visits the positions of the `count` set bits in a block, a lot at a time, with the position
+/// Visits the positions of the `count` set bits in a segment, a chunk at a time, with the position
 /// that they are counted from.
 #[inline(always)]
-pub(super) fn each_lot<S: Simd>(
+pub(in crate::ops) fn each_chunk<S: Simd>(
     simd: S,
     (words, count): (&[u64], usize),
     offsets: &mut Offsets,
     mut visit: impl FnMut(usize, &mut [u16]),
 ) {
     let few = count <= SPARSE_MATCHES;
-    let lot = if few { WORDS } else { DENSE_WORDS };
-    for (i, words) in words.chunks(lot).enumerate().take_while(|_| count > 0) {
-        visit(i * lot * 64, if few { sparse(words, offsets) } else { dense(simd, words, offsets) });
+    let chunk = if few { WORDS } else { DENSE_WORDS };
+    for (i, words) in words.chunks(chunk).enumerate().take_while(|_| count > 0) {
+        visit(
+            i * chunk * 64,
+            if few { sparse(words, offsets) } else { dense(simd, words, offsets) },
+        );
     }
 }
 
@@ -69,7 +82,7 @@ fn dense<'a, S: Simd>(simd: S, words: &[u64], offsets: &'a mut Offsets) -> &'a m
     &mut offsets[..found]
 }
 
-/// The positions of the few set bits in a block.
+/// The positions of the few set bits in a segment.
 #[inline(always)]
 fn sparse<'a>(words: &[u64], offsets: &'a mut Offsets) -> &'a mut [u16] {
     let (mut occupied, mut count) = ([0u8; WORDS], 0);
@@ -93,13 +106,13 @@ fn sparse<'a>(words: &[u64], offsets: &'a mut Offsets) -> &'a mut [u16] {
 }
 
 /// Where coordinates go, an axis at a time.
-pub(super) trait Coordinates {
+pub(in crate::ops) trait Coordinates {
     /// Takes what `coordinate` makes of each item, for the axis that has `stride`.
     fn take(&mut self, stride: usize, items: &[u16], coordinate: impl Fn(u16) -> i64);
 }
 
 /// A table with rows so far apart. An axis's stride says where its column starts.
-pub(super) struct Table<'a>(pub TileMut<'a, i64>, pub usize);
+pub(in crate::ops) struct Table<'a>(pub TileMut<'a, i64>, pub usize);
 
 impl Coordinates for Table<'_> {
     #[inline(always)]
@@ -126,7 +139,7 @@ impl Coordinates for [usize] {
 /// Finds the coordinates of `start` plus each offset. Axes are peeled off from the innermost,
 /// leaving quotients in `offsets` and remainders in `rests`.
 #[inline(always)]
-pub(super) fn coordinates(
+pub(in crate::ops) fn coordinates(
     offsets: &mut [u16],
     rests: &mut Offsets,
     mut start: usize,
@@ -137,9 +150,9 @@ pub(super) fn coordinates(
     for &Axis { size, strides: [stride] } in inner.iter().rev() {
         let first = start % size;
         start /= size;
-        if size > BLOCK {
-            // A block crosses the end of so long an axis at most once.
-            let wraps = (size - first).min(BLOCK) as u16;
+        if size > SEGMENT {
+            // A segment crosses the end of so long an axis at most once.
+            let wraps = (size - first).min(SEGMENT) as u16;
             to.take(stride, offsets, |offset| {
                 first as i64 + i64::from(offset) - if offset >= wraps { size as i64 } else { 0 }
             });

@@ -1,27 +1,23 @@
 //! Finding and counting elements.
 //!
 //! A [`predicate`] becomes a range of keys, a [`scan`] tests each element against it, and
-//! [`decode`] turns the bits into indices, or [`transfer`] moves the elements that they select.
+//! [`decode`] turns the bits into indices.
 
-mod decode;
-mod mark;
-mod moves;
-mod predicate;
+pub(super) mod decode;
+pub(super) mod predicate;
 mod scan;
-mod take;
-mod transfer;
-
-pub use mark::{classify, mark};
-pub use predicate::{Class, Comparison, Predicate, Value};
-use scan::{BLOCK, WORDS, scan};
-pub use take::take;
-pub use transfer::masked_fill;
 
 use crate::driver::Shared;
-use crate::runtime::scratch::large_buffer;
+use crate::runtime::context::Context;
+use crate::runtime::scratch::{filled_buffer, large_buffer};
 use crate::simd::dispatch;
+use crate::tensor::dtype::DType;
+use crate::tensor::error::Result;
 use crate::tensor::layout::{self, Axis, Dims};
-use crate::{Context, DType, Result, View, ViewMut};
+use crate::tensor::view::{View, ViewMut};
+pub use predicate::{Class, Comparison, Predicate, Value};
+pub(super) use scan::SEGMENT;
+use scan::{WORDS, scan};
 
 /// The number of elements of `x` that meet `predicate`.
 pub fn count(context: &Context, x: &View, predicate: Predicate) -> usize {
@@ -50,23 +46,23 @@ pub fn count(context: &Context, x: &View, predicate: Predicate) -> usize {
 /// ```
 #[derive(Clone, Debug)]
 pub struct Matches {
-    sizes: Dims,
-    bits: Vec<u64>,
-    /// The number of matches before each block, and then in all.
-    starts: Vec<usize>,
+    pub(super) sizes: Dims,
+    pub(super) bits: Vec<u64>,
+    /// The number of matches before each segment, and then in all.
+    pub(super) starts: Vec<usize>,
 }
 
 impl Matches {
     /// Tests every element of `x`. Fails only if there is no memory for a bit an element.
     pub fn find(context: &Context, x: &View, predicate: Predicate) -> Result<Self> {
-        let (words, blocks) = (x.len().div_ceil(64), x.len().div_ceil(BLOCK));
+        let (words, segments) = (x.len().div_ceil(64), x.len().div_ceil(SEGMENT));
         let purpose = || format!("search {} elements", x.len());
         let mut bits = large_buffer(words, purpose)?;
-        let mut starts = large_buffer(blocks + 1, purpose)?;
+        let mut starts = large_buffer(segments + 1, purpose)?;
         starts.push(0);
         if !x.is_empty() {
             let order: Dims = (0..x.sizes().len()).collect();
-            // SAFETY: each block sets its own words and its own count, and so all are set.
+            // SAFETY: each segment sets its own words and its own count, and so all are set.
             unsafe {
                 let record = (
                     Shared::new(bits.spare_capacity_mut()),
@@ -74,13 +70,22 @@ impl Matches {
                 );
                 scan(context, x, &order, predicate.keys(x.dtype()), Some(record));
                 bits.set_len(words);
-                starts.set_len(blocks + 1);
+                starts.set_len(segments + 1);
             }
         }
-        for block in 1..starts.len() {
-            starts[block] += starts[block - 1];
+        for segment in 1..starts.len() {
+            starts[segment] += starts[segment - 1];
         }
         Ok(Self { sizes: Dims::from_slice(x.sizes()), bits, starts })
+    }
+
+    /// No element of a tensor of shape `sizes`.
+    pub(crate) fn none(sizes: &[usize]) -> Result<Self> {
+        let len: usize = sizes.iter().product();
+        let purpose = || format!("search {len} elements");
+        let bits = filled_buffer(len.div_ceil(64), 0, purpose)?;
+        let starts = filled_buffer(len.div_ceil(SEGMENT) + 1, 0, purpose)?;
+        Ok(Self { sizes: Dims::from_slice(sizes), bits, starts })
     }
 
     /// How many elements matched.
@@ -95,43 +100,55 @@ impl Matches {
 
     /// Writes each match's row-major position to `out`, an `I64` tensor of shape `[len]`.
     pub fn write_flat(&self, context: &Context, out: &mut ViewMut) -> Result<()> {
-        out.0.expect_shape("out", &[self.len()])?;
+        out.view.expect_shape("out", &[self.len()])?;
         self.write(context, &[Axis::UNIT], out)
     }
 
     /// Writes each match's coordinates, in row-major order, to `out`, an `I64` tensor of shape
     /// `[len, rank]`. It is fastest with strides `[1, len]`, as `torch.nonzero` has.
     pub fn write_coordinates(&self, context: &Context, out: &mut ViewMut) -> Result<()> {
-        out.0.expect_shape("out", &[self.len(), self.sizes.len()])?;
-        let column = |(axis, &size)| Axis::new(size, [out.0.strides()[1].wrapping_mul(axis)]);
+        out.view.expect_shape("out", &[self.len(), self.sizes.len()])?;
+        let column = |(axis, &size)| Axis::new(size, [out.view.strides()[1].wrapping_mul(axis)]);
         self.write(context, &self.sizes.iter().enumerate().map(column).collect::<Vec<_>>(), out)
     }
 
-    /// A block's bits, and how many are set.
-    fn block(&self, block: usize) -> (&[u64], usize) {
-        let words = &self.bits[block * WORDS..self.bits.len().min((block + 1) * WORDS)];
-        (words, self.starts[block + 1] - self.starts[block])
+    /// A segment's bits, and how many are set.
+    pub(super) fn segment(&self, segment: usize) -> (&[u64], usize) {
+        let words = &self.bits[segment * WORDS..self.bits.len().min((segment + 1) * WORDS)];
+        (words, self.starts[segment + 1] - self.starts[segment])
     }
 
     fn write(&self, context: &Context, axes: &[Axis<1>], out: &ViewMut) -> Result<()> {
-        // SAFETY: the caller has borrowed `out` exclusively, and each block writes its own rows.
-        let (to, out) = (unsafe { Shared::of(out) }, &out.0);
+        // SAFETY: the caller has borrowed `out` exclusively, and each segment writes its own rows.
+        let (to, out) = (unsafe { Shared::of(out) }, &out.view);
         out.expect_dtype("out", DType::I64)?;
         if out.is_empty() {
             return Ok(());
         }
-        let (step, blocks) = (out.strides()[0], self.starts.len() - 1);
-        context.run(blocks, BLOCK / 8 + 8 * out.len() / blocks, &|blocks| {
+        let (step, segments) = (out.strides()[0], self.starts.len() - 1);
+        context.run(segments, SEGMENT / 8 + 8 * out.len() / segments, &|segments| {
             let (mut offsets, mut rests) = (decode::NO_OFFSETS, decode::NO_OFFSETS);
             let to = to.tile().cast();
-            for block in blocks {
-                let mut done = self.starts[block];
-                dispatch!(context.simd, simd => {
-                    decode::each_lot(simd, self.block(block), &mut offsets, #[inline(always)] |start, found| {
-                        let mut table = decode::Table(to.skip(done * step), step);
-                        decode::coordinates(found, &mut rests, block * BLOCK + start, axes, &mut table);
-                        done += found.len();
-                    })
+            for segment in segments {
+                let mut done = self.starts[segment];
+                dispatch!(context.simd, |simd| {
+                    decode::each_chunk(
+                        simd,
+                        self.segment(segment),
+                        &mut offsets,
+                        #[inline(always)]
+                        |start, found| {
+                            let mut table = decode::Table(to.skip(done * step), step);
+                            decode::coordinates(
+                                found,
+                                &mut rests,
+                                segment * SEGMENT + start,
+                                axes,
+                                &mut table,
+                            );
+                            done += found.len();
+                        },
+                    )
                 });
             }
         });

@@ -6,8 +6,11 @@
 
 use std::str::FromStr;
 
+use half::{bf16, f16};
+
 use crate::simd::{Key, KeyMask, Simd, SimdBase};
-use crate::{DType, Error, Result, bf16, f16};
+use crate::tensor::dtype::DType;
+use crate::tensor::error::{Error, Result};
 
 /// How elements are compared with a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -63,17 +66,17 @@ pub enum Value {
 pub struct Predicate(pub Comparison, pub Value);
 
 /// The cheapest thing to make of an element's bits that can be tested against a range.
-pub(super) type Form = u8;
+pub(in crate::ops) type Form = u8;
 /// The bits themselves: for integers, and for floats if the range has one sign.
-pub(super) const BITS: Form = 0;
+pub(in crate::ops) const BITS: Form = 0;
 /// All but the sign bit: for a float's zeros.
-pub(super) const MAGNITUDE: Form = 1;
+pub(in crate::ops) const MAGNITUDE: Form = 1;
 /// A float's key.
-pub(super) const KEY: Form = 2;
+pub(in crate::ops) const KEY: Form = 2;
 
 /// A predicate as a test on the bits of elements.
 #[derive(Clone, Copy)]
-pub(super) struct KeyRange {
+pub(in crate::ops) struct KeyRange {
     pub form: Form,
     /// The first key in range, and the last.
     pub keys: [i64; 2],
@@ -88,7 +91,7 @@ impl Predicate {
     /// Elements that are not zero: NaN is one of them, and -0 is not.
     pub const NONZERO: Self = Self(Comparison::Ne, Value::Int(0));
 
-    pub(super) fn keys(self, dtype: DType) -> KeyRange {
+    pub(in crate::ops) fn keys(self, dtype: DType) -> KeyRange {
         let Self(comparison, value) = self;
         let half: i128 = 1 << (8 * dtype.size() - 1);
         // Half-open: all keys that are numbers, and those equal to the value.
@@ -144,7 +147,7 @@ pub enum Class {
 impl Class {
     pub(crate) const ALL: [Self; 3] = [Self::Nan, Self::Infinite, Self::Finite];
 
-    pub(super) fn keys(self, dtype: DType) -> KeyRange {
+    pub(in crate::ops) fn keys(self, dtype: DType) -> KeyRange {
         let infinity = i128::from(dtype.infinity());
         let range = match self {
             Self::Nan => [0, infinity + 1],

@@ -2,18 +2,31 @@
 //!
 //! Some axes of the tensor are those of the mask. Of the rest, the innermost may be a row that
 //! moves as one; the others repeat the selection, as lines.
+//!
+//! To gather stands for this loop, and to scatter for its reverse:
+//!
+//! ```text
+//! for each line:
+//!     for k, position in the matches:
+//!         selection[line, k, :] = x[line, position, :]
+//! ```
+//!
+//! For `x[:, mask]` with `x` of shape (8, 1000, 3), there are 8 lines and rows of 3. The mask's bits
+//! are decoded once, and serve all the lines.
 
-use super::decode::{self, CHUNK, NO_OFFSETS};
 use super::moves::{Move, Pair};
-use super::scan::BLOCK;
 use crate::driver::Shared;
-use crate::simd::{VECTOR_BYTES, dispatch, has_avx512};
-use crate::tensor::error::ensure;
+use crate::ops::search::decode::{self, CHUNK, NO_OFFSETS};
+use crate::ops::search::{Matches, Predicate, SEGMENT};
+use crate::runtime::context::Context;
+use crate::simd::{SimdLevel, VECTOR_BYTES, dispatch, has_avx512};
+use crate::tensor::dtype::DType;
+use crate::tensor::error::{Result, ensure};
 use crate::tensor::layout::{self, Axes, Axis, Dims};
-use crate::{Context, DType, Matches, Predicate, Result, SimdLevel, View, ViewMut};
+use crate::tensor::view::{View, ViewMut};
 
-/// Bytes that a task should move, if its block has more.
-const TASK_BYTES: usize = 128 << 10;
+/// Bytes that a task should move, if its segment has more.
+const TASK_BYTES: usize = 64 << 10;
 /// With one element in this many selected, it pays to move every word's as vectors.
 const DENSE: usize = 6;
 /// The fewest words on which that repays starting.
@@ -25,10 +38,10 @@ impl Matches {
     /// The axes of `x` from `dim` on start with the shape that was searched. `out` has the dtype
     /// of `x`, and one axis of length [`Self::len`] in their place.
     pub fn gather(&self, context: &Context, x: &View, dim: usize, out: &mut ViewMut) -> Result<()> {
-        out.0.expect_dtype("out", x.dtype())?;
-        out.0.expect_shape("out", &self.selection(x, dim)?)?;
-        if !out.0.is_empty() {
-            self.transfer::<false>(context, self.plan(x, dim, &out.0), x, out);
+        out.view.expect_dtype("out", x.dtype())?;
+        out.view.expect_shape("out", &self.selection(x, dim)?)?;
+        if !out.view.is_empty() {
+            self.transfer::<false>(context, self.plan(x, dim, &out.view), x, out);
         }
         Ok(())
     }
@@ -42,11 +55,11 @@ impl Matches {
         x: &mut ViewMut,
         dim: usize,
     ) -> Result<()> {
-        let sizes = self.selection(&x.0, dim)?;
-        values.expect_dtype("values", x.0.dtype())?;
+        let sizes = self.selection(&x.view, dim)?;
+        values.expect_dtype("values", x.view.dtype())?;
         values.expect_broadcast("values", &sizes)?;
         if !sizes.contains(&0) {
-            self.transfer::<true>(context, self.plan(&x.0, dim, values), values, x);
+            self.transfer::<true>(context, self.plan(&x.view, dim, values), values, x);
         }
         Ok(())
     }
@@ -79,45 +92,64 @@ impl Matches {
         // SAFETY: `to` is borrowed exclusively, and each task writes the rows of its own matches on
         // its own lines, with elements of the same dtype.
         let to = unsafe { Shared::of(to) };
-        let (width, blocks, lines) = (from.dtype().size(), self.starts.len() - 1, plan.lines());
+        let (width, segments, lines) = (from.dtype().size(), self.starts.len() - 1, plan.lines());
         let row_bytes = plan.row.size * width;
         let read = (self.len() * row_bytes.max(VECTOR_BYTES)).min(self.bits.len() * 64 * row_bytes);
-        let bytes = read.saturating_mul(lines) / blocks + BLOCK / 8;
-        // A block's work is cut between its lines, and if those are too few, between its matches.
+        let bytes = read.saturating_mul(lines) / segments + SEGMENT / 8;
+        // A segment's work is cut between its lines, and if those are too few, between its matches.
         let parts = (bytes / TASK_BYTES).max(1);
-        let (by_line, by_match) = (parts.min(lines), (parts / lines).clamp(1, BLOCK));
+        let (by_line, by_match) = (parts.min(lines), (parts / lines).clamp(1, SEGMENT));
         let share = |all: usize, part: usize, of: usize| {
             let at = |part: usize| all / of * part + part.min(all % of);
             at(part)..at(part + 1)
         };
-        context.run(blocks * by_line * by_match, bytes / (by_line * by_match), &|tasks| {
+        context.run(segments * by_line * by_match, bytes / (by_line * by_match), &|tasks| {
             let (mut offsets, mut rests, mut places) = (NO_OFFSETS, NO_OFFSETS, [0; CHUNK]);
             let pair = Pair::<PUT> { from: from.tile(), to: to.tile(), width };
             for task in tasks {
-                let (block, part) = (task / (by_line * by_match), task % (by_line * by_match));
-                let ((words, count), first) = (self.block(block), self.starts[block]);
+                let (segment, part) = (task / (by_line * by_match), task % (by_line * by_match));
+                let ((words, count), first) = (self.segment(segment), self.starts[segment]);
                 let lines = share(lines, part / by_match, by_line);
                 if by_match == 1 && plan.suits_words::<PUT>(context.simd, words, count) {
-                    plan.each_line(lines, [block * BLOCK, first * plan.step], |at, lines| {
+                    plan.each_line(lines, [segment * SEGMENT, first * plan.step], |at, lines| {
                         pair.words(context.simd, (words, count), Move { at, lines, ..plan.each() });
                     });
                     continue;
                 }
                 let (own, mut done) = (share(count, part % by_match, by_match), 0);
-                dispatch!(context.simd, simd => {
-                    decode::each_lot(simd, (words, count), &mut offsets, #[inline(always)] |start, found| {
-                        let before = done;
-                        done += found.len();
-                        let [low, high] = [own.start, own.end].map(|at| at.clamp(before, done));
-                        let (found, places) = (&mut found[low - before..high - before], &mut places[..high - low]);
-                        places.fill(0);
-                        decode::coordinates(found, &mut rests, block * BLOCK + start, &plan.masked.0, places);
-                        if low < high {
-                            plan.each_line(lines.clone(), [0, (first + low) * plan.step], |at, lines| {
-                                pair.rows(places, Move { at, lines, ..plan.each() });
-                            });
-                        }
-                    })
+                dispatch!(context.simd, |simd| {
+                    decode::each_chunk(
+                        simd,
+                        (words, count),
+                        &mut offsets,
+                        #[inline(always)]
+                        |start, found| {
+                            let before = done;
+                            done += found.len();
+                            let [low, high] = [own.start, own.end].map(|at| at.clamp(before, done));
+                            let (found, places) = (
+                                &mut found[low - before..high - before],
+                                &mut places[..high - low],
+                            );
+                            places.fill(0);
+                            decode::coordinates(
+                                found,
+                                &mut rests,
+                                segment * SEGMENT + start,
+                                &plan.masked.0,
+                                places,
+                            );
+                            if low < high {
+                                plan.each_line(
+                                    lines.clone(),
+                                    [0, (first + low) * plan.step],
+                                    |at, lines| {
+                                        pair.rows(places, Move { at, lines, ..plan.each() });
+                                    },
+                                );
+                            }
+                        },
+                    )
                 });
             }
         });
@@ -127,19 +159,19 @@ impl Matches {
 /// Sets the elements of `x` at which `mask` is true to `value`, a scalar of its dtype. The mask is
 /// `Bool`, and broadcasts to the shape of `x`. No other element is written.
 pub fn masked_fill(context: &Context, x: &mut ViewMut, mask: &View, value: &View) -> Result<()> {
-    let sizes = x.0.sizes();
+    let sizes = x.view.sizes();
     mask.expect_dtype("mask", DType::Bool)?;
     mask.expect_broadcast("mask", sizes)?;
-    value.expect_dtype("value", x.0.dtype())?;
+    value.expect_dtype("value", x.view.dtype())?;
     value.expect_shape("value", &[])?;
-    if x.0.is_empty() {
+    if x.view.is_empty() {
         return Ok(());
     }
-    let mut masked = layout::memory_order(sizes, x.0.strides());
+    let mut masked = layout::memory_order(sizes, x.view.strides());
     masked.retain(|&mut axis| mask.broadcast_stride(axis, sizes.len()) > 0);
     let matches = Matches::find(context, &mask.along(sizes, &masked)?, Predicate::NONZERO)?;
     if !matches.is_empty() {
-        matches.transfer::<true>(context, Plan::new(&x.0, &masked, 0, |_| 0), value, x);
+        matches.transfer::<true>(context, Plan::new(&x.view, &masked, 0, |_| 0), value, x);
     }
     Ok(())
 }
@@ -176,7 +208,7 @@ impl Plan {
         Move { at: [0; 2], lines: Axis::UNIT, step: self.step, row: self.row }
     }
 
-    /// Whether a block is best moved by its words. Otherwise they are decoded, once for all lines.
+    /// Whether a segment is best moved by its words. Otherwise they are decoded, once for all lines.
     fn suits_words<const PUT: bool>(&self, level: SimdLevel, words: &[u64], count: usize) -> bool {
         let contiguous = matches!(self.masked.0[..], [Axis { strides: [1], .. }])
             && self.row.size == 1
@@ -185,7 +217,7 @@ impl Plan {
         contiguous
             && words.len() >= FEW_WORDS
             && count * DENSE >= words.len() * 64
-            && (!PUT || dispatch!(level, simd => has_avx512(simd)) || in_runs())
+            && (!PUT || dispatch!(level, |simd| has_avx512(simd)) || in_runs())
     }
 
     /// Visits a range of lines, as many at a time as step evenly, with the offsets of the first.

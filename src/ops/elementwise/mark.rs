@@ -5,12 +5,15 @@ use std::sync::atomic::{Ordering, compiler_fence};
 
 use fearless_simd::f32x16;
 
-use super::predicate::{BITS, Form, KEY, KeyRange, MAGNITUDE};
 use crate::driver::map::{Map, map};
 use crate::driver::{Tile, TileMut};
+use crate::ops::search::predicate::{BITS, Form, KEY, KeyRange, MAGNITUDE};
+use crate::ops::search::{Class, Predicate};
+use crate::runtime::context::Context;
 use crate::simd::{Key, Simd, SimdBase};
-use crate::tensor::dtype::with_width;
-use crate::{Class, Context, DType, Predicate, Result, View, ViewMut};
+use crate::tensor::dtype::{DType, with_width};
+use crate::tensor::error::Result;
+use crate::tensor::view::{View, ViewMut};
 
 /// Writes whether each element of `x` meets `predicate` to `out`, a `Bool` tensor of its shape.
 pub fn mark(context: &Context, x: &View, predicate: Predicate, out: &mut ViewMut) -> Result<()> {
@@ -24,14 +27,14 @@ pub fn classify(context: &Context, x: &View, class: Class, out: &mut ViewMut) ->
 }
 
 fn run(context: &Context, x: &View, range: KeyRange, out: &mut ViewMut) -> Result<()> {
-    out.0.expect_dtype("out", DType::Bool)?;
+    out.view.expect_dtype("out", DType::Bool)?;
     // To compare floats costs less than to make their keys.
     if let (KEY, DType::F32, false, [low, high]) = (range.form, x.dtype(), range.invert, range.keys)
     {
         let float = |key: i64| f32::from_bits((key ^ (key >> 31 & i64::from(i32::MAX))) as u32);
         return map(context, Between([float(low), float(high)]), [x], out);
     }
-    with_width!(x.dtype().size(), K => match range.form {
+    with_width!(x.dtype().size(), |K| match range.form {
         BITS => map(context, Mark::<K, BITS>(range, PhantomData), [x], out),
         MAGNITUDE => map(context, Mark::<K, MAGNITUDE>(range, PhantomData), [x], out),
         _ => map(context, Mark::<K, KEY>(range, PhantomData), [x], out),

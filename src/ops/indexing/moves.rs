@@ -2,9 +2,8 @@
 
 use fearless_simd::prelude::*;
 
-use crate::SimdLevel;
 use crate::driver::{Tile, TileMut};
-use crate::simd::{Key, dispatch, has_avx512, mask_of};
+use crate::simd::{Key, SimdLevel, dispatch, has_avx512, mask_of};
 use crate::tensor::dtype::with_width;
 use crate::tensor::layout::Axis;
 
@@ -58,17 +57,31 @@ impl<const PUT: bool> Pair<'_, PUT> {
                 }),
             };
         }
-        with_width!(self.width, K => {
+        with_width!(self.width, |K| {
             let (from, to) = (self.from.cast::<K>(), self.to.cast::<K>());
             match (size, Self::directed(strides)) {
-                (1, _) if PUT && what.step == 0 => for [base, at] in (0..what.lines.size).map(|line| what.line(line)) {
-                    let (to, value) = (to.skip(base), from.get(at));
-                    let (fours, rest) = places.as_chunks::<4>();
-                    fours.iter().for_each(|four| four.iter().for_each(|&place| to.set(place, value)));
-                    rest.iter().for_each(|&place| to.set(place, value));
-                },
+                (1, _) if PUT && what.step == 0 => {
+                    for [base, at] in (0..what.lines.size).map(|line| what.line(line)) {
+                        let (to, value) = (to.skip(base), from.get(at));
+                        let (fours, rest) = places.as_chunks::<4>();
+                        fours
+                            .iter()
+                            .for_each(|four| four.iter().for_each(|&place| to.set(place, value)));
+                        rest.iter().for_each(|&place| to.set(place, value));
+                    }
+                }
+                (1, _) if !PUT && what.lines.size == 1 => {
+                    // Scattered reads would otherwise wait for each other.
+                    let (from, to) = (from.skip(what.at[0]), to.skip(what.at[1]));
+                    for (number, &place) in places.iter().enumerate() {
+                        from.prefetch(places.get(number + 48).copied().unwrap_or(0), 1);
+                        to.set(number * what.step, from.get(place));
+                    }
+                }
                 (1, _) => Self::each(places, what, move |[a, b]| to.set(b, from.get(a))),
-                (_, [0, 1]) => Self::each(places, what, move |[a, b]| _ = to.part(b, size).fill(from.get(a))),
+                (_, [0, 1]) => {
+                    Self::each(places, what, move |[a, b]| _ = to.part(b, size).fill(from.get(a)))
+                }
                 (_, [read, write]) => Self::each(places, what, move |[a, b]| {
                     (0..size).for_each(|i| to.set(b + i * write, from.get(a + i * read)));
                 }),
@@ -99,10 +112,10 @@ impl<const PUT: bool> Pair<'_, PUT> {
         });
     }
 
-    /// Moves the `count` elements that a block's words select from contiguous lines. The selection
+    /// Moves the `count` elements that a segment's words select from contiguous lines. The selection
     /// is contiguous too, or one value to be put everywhere.
     pub fn words(self, level: SimdLevel, (words, count): (&[u64], usize), what: Move) {
-        with_width!(self.width, K => dispatch!(level, simd => for line in 0..what.lines.size {
+        with_width!(self.width, |K| dispatch!(level, |simd| for line in 0..what.lines.size {
             let [from, to] = Self::directed(what.line(line));
             let (from, to) = (self.from.cast::<K>().skip(from), self.to.cast::<K>().skip(to));
             if !PUT {
