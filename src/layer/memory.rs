@@ -1,0 +1,39 @@
+//! The memory pool's entries.
+
+use std::ffi::c_void;
+use std::panic::catch_unwind;
+
+use crate::memory;
+
+/// `bytes` bytes from the pool, or NULL if there are none.
+#[unsafe(no_mangle)]
+pub extern "C" fn symsum_memory_allocate(bytes: usize) -> *mut c_void {
+    let address = catch_unwind(|| memory::allocate(bytes)).ok().flatten();
+    std::ptr::with_exposed_provenance_mut(address.unwrap_or(0))
+}
+
+/// Frees `data` if it came from the pool, and returns whether it did.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn symsum_memory_free(data: *mut c_void) -> bool {
+    // SAFETY: the caller has done with it. Only a block of the pool's could lead to a panic.
+    catch_unwind(|| unsafe { memory::free(data.addr()) }).unwrap_or(true)
+}
+
+/// Sets whether the pool keeps freed memory for reuse.
+#[unsafe(no_mangle)]
+pub extern "C" fn symsum_memory_keep(keeps: bool) {
+    _ = catch_unwind(|| memory::keep(keeps));
+}
+
+/// Gives the pool's idle memory back to Linux.
+#[unsafe(no_mangle)]
+pub extern "C" fn symsum_memory_release() {
+    _ = catch_unwind(memory::release);
+}
+
+/// Registers the pool's `fork` handlers, which hold its lock. Call it once, and before registering
+/// any handler that may free a tensor.
+#[unsafe(no_mangle)]
+pub extern "C" fn symsum_memory_guard_forks() {
+    memory::guard_forks();
+}
