@@ -1,0 +1,132 @@
+//! `mm`, `addmm`, `mv` and `bmm`, of which `linear` and `matmul` are made.
+
+use super::support::{Call, Declined, NEVER, Override, PROCESSOR, Plan, Tensor, require};
+use crate::ops::product::{Addend, LANES, SMALL, THIN, small_products, thin_product};
+use crate::tensor::dtype::DType;
+use crate::tensor::view::View;
+
+pub(super) const OVERRIDES: &[Override] = &[
+    Override::inexact(c"mm", &["mm"], |call| {
+        let (a, b): (Tensor, Tensor) = call.arguments()?;
+        require(b.sizes().len() == 2, Declined::Refused)?;
+        plan(call, &a, &b, 1.0, None)
+    }),
+    Override::inexact(c"addmm", &["addmm"], |call| {
+        let (addend, a, b, beta, alpha): (Tensor, Tensor, Tensor, f64, f64) = call.arguments()?;
+        require(b.sizes().len() == 2, Declined::Refused)?;
+        plan(call, &a, &b, alpha as f32, Some((addend, beta as f32)))
+    }),
+    Override::inexact(c"mv", &["mv"], |call| {
+        let (a, b): (Tensor, Tensor) = call.arguments()?;
+        require(b.sizes().len() == 1, Declined::Refused)?;
+        plan(call, &a, &b, 1.0, None)
+    }),
+    Override::inexact(c"bmm", &["bmm"], plan_batch),
+];
+
+/// `b` is a matrix or a vector. The addend comes with its `beta`.
+fn plan<'a>(
+    call: &'a Call,
+    a: &View<'a>,
+    b: &View<'a>,
+    alpha: f32,
+    addend: Option<(Tensor<'a>, f32)>,
+) -> Plan<'a> {
+    // Small products are common, so they are declined before anything else is looked at.
+    let least = if b.len() <= SMALL * SMALL {
+        12
+    } else if a.dtype().is_half() {
+        14
+    } else {
+        16
+    };
+    call.at_least(a.len().max(b.len()), 1 << least)?;
+    let (dtype, is_vector) = (a.dtype(), b.sizes().len() == 1);
+    let (a, b) = (a.clone(), if is_vector { b.with_rank(2).transposed() } else { b.clone() });
+    require(a.sizes().len() == 2 && a.sizes()[1] == b.sizes()[0], Declined::Refused)?;
+    require(dtype.is_float() && b.dtype() == dtype, Declined::DType)?;
+    // With no alpha, torch does not read the factors.
+    require(!a.is_empty() && !b.is_empty() && alpha.is_normal(), Declined::Arguments)?;
+    let (sizes @ [rows, columns], depth) = ([a.sizes()[0], b.sizes()[1]], a.sizes()[1]);
+    if let Some((addend, beta)) = &addend {
+        require(addend.dtype() == dtype && beta.is_finite(), Declined::DType)?;
+        addend.expect_broadcast("the addend", &sizes)?;
+    }
+    let rank = 2 - usize::from(is_vector);
+
+    if !dtype.is_half() && depth.max(columns) <= SMALL && addend.is_none() {
+        // Along contiguous columns, torch has whole vectors.
+        call.wins_with_avx2(a.strides()[1] == 1 && depth.min(columns) > 1)?;
+        return call.then(&[dtype], move |writer| {
+            let mut out = writer.result(0, dtype, &sizes[..rank])?;
+            small_products(
+                &writer.context,
+                &a.with_rank(3),
+                &b.with_rank(3),
+                &mut out.reshape(&[1, rows, columns]),
+            )
+        });
+    }
+
+    require(dtype != DType::F64, Declined::DType)?;
+    // A large matrix times a few columns is the same product, transposed.
+    let flipped = columns < rows;
+    let flip = move |own: &View<'a>| if flipped { own.transposed() } else { own.clone() };
+    let (x, weights) = if flipped { (flip(&b), flip(&a)) } else { (a, b) };
+    let runs_along = |axis: usize| weights.strides()[axis] == 1 && weights.sizes()[axis] >= LANES;
+    if x.sizes()[0] > THIN || !(runs_along(0) || runs_along(1)) {
+        return plan_in_float32(call, [&x, &weights], [rows, depth, columns]);
+    }
+    let has_halves = !(PROCESSOR.lacks_float16 || PROCESSOR.lacks_bfloat16);
+    let suits = x.sizes()[0] <= 4 || (PROCESSOR.is_amd && !(dtype.is_half() && has_halves));
+    call.wins_with_avx2(suits && depth >= 64 && weights.sizes()[1] >= 96)?;
+    call.wins_from(|| match x.sizes()[0] {
+        _ if dtype.is_half() => 0,
+        // MKL reads the weights once too, but on one thread.
+        1 if !call.has_threads() => NEVER,
+        1 => 1 << if runs_along(0) { 18 } else { 19 },
+        2..=8 => 0,
+        // It is as quick on weights that are in the cache.
+        _ => 1 << 21,
+    })?;
+    call.then(&[dtype], move |writer| {
+        let mut out = writer.result(0, dtype, &sizes[..rank])?;
+        let mut out = out.reshape(&sizes);
+        let mut out = if flipped { out.transposed() } else { out.reborrow() };
+        // A beta of 0 hides even a NaN.
+        let addend =
+            addend.filter(|own| own.1 != 0.0).map(|(own, beta)| (flip(&own.with_rank(2)), beta));
+        let addend = addend.as_ref().map(|(values, beta)| Addend { values, beta: *beta });
+        thin_product(&writer.context, [&x, &weights], alpha, addend, &mut out)
+    })
+}
+
+/// Where the processor has no product of halves, torch's own loops are far slower than converting.
+fn plan_in_float32<'a>(call: &'a Call, factors: [&View; 2], sides: [usize; 3]) -> Plan<'a> {
+    let dtype = factors[0].dtype();
+    require(dtype.is_half(), Declined::TorchIsFast)?;
+    // Converting a broadcast factor would write out all its repeats.
+    require(factors.iter().all(|own| own.distinct().len() == own.len()), Declined::UnusualTensor)?;
+    let lacks =
+        if dtype == DType::F16 { PROCESSOR.lacks_float16 } else { PROCESSOR.lacks_bfloat16 };
+    call.wins_from(|| if lacks && sides.iter().all(|&side| side > THIN) { 0 } else { NEVER })?;
+    call.then(&[dtype], move |writer| writer.use_torchs_float32_kernel(dtype))
+}
+
+fn plan_batch<'a>(call: &'a Call) -> Plan<'a> {
+    let (a, b): (Tensor, Tensor) = call.arguments()?;
+    call.at_least(a.len(), 4096)?;
+    let (&[batch, rows, depth], &[.., columns]) = (a.sizes(), b.sizes()) else {
+        return Err(Declined::Refused);
+    };
+    require(b.sizes() == [batch, depth, columns] && columns > 0, Declined::Refused)?;
+    require(b.dtype() == a.dtype(), Declined::DType)?;
+    if !matches!(a.dtype(), DType::F32 | DType::F64) || depth.max(columns) > SMALL {
+        return plan_in_float32(call, [&a, &b], [rows, depth, columns]);
+    }
+    call.wins_with_avx2(depth.min(columns) > 1 && (a.strides()[2] == 1 || rows <= SMALL))?;
+    call.then(&[a.dtype()], move |writer| {
+        let mut out = writer.result(0, a.dtype(), &[batch, rows, columns])?;
+        small_products(&writer.context, &a, &b, &mut out)
+    })
+}

@@ -1,0 +1,92 @@
+//! Products with a matrix of at most 4 × 4, such as a rotation of many points. A row of the result
+//! is one short vector.
+
+use fearless_simd::prelude::*;
+use fearless_simd::{f32x4, f64x4};
+
+use crate::driver::{Bands, Tile, TileMut};
+use crate::runtime::context::Context;
+use crate::simd::dispatch;
+use crate::tensor::dtype::DType;
+use crate::tensor::error::{Result, ensure};
+use crate::tensor::view::{View, ViewMut};
+
+/// The most rows and columns of the right factor.
+pub(crate) const SMALL: usize = 4;
+/// Rows of the result that a task aims for.
+const BAND: usize = 2048;
+
+/// `out[i] = a[i] @ b[i]` for each of a batch of `F32` or `F64` matrices.
+pub fn small_products(context: &Context, a: &View, b: &View, out: &mut ViewMut) -> Result<()> {
+    ensure!(a.sizes().len() == 3 && b.sizes().len() == 3, "they are not two batches of matrices");
+    let [batch, rows, depth, columns] = [a.sizes()[0], a.sizes()[1], a.sizes()[2], b.sizes()[2]];
+    ensure!(!a.is_empty() && !b.is_empty() && depth.max(columns) <= SMALL, "b is not small");
+    b.expect_shape("b", &[batch, depth, columns])?;
+    out.view.expect_shape("out", &[batch, rows, columns])?;
+    a.expect_kind("a", matches!(a.dtype(), DType::F32 | DType::F64), "float32 or float64")?;
+    [b, &out.view].into_iter().try_for_each(|own| own.expect_dtype("a factor", a.dtype()))?;
+
+    let bands =
+        Bands { order: &[0, 1, 2], lens: [out.view.len(), BAND * columns], bytes: 32 * BAND };
+    bands.fill(context, &[out], &|(): &mut (), range, to| {
+        dispatch!(context.simd, |simd| match a.dtype() {
+            DType::F32 => by_depth::<_, f32x4<_>>(simd, a, b, range.start / columns, to[0].cast()),
+            _ => by_depth::<_, f64x4<_>>(simd, a, b, range.start / columns, to[0].cast()),
+        })
+    });
+    Ok(())
+}
+
+#[inline(always)]
+fn by_depth<S: Simd, V: SimdFloat<S>>(
+    simd: S,
+    a: &View,
+    b: &View,
+    first: usize,
+    to: TileMut<V::Element>,
+) {
+    match a.sizes()[2] {
+        1 => multiply::<S, V, 1>(simd, a, b, first, to),
+        2 => multiply::<S, V, 2>(simd, a, b, first, to),
+        3 => multiply::<S, V, 3>(simd, a, b, first, to),
+        _ => multiply::<S, V, 4>(simd, a, b, first, to),
+    }
+}
+
+/// Fills rows of the result, counted over the whole batch from `first`.
+#[inline(always)]
+fn multiply<S: Simd, V: SimdFloat<S>, const K: usize>(
+    simd: S,
+    a: &View,
+    b: &View,
+    first: usize,
+    to: TileMut<V::Element>,
+) {
+    let (left, right): (Tile<V::Element>, Tile<V::Element>) = (a.tile().cast(), b.tile().cast());
+    let zeros = V::splat(simd, Default::default());
+    let (rows, columns) = (a.sizes()[1], b.sizes()[2]);
+    let [[a_apart, a_pitch, a_step], [b_apart, b_pitch, b_step]] =
+        [a, b].map(|own| [0, 1, 2].map(|axis| own.strides()[axis]));
+    let (mut item, mut row, mut done, total) = (first / rows, first % rows, 0, to.len() / columns);
+    while done < total {
+        let mut matrix = [zeros; K];
+        for (k, vector) in matrix.iter_mut().enumerate() {
+            let at = item * b_apart + k * b_pitch;
+            *vector = if b_step == 1 {
+                right.load_some(simd, at, columns)
+            } else {
+                right.gather(simd, at, b_step, columns)
+            };
+        }
+        for row in row..rows.min(row + total - done) {
+            let at = item * a_apart + row * a_pitch;
+            let mut sum = zeros;
+            for (k, vector) in matrix.into_iter().enumerate() {
+                sum = vector.mul_add(V::splat(simd, left.get(at + k * a_step)), sum);
+            }
+            to.store_some(done * columns, sum);
+            done += 1;
+        }
+        (item, row) = (item + 1, 0);
+    }
+}
