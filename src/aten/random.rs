@@ -1,0 +1,102 @@
+//! `bernoulli_`, `uniform_`, `normal_`, `exponential_` and `random_`, of which dropout, `rand`,
+//! `randn`, `multinomial` and `randint` are made.
+
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use super::support::abi::{SymsumLaw as Law, SymsumRehearsal};
+use super::support::{Call, Declined, Generator, Override, Plan, Planned, Tensor, require};
+use crate::ops::random::{Distribution, SymsumTwister, draw};
+use crate::tensor::dtype::DType;
+use crate::tensor::view::ViewMut;
+
+pub(super) const OVERRIDES: &[Override] = &[
+    Override::exact(c"bernoulli", &["bernoulli_.float"], |call| {
+        let (x, chance, _): (_, _, Generator) = call.arguments()?;
+        plan(call, x, Distribution::Bernoulli(chance))
+    }),
+    Override::exact(c"uniform", &["uniform_"], |call| {
+        let (x, from, to, _): (_, _, _, Generator) = call.arguments()?;
+        plan(call, x, Distribution::Uniform(from, to))
+    }),
+    Override::exact(c"normal", &["normal_"], |call| {
+        let (x, mean, deviation, _): (Tensor, _, _, Generator) = call.arguments()?;
+        // Torch draws for any other layout in another way.
+        require(x.is_contiguous(), Declined::UnusualTensor)?;
+        plan(call, x, Distribution::Normal(mean, deviation))
+    }),
+    Override::exact(c"exponential", &["exponential_"], |call| {
+        let (x, rate, _): (_, _, Generator) = call.arguments()?;
+        plan(call, x, Distribution::Exponential(rate))
+    }),
+    Override::exact(c"randint", &["random_.from"], |call| {
+        let (x, from, to, _): (_, _, _, Generator) = call.arguments()?;
+        plan(call, x, Distribution::Integers(from, to))
+    }),
+];
+
+fn plan<'a>(call: &'a Call, x: Tensor<'a>, distribution: Distribution) -> Plan<'a> {
+    call.at_least(x.len(), 1000)?;
+    // Torch fills it in the order of its memory.
+    require(x.is_dense, Declined::Output)?;
+    distribution.check(x.dtype(), x.len()).map_err(|_| Declined::Arguments)?;
+    call.wins_with_avx2(true)?;
+    check_stream(call, distribution, x.dtype())?;
+    call.then(&[], move |writer| {
+        let mut x = writer.in_place(x)?;
+        writer.with_generator(|twister| {
+            draw(&writer.context, twister, distribution, &mut x.in_memory_order())
+        })
+    })
+}
+
+/// Torch's streams change between its versions and builds. So the first call of each kind and
+/// dtype has both kernels draw from a private generator, and they must agree on every bit.
+fn check_stream(call: &Call, distribution: Distribution, dtype: DType) -> Planned<()> {
+    const UNKNOWN: u8 = 0;
+    const SAME: u8 = 1;
+    const OTHER: u8 = 2;
+    static FOUND: [[AtomicU8; 16]; 7] = [const { [const { AtomicU8::new(UNKNOWN) }; 16] }; 7];
+
+    let (kind, law, trials): (usize, Law, &[[f64; 2]]) = match distribution {
+        Distribution::Bernoulli(_) => (0, Law::Bernoulli, &[[0.7, 0.0]]),
+        Distribution::Uniform(0.0, 1.0) => (1, Law::Uniform, &[[0.0, 1.0]]),
+        // The narrow ranges show what becomes of a number that rounds to the upper end.
+        Distribution::Uniform(..) => {
+            (2, Law::Uniform, &[[-0.3, 1.1], [1.0, 1.000_001], [1.0, 1.0 + 1e-15]])
+        }
+        Distribution::Normal(..) => (3, Law::Normal, &[[0.3, 1.7]]),
+        Distribution::Exponential(_) => (4, Law::Exponential, &[[1.7, 0.0]]),
+        Distribution::Integers(from, to) if to.abs_diff(from) < 1 << 28 => match dtype.size() {
+            ..4 => (5, Law::Integers, &[[3.0, 100.0]]),
+            _ => (5, Law::Integers, &[[3.0, 100.0], [1.0, 268_435_456.0]]),
+        },
+        Distribution::Integers(..) => (6, Law::Integers, &[[-1.0, 268_435_455.0]]),
+    };
+    let found = &FOUND[kind][dtype as usize];
+    if found.load(Relaxed) == UNKNOWN {
+        let mut same = true;
+        for &parameters in trials {
+            same &= agree(call, law, parameters, dtype)?;
+        }
+        found.store(if same { SAME } else { OTHER }, Relaxed);
+    }
+    require(found.load(Relaxed) == SAME, Declined::OtherStream)
+}
+
+fn agree(call: &Call, law: Law, parameters @ [a, b]: [f64; 2], dtype: DType) -> Planned<bool> {
+    /// Several blocks and renewals of the state, and a last group that is not whole.
+    const LEN: usize = 4099;
+    let distribution = match law {
+        Law::Bernoulli => Distribution::Bernoulli(a),
+        Law::Uniform => Distribution::Uniform(a, b),
+        Law::Normal => Distribution::Normal(a, b),
+        Law::Exponential => Distribution::Exponential(a),
+        Law::Integers => Distribution::Integers(a as i64, b as i64),
+    };
+    let (mut our_state, mut their_state) = (SymsumTwister::default(), SymsumTwister::default());
+    let mut ours = vec![0; LEN * dtype.size()];
+    draw(&call.context(), &mut our_state, distribution, &mut ViewMut::of_bytes(&mut ours, dtype))?;
+    let rehearsal = SymsumRehearsal { law, parameters, dtype: dtype as u32, len: LEN as i64 };
+    let theirs = call.rehearse(&rehearsal, &mut their_state)?;
+    Ok(our_state == their_state && (0..ours.len()).all(|at| ours[at] == theirs.tile().get(at)))
+}
