@@ -1,0 +1,96 @@
+//! `unique` and `isin`.
+
+use super::support::{Call, Declined, NEVER, Override, Plan, Planned, Tensor, Writer, require};
+use crate::ops::indexing::take_checked;
+use crate::ops::order::{Groups, LONGEST, is_in};
+use crate::simd::{Key, dispatch};
+use crate::tensor::dtype::{DType, with_width};
+use crate::tensor::error::Result;
+use crate::tensor::view::View;
+
+pub(super) const OVERRIDES: &[Override] = &[
+    Override::exact(c"unique", &["_unique2"], plan_elements),
+    Override::exact(c"unique", &["unique_dim"], plan_rows),
+    Override::exact(c"isin", &["isin.Tensor_Tensor"], plan_is_in),
+];
+
+fn plan_elements<'a>(call: &'a Call) -> Plan<'a> {
+    let (x, _sorted, inverse, counts): (Tensor, bool, bool, bool) = call.arguments()?;
+    call.at_least(x.len(), 4096)?;
+    require(x.is_contiguous(), Declined::UnusualTensor)?;
+    check_values(call, &x)?;
+    call.then(&[x.dtype(), DType::I64, DType::I64], move |writer| {
+        let rows = x.reshape(&[x.len(), 1]);
+        write(writer, &rows, &[], inverse.then_some(x.sizes()), counts)
+    })
+}
+
+fn plan_rows<'a>(call: &'a Call) -> Plan<'a> {
+    let (x, dim): (Tensor, i64) = call.arguments()?;
+    call.at_least(x.len(), 256)?;
+    require(!x.sizes().is_empty() && x.axis(dim as isize)? == 0, Declined::Arguments)?;
+    require(x.is_dense, Declined::UnusualTensor)?;
+    let rows = x.as_rows().ok_or(Declined::UnusualTensor)?;
+    // We pay for each column, and torch for each row.
+    call.wins_from(|| if rows.sizes()[1] <= 16 && rows.sizes()[0] >= 64 { 0 } else { NEVER })?;
+    check_values(call, &x)?;
+    // Here torch makes all three results, whichever are asked for.
+    call.then(&[x.dtype(), DType::I64, DType::I64], move |writer| {
+        write(writer, &rows, &x.sizes()[1..], Some(&x.sizes()[..1]), true)
+    })
+}
+
+/// Torch keeps each NaN apart, and which of two zeros it keeps depends on how it sorts.
+fn check_values(call: &Call, x: &Tensor) -> Planned<()> {
+    require(x.dtype() != DType::Bool && x.len() <= LONGEST, Declined::DType)?;
+    let is_odd = x.dtype().is_float()
+        && with_width!(x.dtype().size(), |K| {
+            let (all, infinity) = (x.tile().cast::<K>(), K::wrap(x.dtype().infinity()));
+            dispatch!(call.context().simd, |_simd| {
+                (0..all.len())
+                    .map(|at| all.get(at))
+                    .fold(false, |any, bits| any | (bits == K::MIN) | (bits & K::MAX > infinity))
+            })
+        });
+    require(!is_odd, Declined::NotFinite)
+}
+
+/// Writes the distinct `rows`, each in the shape `inner`, and what else is wanted.
+fn write(
+    writer: &Writer,
+    rows: &View,
+    inner: &[usize],
+    inverse: Option<&[usize]>,
+    counts: bool,
+) -> Result<()> {
+    let (context, groups) = (&writer.context, Groups::of_rows(&writer.context, rows)?);
+    let count = groups.firsts.len();
+    let mut firsts = writer.scratch(DType::I64, &[count])?;
+    Groups::write(context, &groups.firsts, &mut firsts);
+    let mut values = writer.result(0, rows.dtype(), &[&[count], inner].concat())?;
+    take_checked(context, rows, firsts.as_view(), &mut values.reshape(&[count, rows.sizes()[1]]));
+    for (number, list, sizes) in
+        [(1, &groups.numbers, inverse), (2, &groups.counts, counts.then_some(&[count][..]))]
+    {
+        let mut out = writer.result(number, DType::I64, sizes.unwrap_or(&[0]))?;
+        if sizes.is_some() {
+            Groups::write(context, list, &mut out);
+        }
+    }
+    Ok(())
+}
+
+fn plan_is_in<'a>(call: &'a Call) -> Plan<'a> {
+    let (x, members, assume_unique, invert): (Tensor, Tensor, bool, bool) = call.arguments()?;
+    call.at_least(x.len(), 4096)?;
+    // If that promise is broken, torch's result depends on its method.
+    require(!assume_unique && !members.is_empty(), Declined::Arguments)?;
+    let dtype = x.dtype();
+    require(members.dtype() == dtype && dtype != DType::Bool && !dtype.is_half(), Declined::DType)?;
+    // Torch compares each element with every one of a few members.
+    call.wins_from(|| if (4..=x.len()).contains(&members.len()) { 0 } else { NEVER })?;
+    call.then(&[DType::Bool], move |writer| {
+        let mut out = writer.result(0, DType::Bool, x.sizes())?;
+        is_in(&writer.context, &x, &writer.contiguous(&members)?, invert, &mut out)
+    })
+}

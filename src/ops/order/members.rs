@@ -1,0 +1,89 @@
+//! Which elements are in a set.
+
+use hashbrown::HashSet;
+
+use super::Keys;
+use crate::driver::{Bands, Stage, Tile, TileMut, Walk};
+use crate::runtime::context::Context;
+use crate::runtime::scratch::filled_buffer;
+use crate::tensor::dtype::DType;
+use crate::tensor::error::{Error, Result, ensure};
+use crate::tensor::layout::Dims;
+use crate::tensor::view::{View, ViewMut};
+
+/// Elements that a task looks up.
+const BAND: usize = 4096;
+
+enum Set {
+    /// A bit for each key from the least, and a last word with none set.
+    Bits(i64, Vec<u64>),
+    Hashed(HashSet<i64>),
+}
+
+impl Set {
+    /// NaN equals nothing, so it is left out. A table of bits may cost as much as `lookups` bytes.
+    fn new(keys: Keys, lookups: usize) -> Result<Self> {
+        let ((low, span), nan, purpose) = (keys.range(), keys.nan(), || "hold a set".into());
+        let mut set = if span / 8 <= (lookups + 8 * keys.len()) as u64 {
+            Self::Bits(low, filled_buffer(span as usize / 64 + 2, 0, purpose)?)
+        } else {
+            let mut set = HashSet::new();
+            set.try_reserve(keys.len()).map_err(|_| Error::OutOfMemory(purpose()))?;
+            Self::Hashed(set)
+        };
+        keys.chunks(|_, chunk: &[i64]| {
+            for &key in chunk.iter().filter(|&&key| Some(key) != nan) {
+                match &mut set {
+                    Self::Bits(_, words) => {
+                        let bit = key.abs_diff(low).min(span) as usize;
+                        words[bit / 64] |= 1 << (bit % 64);
+                    }
+                    Self::Hashed(set) => _ = set.insert(key),
+                }
+            }
+        });
+        Ok(set)
+    }
+
+    fn look_up(&self, keys: &[i64], invert: bool, out: TileMut<u8>) {
+        match self {
+            Self::Bits(low, words) => out.set_each(1, Tile::of(keys), |key| {
+                let bit = key.wrapping_sub(*low) as usize;
+                (words[(bit / 64).min(words.len() - 1)] >> (bit % 64)) as u8 & 1 ^ u8::from(invert)
+            }),
+            Self::Hashed(set) => {
+                out.set_each(1, Tile::of(keys), |key| u8::from(set.contains(&key) != invert))
+            }
+        }
+    }
+}
+
+/// Whether each element of `x` equals one of the contiguous `members`; or with `invert`, none.
+pub fn is_in(
+    context: &Context,
+    x: &View,
+    members: &View,
+    invert: bool,
+    out: &mut ViewMut,
+) -> Result<()> {
+    x.expect_kind("x", x.dtype() != DType::Bool, "a number")?;
+    members.expect_dtype("members", x.dtype())?;
+    out.view.expect_dtype("out", DType::Bool)?;
+    out.view.expect_shape("out", x.sizes())?;
+    ensure!(
+        !x.is_empty() && !members.is_empty() && members.is_contiguous(),
+        "x is empty, or the members are empty or not contiguous"
+    );
+    let set = Set::new(Keys::of(members, context.simd), x.len())?;
+    let order: Dims = (0..x.sizes().len()).collect();
+    let walk = Walk::new(x.sizes(), &order, &[x]);
+    let bands = Bands { order: &order, lens: [x.len(), BAND], bytes: 16 * BAND };
+    bands.fill(context, &[&mut out.bools_as_bytes()], &|stage: &mut Stage, range, to| {
+        let keys = Keys {
+            tile: walk.read(0, [0, range.len()], range, stage),
+            ..Keys::of(x, context.simd)
+        };
+        keys.chunks(|start, chunk| set.look_up(chunk, invert, to[0].skip(start)));
+    });
+    Ok(())
+}

@@ -1,0 +1,181 @@
+//! Sorting a line.
+//!
+//! Each key is joined to its position in one integer, so that Rust's unstable sort gives the stable
+//! order. A long line is first dealt into buckets by its keys' upper bits. Those fit the cache, and
+//! threads can share them.
+
+use std::ops::{BitOr, Shl, Shr};
+
+use super::{Chosen, Keys};
+use crate::driver::{TASKS, TileMut};
+use crate::runtime::context::Context;
+use crate::runtime::scratch::grow;
+use crate::tensor::error::Result;
+use crate::tensor::view::View;
+
+/// The longest line that is sorted whole.
+const SHORT: usize = 256;
+
+/// Sorts each line of `x`. NaN counts as the largest value.
+pub fn sort(context: &Context, x: &View, descending: bool, to: Chosen) -> Result<()> {
+    to.values.view.expect_shape("values", x.sizes())?;
+    to.fill(context, x, descending, &|sorter: &mut Sorter, line| {
+        match sorter.sort(context, line.keys)? {
+            Sorted::Narrow(entries) => line.write(entries.positions()),
+            Sorted::Wide(entries) => line.write(entries.positions()),
+        }
+        Ok(())
+    })
+}
+
+/// An unsigned integer that holds a key above a position.
+pub(super) trait Entry:
+    Copy
+    + Default
+    + Ord
+    + Send
+    + From<u64>
+    + Into<u128>
+    + BitOr<Output = Self>
+    + Shl<u32, Output = Self>
+    + Shr<u32, Output = Self>
+{
+}
+impl Entry for u64 {}
+impl Entry for u128 {}
+
+/// A line's entries in order.
+pub(super) struct Entries<'a, E> {
+    all: &'a [E],
+    position_bits: u32,
+}
+
+impl<E: Entry> Entries<'_, E> {
+    fn position(&self, entry: E) -> usize {
+        entry.into() as usize & ((1 << self.position_bits) - 1)
+    }
+
+    pub fn positions(&self) -> impl Iterator<Item = usize> + Clone {
+        self.all.iter().map(|&entry| self.position(entry))
+    }
+
+    /// Each position, and whether its key differs from the one before.
+    pub fn runs(&self) -> impl Iterator<Item = (usize, bool)> {
+        let mut last = None;
+        self.all.iter().map(move |&entry| {
+            let key = Some(entry >> self.position_bits);
+            (self.position(entry), std::mem::replace(&mut last, key) != key)
+        })
+    }
+}
+
+pub(super) enum Sorted<'a> {
+    Narrow(Entries<'a, u64>),
+    Wide(Entries<'a, u128>),
+}
+
+/// Memory that serves one line after another.
+#[derive(Default)]
+pub(super) struct Sorter {
+    narrow: Vec<u64>,
+    wide: Vec<u128>,
+    ends: Vec<u32>,
+    copy: Vec<u8>,
+}
+
+impl Sorter {
+    pub fn sort(&mut self, context: &Context, keys: Keys) -> Result<Sorted<'_>> {
+        let (len, purpose) = (keys.len(), || format!("sort {} elements", keys.len()));
+        // The keys are read three times, and must be the same each time, whatever other threads do.
+        let (tile, copy) = TileMut::both(grow(&mut self.copy, keys.tile.len(), purpose)?);
+        copy.copy_from(keys.tile);
+        let keys = Keys { tile, ..keys };
+
+        let (low, span) = keys.range();
+        let bits = |number: u64| u64::BITS - number.leading_zeros();
+        let (key_bits, position_bits) = (bits(span), bits(len as u64));
+        let bucket_bits = if len <= SHORT { 0 } else { position_bits.min(16).min(key_bits) };
+        let deal = Deal { keys, low, span, position_bits, shift: key_bits - bucket_bits };
+        Ok(if key_bits + position_bits <= u64::BITS {
+            Sorted::Narrow(deal.sort(
+                context,
+                grow(&mut self.narrow, len, purpose)?,
+                &mut self.ends,
+            ))
+        } else {
+            Sorted::Wide(deal.sort(context, grow(&mut self.wide, len, purpose)?, &mut self.ends))
+        })
+    }
+}
+
+/// How a line's keys become entries, and which bucket each goes to.
+struct Deal<'a> {
+    keys: Keys<'a>,
+    low: i64,
+    span: u64,
+    position_bits: u32,
+    /// The bits of a key below those of its bucket.
+    shift: u32,
+}
+
+impl Deal<'_> {
+    fn sort<'e, E: Entry>(
+        &self,
+        context: &Context,
+        entries: &'e mut [E],
+        ends: &mut Vec<u32>,
+    ) -> Entries<'e, E> {
+        let Self { keys, low, span, position_bits, shift } = *self;
+        let above = |key: i64| key.wrapping_sub(low) as u64;
+        let entry = |key: i64, at: usize| E::from(above(key)) << position_bits | E::from(at as u64);
+        if entries.len() <= SHORT {
+            keys.chunks(|start, chunk| {
+                chunk.iter().zip(start..).for_each(|(&key, at)| entries[at] = entry(key, at));
+            });
+            entries.sort_unstable();
+            return Entries { all: entries, position_bits };
+        }
+
+        // Each bucket's count becomes where it starts, and then where it ends.
+        let bucket = |key: i64| (above(key) >> shift) as usize;
+        ends.clear();
+        ends.resize((span >> shift) as usize + 1, 0);
+        let ends = &mut ends[..];
+        keys.chunks(|_, chunk| chunk.iter().for_each(|&key| ends[bucket(key)] += 1));
+        ends.iter_mut().fold(0, |start, end| start + std::mem::replace(end, start));
+        keys.chunks(|start, chunk| {
+            for (&key, at) in chunk.iter().zip(start..) {
+                let end = &mut ends[bucket(key)];
+                entries[*end as usize] = entry(key, at);
+                *end += 1;
+            }
+        });
+        // With no shift, a bucket has one key, and it was filled in order.
+        if shift > 0 {
+            sort_buckets(context, entries, ends);
+        }
+        Entries { all: entries, position_bits }
+    }
+}
+
+fn sort_buckets<E: Entry>(context: &Context, entries: &mut [E], ends: &[u32]) {
+    /// Entries that are worth a task.
+    const LEAST: usize = 8192;
+    let share = (entries.len() / TASKS).max(LEAST);
+    let (mut rest, mut ends, mut start) = (entries, ends, 0);
+    let parts = std::iter::from_fn(|| {
+        let count = ends.partition_point(|&end| (end as usize) < start + share) + 1;
+        let own = ends.split_off(..count.min(ends.len()))?;
+        let first = std::mem::replace(&mut start, *own.last()? as usize);
+        Some((rest.split_off_mut(..start - first)?, own, first))
+    });
+    context.share(parts, 16 * share, |(entries, ends, first)| {
+        let mut start = 0;
+        for end in ends.iter().map(|&end| end as usize - *first) {
+            if end > start + 1 {
+                entries[start..end].sort_unstable();
+            }
+            start = end;
+        }
+    });
+}
