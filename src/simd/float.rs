@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, f64x8};
 
 use super::{Key, VECTOR_BYTES};
-use crate::Element;
+use crate::tensor::dtype::Element;
 
 /// A type that arithmetic is done in.
 pub(crate) trait Real: SimdFloatElement<Mask: Key> + Element + Into<f64> {

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use fearless_simd::Level;
 
-use crate::{Error, Result};
+use crate::tensor::error::{Error, Result};
 
 /// Proof that the CPU has a level that kernels are compiled for.
 #[derive(Clone, Copy, Debug)]
@@ -98,8 +98,9 @@ impl SimdLevel {
 }
 
 /// Compiles `$body` once a level, and runs the copy for `$level` with `$simd` as its token.
+/// It is written as a closure, so that rustfmt formats the body.
 macro_rules! dispatch {
-    ($level:expr, $simd:ident => $body:expr) => {
+    ($level:expr, |$simd:ident| $body:expr) => {
         match $level.0 {
             #[cfg(target_arch = "x86_64")]
             $crate::simd::Token::Sse2($simd) => dispatch!(@run $simd, $body),

@@ -5,8 +5,8 @@ use std::f64::consts::{LN_2, LOG2_E};
 use super::{Lanes, Real, Select, Simd};
 
 /// `ln 2` in two parts. The first has 9 bits, so its product with any exponent is exact.
-const LN_2_HIGH: f64 = 355.0 / 512.0;
-const LN_2_LOW: f64 = -2.121_944_400_546_905_8e-4;
+pub(super) const LN_2_HIGH: f64 = 355.0 / 512.0;
+pub(super) const LN_2_LOW: f64 = -2.121_944_400_546_905_8e-4;
 
 /// `1 / k!`.
 const EXP_SERIES: [f64; 14] = {
@@ -32,7 +32,7 @@ const ATANH_SERIES: [f64; 17] = {
 
 /// Evaluates a power series: all of it in `f64`, and its first `single` terms in `f32`.
 #[inline(always)]
-fn series<S: Simd, V: Lanes<S>>(x: V, coefficients: &[f64], single: usize) -> V {
+pub(super) fn series<S: Simd, V: Lanes<S>>(x: V, coefficients: &[f64], single: usize) -> V {
     let terms = if size_of::<V::Element>() == 4 { single } else { coefficients.len() };
     let mut sum = x.constant(coefficients[terms - 1]);
     for k in (0..terms - 1).rev() {
@@ -73,7 +73,7 @@ pub(crate) fn log1p_unit<S: Simd, V: Lanes<S>>(x: V) -> V {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::SimdLevel;
+    use crate::simd::SimdLevel;
     use crate::simd::{SimdBase, dispatch};
 
     /// The largest error of `exp` (or `log1p_unit`) on `inputs`, in units in the last place of `T`.
@@ -81,7 +81,7 @@ mod tests {
         let mut worst = 0.0f64;
         for level in SimdLevel::available() {
             for x in inputs.clone().map(T::from_f64) {
-                let found: f64 = dispatch!(level, simd => {
+                let found: f64 = dispatch!(level, |simd| {
                     let x = T::Vector::splat(simd, x);
                     (if log { log1p_unit(x) } else { exp(x) })[0].into()
                 });

@@ -9,6 +9,7 @@ mod halves;
 mod key;
 mod level;
 mod math;
+mod single;
 
 pub(crate) use fearless_simd::prelude::{Select, Simd, SimdBase, SimdElement, SimdFloat, SimdMask};
 pub(crate) use float::{Float, Real, Vector, split_bits};
@@ -16,6 +17,7 @@ pub(crate) use key::{Key, KeyMask};
 pub use level::SimdLevel;
 pub(crate) use level::{BASELINE, Baseline, Token, dispatch};
 pub(crate) use math::{exp, log1p_unit};
+pub(crate) use single::{log, tanh};
 
 /// Bytes in a vector, and in a cache line.
 pub(crate) const VECTOR_BYTES: usize = 64;

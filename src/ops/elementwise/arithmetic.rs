@@ -2,10 +2,15 @@
 
 use std::marker::PhantomData;
 
-use crate::driver::map::{BLOCK, Map, map};
+use half::{bf16, f16};
+
+use crate::driver::map::{MAP_LANES, Map, map};
 use crate::driver::{Tile, TileMut};
-use crate::simd::{Real, Simd, SimdBase};
-use crate::{Context, DType, Result, View, ViewMut};
+use crate::runtime::context::Context;
+use crate::simd::{Float, Key, Real, Simd, SimdBase};
+use crate::tensor::dtype::{DType, with_width};
+use crate::tensor::error::Result;
+use crate::tensor::view::{View, ViewMut};
 
 /// An operation on two floats.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,8 +38,8 @@ pub fn arithmetic(
     b: &View,
     out: &mut ViewMut,
 ) -> Result<()> {
-    let dtype = out.0.dtype();
-    out.0.expect_kind("out", matches!(dtype, DType::F32 | DType::F64), "F32 or F64")?;
+    let dtype = out.view.dtype();
+    out.view.expect_kind("out", matches!(dtype, DType::F32 | DType::F64), "F32 or F64")?;
     a.expect_dtype("a", dtype)?;
     b.expect_dtype("b", dtype)?;
     match dtype {
@@ -51,7 +56,7 @@ impl<R: Real> Map<2> for Apply<R> {
 
     #[inline(always)]
     fn block<S: Simd>(self, simd: S, [a, b]: [Tile<u8>; 2], out: TileMut<u8>) {
-        for at in (0..BLOCK / R::Vector::<S>::LEN).map(|vector| vector * R::Vector::<S>::LEN) {
+        for at in (0..MAP_LANES / R::Vector::<S>::LEN).map(|vector| vector * R::Vector::<S>::LEN) {
             let (a, b): (R::Vector<S>, R::Vector<S>) =
                 (a.cast().load(simd, at), b.cast().load(simd, at));
             let result = match self.0 {
@@ -61,6 +66,47 @@ impl<R: Real> Map<2> for Apply<R> {
                 Arithmetic::Div => a / b,
             };
             out.cast().store(at, result);
+        }
+    }
+}
+
+/// Writes `a + b` to `out`, whose shape they broadcast to. All have one dtype, which is not `Bool`.
+pub(crate) fn add(context: &Context, a: &View, b: &View, out: &mut ViewMut) -> Result<()> {
+    match a.dtype() {
+        DType::F32 | DType::F64 => arithmetic(context, a, Arithmetic::Add, b, out),
+        DType::F16 => map(context, AddHalves::<f16>(PhantomData), [a, b], out),
+        DType::Bf16 => map(context, AddHalves::<bf16>(PhantomData), [a, b], out),
+        dtype => {
+            with_width!(dtype.size(), |K| map(context, AddIntegers::<K>(PhantomData), [a, b], out))
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct AddHalves<F>(PhantomData<F>);
+
+impl<F: Float> Map<2> for AddHalves<F> {
+    const WIDTHS: ([usize; 2], usize) = ([2; 2], 2);
+
+    #[inline(always)]
+    fn block<S: Simd>(self, simd: S, [a, b]: [Tile<u8>; 2], out: TileMut<u8>) {
+        for at in (0..MAP_LANES).step_by(F::LANES) {
+            out.cast().store(at, F::add::<S>(a.cast().load(simd, at), b.cast().load(simd, at)));
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct AddIntegers<K>(PhantomData<K>);
+
+impl<K: Key> Map<2> for AddIntegers<K> {
+    const WIDTHS: ([usize; 2], usize) = ([size_of::<K>(); 2], size_of::<K>());
+
+    #[inline(always)]
+    fn block<S: Simd>(self, simd: S, [a, b]: [Tile<u8>; 2], out: TileMut<u8>) {
+        for at in (0..MAP_LANES).step_by(K::Vector::<S>::LEN) {
+            let a: K::Vector<S> = a.cast().load(simd, at);
+            out.cast().store(at, a + b.cast().load::<S, K::Vector<S>>(simd, at));
         }
     }
 }

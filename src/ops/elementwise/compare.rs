@@ -8,9 +8,12 @@ use fearless_simd::{f32x16, f64x8, i16x32};
 use super::logic::combine;
 use crate::driver::map::{Map, map};
 use crate::driver::{Tile, TileMut};
+use crate::ops::search::Comparison;
+use crate::runtime::context::Context;
 use crate::simd::{Key, KeyMask};
-use crate::tensor::dtype::with_width;
-use crate::{Comparison, Context, DType, Result, View, ViewMut};
+use crate::tensor::dtype::{DType, with_width};
+use crate::tensor::error::Result;
+use crate::tensor::view::{View, ViewMut};
 
 /// Writes whether `a comparison b` to the `Bool` tensor `out`, whose shape they broadcast to. They
 /// have one dtype. A NaN fails every comparison but `!=`.
@@ -23,7 +26,7 @@ pub fn compare(
 ) -> Result<()> {
     use Comparison::*;
     b.expect_dtype("b", a.dtype())?;
-    out.0.expect_dtype("out", DType::Bool)?;
+    out.view.expect_dtype("out", DType::Bool)?;
     let inputs = if matches!(comparison, Gt | Ge) { [b, a] } else { [a, b] };
     let wanted = Wanted {
         less: !matches!(comparison, Eq | Ne),
@@ -42,7 +45,7 @@ pub fn compare(
             let least = if half.subnormals_are_zero() { infinity & -infinity } else { 0 };
             map(context, Compare(Halves { infinity, least }, wanted), inputs, out)
         }
-        other => with_width!(other.size(), K => {
+        other => with_width!(other.size(), |K| {
             let bias = if other == DType::U8 { K::MIN } else { 0 };
             map(context, Compare(Integers(bias), wanted), inputs, out)
         }),

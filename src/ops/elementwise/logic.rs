@@ -4,8 +4,11 @@ use fearless_simd::i8x64;
 
 use crate::driver::map::{Map, map};
 use crate::driver::{Tile, TileMut};
+use crate::runtime::context::Context;
 use crate::simd::{Simd, SimdBase, SimdMask};
-use crate::{Context, DType, Result, View, ViewMut};
+use crate::tensor::dtype::DType;
+use crate::tensor::error::Result;
+use crate::tensor::view::{View, ViewMut};
 
 /// How two masks are combined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,7 +43,7 @@ pub(super) fn combine(
 ) -> Result<()> {
     a.expect_dtype("a", DType::Bool)?;
     b.expect_dtype("b", DType::Bool)?;
-    out.0.expect_dtype("out", DType::Bool)?;
+    out.view.expect_dtype("out", DType::Bool)?;
     let (both, not_a, not_b) = (rule(true, true), rule(false, true), rule(true, false));
     let neither = rule(false, false) ^ both ^ not_a ^ not_b;
     map(context, Terms([both, both ^ not_a, both ^ not_b, neither].map(i8::from)), [a, b], out)

@@ -3,11 +3,16 @@
 mod arithmetic;
 mod compare;
 mod copy;
+mod function;
 mod logic;
+mod mark;
 mod select;
 
+pub(crate) use arithmetic::add;
 pub use arithmetic::{Arithmetic, arithmetic};
 pub use compare::compare;
 pub use copy::copy;
+pub use function::{Function, apply};
 pub use logic::{Logic, logic};
+pub use mark::{classify, mark};
 pub use select::select;

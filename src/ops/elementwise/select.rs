@@ -4,11 +4,13 @@ use std::marker::PhantomData;
 
 use fearless_simd::i8x64;
 
-use crate::driver::map::{BLOCK, Map, map};
+use crate::driver::map::{MAP_LANES, Map, map};
 use crate::driver::{Tile, TileMut};
+use crate::runtime::context::Context;
 use crate::simd::{Key, Select, Simd, SimdBase, SimdMask, mask_of};
-use crate::tensor::dtype::with_width;
-use crate::{Context, DType, Result, View, ViewMut};
+use crate::tensor::dtype::{DType, with_width};
+use crate::tensor::error::Result;
+use crate::tensor::view::{View, ViewMut};
 
 /// Writes `a` where `condition` is true and `b` where it is not: `torch.where`.
 /// The three broadcast to the shape of `out`, whose dtype `a` and `b` have.
@@ -19,11 +21,11 @@ pub fn select(
     b: &View,
     out: &mut ViewMut,
 ) -> Result<()> {
-    let dtype = out.0.dtype();
+    let dtype = out.view.dtype();
     condition.expect_dtype("condition", DType::Bool)?;
     a.expect_dtype("a", dtype)?;
     b.expect_dtype("b", dtype)?;
-    with_width!(dtype.size(), K => {
+    with_width!(dtype.size(), |K| {
         let scalar = |x: &View| x.tile().cast::<K>().get(0);
         match (a.sizes(), b.sizes()) {
             (_, []) => map(context, Keep(scalar(b), 0), [condition, a], out),
@@ -49,7 +51,7 @@ impl<K: Key> Map<3> for Choose<K> {
     #[inline(always)]
     fn block<S: Simd>(self, simd: S, [condition, a, b]: [Tile<u8>; 3], out: TileMut<u8>) {
         let is_false = falses(simd, condition);
-        for at in (0..BLOCK / K::Vector::<S>::LEN).map(|vector| vector * K::Vector::<S>::LEN) {
+        for at in (0..MAP_LANES / K::Vector::<S>::LEN).map(|vector| vector * K::Vector::<S>::LEN) {
             let (a, b): (K::Vector<S>, _) = (a.cast().load(simd, at), b.cast().load(simd, at));
             out.cast().store(at, mask_of(a, is_false >> at).select(b, a));
         }
@@ -66,7 +68,7 @@ impl<K: Key> Map<2> for Keep<K> {
     #[inline(always)]
     fn block<S: Simd>(self, simd: S, [condition, x]: [Tile<u8>; 2], out: TileMut<u8>) {
         let (scalar, chosen) = (K::Vector::splat(simd, self.0), falses(simd, condition) ^ self.1);
-        for at in (0..BLOCK / K::Vector::<S>::LEN).map(|vector| vector * K::Vector::<S>::LEN) {
+        for at in (0..MAP_LANES / K::Vector::<S>::LEN).map(|vector| vector * K::Vector::<S>::LEN) {
             out.cast()
                 .store(at, mask_of(scalar, chosen >> at).select(scalar, x.cast().load(simd, at)));
         }

@@ -1,0 +1,24 @@
+//! `softmax` and `log_softmax` over short rows.
+
+use super::support::{Call, Declined, Override, Plan, Tensor, require};
+use crate::ops::softmax::{SHORT, softmax};
+use crate::tensor::dtype::DType;
+
+pub(super) const OVERRIDES: &[Override] = &[
+    Override::inexact(c"softmax", &["_softmax"], |call| plan(call, false)),
+    Override::inexact(c"log_softmax", &["_log_softmax"], |call| plan(call, true)),
+];
+
+fn plan<'a>(call: &'a Call, logarithm: bool) -> Plan<'a> {
+    let (x, dim, widens): (Tensor, i64, bool) = call.arguments()?;
+    call.at_least(x.len(), 2048)?;
+    require(x.dtype() == DType::F32 && !widens, Declined::DType)?;
+    let axis = x.axis(dim as isize)?;
+    let len = *x.sizes().get(axis).filter(|&&len| len <= SHORT).ok_or(Declined::TorchIsFast)?;
+    // Torch fills its vectors along a long row, or across the axes after this one.
+    call.wins_with_avx2(axis + 1 == x.sizes().len() && len <= 31)?;
+    call.then(&[DType::F32], move |writer| {
+        let mut out = writer.result(0, DType::F32, x.sizes())?;
+        softmax(&writer.context, &x, axis, logarithm, &mut out)
+    })
+}
