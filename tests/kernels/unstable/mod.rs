@@ -1,0 +1,40 @@
+//! The kernels that only the switch calls. Each case is a function of a generator, so that the
+//! fuzzer can run it too.
+
+mod draws;
+mod linear;
+mod maths;
+mod order;
+
+use fastrand::Rng;
+
+#[allow(dead_code, reason = "the fuzzer calls it")]
+pub fn run_case(kind: u8, seed: u64) {
+    CASES[usize::from(kind) % CASES.len()](&mut Rng::with_seed(seed));
+}
+
+macro_rules! cases {
+    ($($module:ident::$case:ident),+) => {
+        const CASES: &[fn(&mut Rng)] = &[$($module::$case),+];
+        $(
+            #[test]
+            fn $case() {
+                (0..40).for_each(|seed| $module::$case(&mut Rng::with_seed(seed)));
+            }
+        )+
+    };
+}
+
+cases!(
+    draws::draws,
+    linear::filters,
+    linear::resampling,
+    linear::scatters,
+    linear::small_matrices,
+    linear::thin_matrices,
+    linear::volumes,
+    maths::softmaxes,
+    order::elements,
+    order::groups,
+    order::lines
+);
