@@ -2,8 +2,11 @@
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
+    // Clippy links nothing.
     #[cfg(feature = "torch")]
-    compile_layer();
+    if !cfg!(clippy) {
+        compile_layer();
+    }
 }
 
 #[cfg(feature = "torch")]
@@ -20,11 +23,12 @@ fn compile_layer() {
     build
         .file("cpp/layer.cpp")
         .file("cpp/bridge/call.cpp")
-        // Most of the time goes to torch's headers, and the layer does no arithmetic.
+        // Most of the time goes to torch's headers, and the kernels' loops are not here.
         .opt_level(1)
         .include("cpp")
         .include("cpp/include")
         .flag(format!("-isystem{}", lib.with_file_name("include").display()))
+        .flag("-Wno-missing-field-initializers")
         .std("c++20")
         .compile("symsum_layer");
 

@@ -1,7 +1,9 @@
 # Builds and installs the package for `find_package(symsum)`. Put libtorch's folder, or that of the
 # `torch` Python package, in CMAKE_PREFIX_PATH.
 cmake_minimum_required(VERSION 3.21)
-project(symsum VERSION 0.1.0 LANGUAGES CXX)
+file(STRINGS ${CMAKE_CURRENT_LIST_DIR}/../Cargo.toml version REGEX "^version = " LIMIT_COUNT 1)
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(symsum VERSION ${version} LANGUAGES CXX)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)

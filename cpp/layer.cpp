@@ -24,11 +24,15 @@ TORCH_LIBRARY_FRAGMENT(symsum, library) {
                ". Rebuild both.");
     return;
   }
+  // Before a fork, handlers run in the reverse of this order: threads end, and then locks are
+  // taken.
+  symsum_memory_guard_forks();
   for (const auto define : {activation::define, info::define, paired::define, reduce::define,
                             search::define, selection::define, overrides::define}) {
     define(library);
   }
   symsum_set_interrupt(interrupt::poll);
+  forks::install();
 }
 
 bool symsum::detail::registered() { return true; }

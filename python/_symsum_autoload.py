@@ -8,7 +8,9 @@ import os
 
 # A warning would be an exception under `-W error`, and no exception may leave `import torch`.
 _log = logging.getLogger("symsum")
-_ON, _OFF = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
+#: The process in which torch was imported.
+PROCESS = os.getpid()
+_ON, _OFF = ("1", "true", "yes", "on", "exact"), ("", "0", "false", "no", "off")
 
 
 def _value() -> str:
@@ -19,7 +21,8 @@ def start() -> None:
     if _value() in _OFF:
         return
     if _value() not in _ON:
-        _log.warning("symsum: SYMSUM_ACCELERATE is %r, not 1 or 0, so the switch is off.", _value())
+        message = "symsum: SYMSUM_ACCELERATE is %r, not 1, 0 or exact, so the switch is off."
+        _log.warning(message, _value())
         return
     try:
         # The package turns the switch on as its last step. It may be what is importing torch, and
@@ -31,3 +34,7 @@ def start() -> None:
 
 def is_asked_for() -> bool:
     return _value() in _ON
+
+
+def wants_exact() -> bool:
+    return _value() == "exact"

@@ -20,6 +20,8 @@
 // The unit tests leave the entries out, so that they compile only the kernels that they call.
 #![cfg_attr(test, allow(dead_code, unused_imports))]
 
+#[cfg(all(target_os = "linux", not(test)))]
+mod aten;
 mod driver;
 #[cfg(not(test))]
 mod ffi;
@@ -27,6 +29,10 @@ mod ffi;
 mod ffi {
     mod status;
 }
+#[cfg(all(target_os = "linux", not(test)))]
+mod layer;
+#[cfg(target_os = "linux")]
+mod memory;
 mod ops;
 mod runtime;
 mod simd;
@@ -37,15 +43,16 @@ pub mod torch;
 pub use half::{bf16, f16};
 pub use ops::activation::{Activation, Pairs};
 pub use ops::batch_norm::{Channel, batch_norm, batch_norm_backward};
-pub use ops::elementwise::{Arithmetic, Logic, arithmetic, compare, copy, logic, select};
+pub use ops::elementwise::{
+    Arithmetic, Logic, arithmetic, classify, compare, copy, logic, mark, select,
+};
+pub use ops::indexing::{masked_fill, take};
 pub use ops::paired::Paired;
 pub use ops::pool::{Window, max_pool, max_pool_backward};
 pub use ops::reductions::{
     Norm, Spread, all, any, argmax, argmin, count_nonzero, mean, min_max, norm, sum, variance,
 };
-pub use ops::search::{
-    Class, Comparison, Matches, Predicate, Value, classify, count, mark, masked_fill, take,
-};
+pub use ops::search::{Class, Comparison, Matches, Predicate, Value, count};
 pub use runtime::context::Context;
 pub use runtime::executor::{Executor, Rayon, Serial, Task};
 pub use runtime::pages::advise_huge_pages;
@@ -53,3 +60,17 @@ pub use simd::SimdLevel;
 pub use tensor::dtype::{DType, Element};
 pub use tensor::error::{Error, Result};
 pub use tensor::view::{View, ViewMut};
+
+/// Kernels that only the switch calls. They are here for the tests and the fuzzer, and may change in
+/// any release.
+#[doc(hidden)]
+pub mod unstable {
+    pub use crate::ops::elementwise::{Function, apply};
+    pub use crate::ops::filter::{Filters, filter};
+    pub use crate::ops::indexing::{Combine, scatter, take_elements};
+    pub use crate::ops::order::{Chosen, Groups, Rank, is_in, nth, sort, top};
+    pub use crate::ops::product::{Addend, small_products, thin_product};
+    pub use crate::ops::random::{Distribution, SymsumTwister, draw};
+    pub use crate::ops::resample::{Outside, Sampling, Taps, resample, sample_volumes};
+    pub use crate::ops::softmax::softmax;
+}

@@ -1,20 +1,9 @@
-//! The committed C header is what `src/ffi` generates. `make header` rewrites it.
+//! The committed C headers are what the Rust generates. `make header` rewrites them.
 
-#[test]
-fn the_c_header_is_current() {
+/// `sources` has the entries, and the files that define the types which they take.
+fn assert_current(path: &str, config: &str, sources: &[&str]) {
     let mut generated = Vec::new();
-    let config = cbindgen::Config::from_file("cpp/cbindgen.toml").unwrap();
-    // The entries, and the files that define the types which they take.
-    let sources = [
-        "ffi/mod.rs",
-        "tensor/dtype.rs",
-        "ops/search/predicate.rs",
-        "ops/elementwise/mod.rs",
-        "ops/reductions/mod.rs",
-        "ops/pool/mod.rs",
-        "ops/batch_norm/mod.rs",
-        "ops/activation/registry.rs",
-    ];
+    let config = cbindgen::Config::from_file(config).unwrap();
     let builder = cbindgen::Builder::new().with_config(config);
     sources
         .iter()
@@ -25,9 +14,32 @@ fn the_c_header_is_current() {
     // The formatter's markers keep clang-format from disagreeing with the generator.
     let generated = format!("// clang-format off\n{}", String::from_utf8(generated).unwrap());
 
-    let path = "cpp/include/symsum/symsum.h";
     if std::env::var_os("UPDATE_HEADER").is_some() {
         std::fs::write(path, &generated).unwrap();
     }
     assert!(std::fs::read_to_string(path).unwrap() == generated, "run `make header`");
+}
+
+#[test]
+fn the_c_header_is_current() {
+    let sources = [
+        "ffi/mod.rs",
+        "tensor/dtype.rs",
+        "ops/search/predicate.rs",
+        "ops/elementwise/mod.rs",
+        "ops/reductions/mod.rs",
+        "ops/pool/mod.rs",
+        "ops/batch_norm/mod.rs",
+        "ops/activation/registry.rs",
+    ];
+    assert_current("cpp/include/symsum/symsum.h", "cpp/cbindgen.toml", &sources);
+}
+
+#[test]
+fn the_layers_header_is_current() {
+    assert_current(
+        "cpp/support/private.h",
+        "cpp/support/cbindgen.toml",
+        &["layer/mod.rs", "aten/support/abi.rs", "ops/random/twister.rs"],
+    );
 }

@@ -48,6 +48,11 @@ inline std::unique_ptr<Call> new_call() { return std::make_unique<Call>(); }
 
 /// Replaces the switch's settings with these, and these with what it had. A negative
 /// `min_elements` stands for none.
-void swap_acceleration(bool& enabled, rust::Vec<rust::String>& skip, int64_t& min_elements);
+void swap_acceleration(bool& enabled, rust::Vec<rust::String>& skip, int64_t& min_elements,
+                       bool& exact);
+
+/// The names of the ops under the switch, and how many calls one has taken.
+rust::Vec<rust::String> override_names();
+int64_t calls_taken(rust::Str name);
 
 }  // namespace symsum::bridge

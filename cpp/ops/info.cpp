@@ -1,8 +1,9 @@
-// What the Python package asks of the layer about itself.
+// What the Python package and the layer tell each other about the process.
 #include <dlfcn.h>
 
 #include "../support/abi.h"
 #include "../support/dispatch.h"
+#include "../support/fork.h"
 
 namespace symsum::info {
 
@@ -22,6 +23,7 @@ std::string layer_file() {
 void define(torch::Library& library) {
   library.def("_simd_level() -> str", simd_level);
   library.def("_layer_file() -> str", layer_file);
+  library.def("_doubt_thread_pool() -> ()", [] { forks::pool_in_doubt = true; });
 }
 
 }  // namespace symsum::info

@@ -28,8 +28,7 @@ const char* name(int64_t kind) {
 /// Checks the arguments, and returns the shape of the result.
 SymSizes pairs(int64_t kind, const Tensor& x1, const Tensor& x2, const Tensor& gamma) {
   const char* op = name(kind);
-  check_strided(op, x1);
-  check_strided(op, x2);
+  for (const Tensor* operand : {&x1, &x2, &gamma}) check_strided(op, *operand);
   TORCH_CHECK(x1.device() == x2.device(), op, ": x1 is on ", x1.device(), " but x2 is on ",
               x2.device());
   TORCH_CHECK(x1.dtype() == x2.dtype(), op, ": x1 has dtype ", x1.scalar_type(), " but x2 has ",
@@ -98,7 +97,7 @@ Tensor composite(int64_t kind, const Tensor& x1, const Tensor& x2, const Tensor&
 Tensor cpu(int64_t kind, const Tensor& x1, const Tensor& x2, const Tensor& gamma) {
   Tensor out = meta(kind, x1, x2, gamma);
   abi::check(name(kind), symsum_paired_forward(kind, gamma.item<double>(), abi::in(x1), abi::in(x2),
-                                               abi::fresh(out), abi::threads()));
+                                               abi::out(out), abi::threads()));
   return out;
 }
 
@@ -110,6 +109,7 @@ Tensor call(int64_t kind, const Tensor& x1, const Tensor& x2, const Tensor& gamm
 Tensors each_wanted(int64_t kind, const std::array<Tensor, 3>& inputs, const Tensor& grad,
                     Wanted wanted, auto gradient) {
   const SymSizes sizes = pairs(kind, inputs[0], inputs[1], inputs[2]);
+  check_strided(name(kind), grad);
   TORCH_CHECK(grad.sym_sizes() == c10::SymIntArrayRef(sizes), name(kind),
               ": the gradient has shape ", grad.sym_sizes(), ", expected ",
               c10::SymIntArrayRef(sizes));
@@ -139,8 +139,8 @@ Tensors backward_cpu(int64_t kind, const Tensor& x1, const Tensor& x2, const Ten
                      const Tensor& grad, Wanted wanted) {
   Tensors grads = backward_meta(kind, x1, x2, gamma, grad, wanted);
   std::optional<abi::Argument> first, second;
-  if (wanted[0]) first = abi::fresh(grads[0]);
-  if (wanted[1]) second = abi::fresh(grads[wanted[0]]);
+  if (wanted[0]) first = abi::out(grads[0]);
+  if (wanted[1]) second = abi::out(grads[wanted[0]]);
   double for_gamma = 0;
   abi::check(name(kind), symsum_paired_backward(
                              kind, gamma.item<double>(), abi::in(x1), abi::in(x2), abi::in(grad),

@@ -110,10 +110,9 @@ Tensor find_composite(const Tensor& x, std::string_view op, const Value& value, 
 Tensor indices(const char* name, const Tensor& x, SymsumPredicate test, bool flat) {
   const abi::Matches matches(name, x, test, abi::threads());
   const int64_t rows = matches.count();
-  const Tensor out =
-      flat ? allocate(x, {rows}, at::kLong)
-           : Tensor(at::detail::empty_strided_cpu({rows, x.dim()}, {1, rows}, at::kLong));
-  matches.write(abi::fresh(out));
+  const Tensor out = flat ? allocate(x, {rows}, at::kLong)
+                          : allocate_strided({rows, x.dim()}, {1, rows}, at::kLong);
+  matches.write(abi::out(out));
   return out;
 }
 

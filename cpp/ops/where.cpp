@@ -86,7 +86,7 @@ Tensor cpu(const Tensor& condition, const Tensor& a, const Tensor& b) {
   if (!abi::dtype(dtype)) return composite(condition, a, b);
   Tensor out = meta(condition, a, b);
   abi::check("where", symsum_where(abi::in(condition), abi::in(a.to(dtype)), abi::in(b.to(dtype)),
-                                   abi::fresh(out), abi::threads()));
+                                   abi::out(out), abi::threads()));
   return out;
 }
 

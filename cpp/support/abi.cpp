@@ -6,18 +6,18 @@
 
 namespace symsum::abi {
 
+/// Each `SymsumDtype`'s, in the order of their numbers.
+static constexpr at::ScalarType kDtypes[] = {at::kFloat, at::kDouble, at::kHalf, at::kBFloat16,
+                                             at::kBool,  at::kByte,   at::kChar, at::kShort,
+                                             at::kInt,   at::kLong};
+
 std::optional<SymsumDtype> dtype(at::ScalarType dtype) {
-  static constexpr std::pair<at::ScalarType, SymsumDtype> known[] = {
-      {at::kFloat, SYMSUM_DTYPE_F32}, {at::kDouble, SYMSUM_DTYPE_F64},
-      {at::kHalf, SYMSUM_DTYPE_F16},  {at::kBFloat16, SYMSUM_DTYPE_BF16},
-      {at::kBool, SYMSUM_DTYPE_BOOL}, {at::kByte, SYMSUM_DTYPE_U8},
-      {at::kChar, SYMSUM_DTYPE_I8},   {at::kShort, SYMSUM_DTYPE_I16},
-      {at::kInt, SYMSUM_DTYPE_I32},   {at::kLong, SYMSUM_DTYPE_I64}};
-  for (const auto& [theirs, ours] : known) {
-    if (theirs == dtype) return ours;
-  }
-  return std::nullopt;
+  const auto found = std::ranges::find(kDtypes, dtype);
+  if (found == std::end(kDtypes)) return std::nullopt;
+  return static_cast<SymsumDtype>(found - kDtypes);
 }
+
+at::ScalarType scalar_type(uint32_t dtype) { return kDtypes[dtype]; }
 
 Argument layout(const at::Tensor& tensor) {
   static char never_read;
@@ -39,12 +39,6 @@ Argument in(const at::Tensor& tensor) { return describe(tensor, tensor.const_dat
 
 Argument out(const at::Tensor& tensor) { return describe(tensor, tensor.mutable_data_ptr()); }
 
-Argument fresh(const at::Tensor& tensor) {
-  const Argument argument = out(tensor);
-  symsum_advise_huge_pages(argument.view.data, tensor.nbytes());
-  return argument;
-}
-
 // `at::parallel_for` is inline, and would use the OpenMP of this file's compiler, not torch's.
 static void run(void*, size_t count, size_t grain, SymsumTask task, void* work) noexcept {
   std::pair job{task, work};
@@ -61,12 +55,6 @@ const SymsumExecutor* threads() {
   return &executor;
 }
 
-const SymsumExecutor* this_thread() {
-  static constexpr SymsumExecutor executor{nullptr, [](void*, size_t count, size_t, SymsumTask task,
-                                                       void* work) { task(work, 0, count); }};
-  return &executor;
-}
-
 void check_overlap(const char* op, const at::Tensor& x) {
   // A compiler sees the overlap, or fails to, as it does for torch's own in-place operators.
   if (x.unsafeGetTensorImpl()->has_symbolic_sizes_strides() || x.is_non_overlapping_and_dense()) {
@@ -77,6 +65,9 @@ void check_overlap(const char* op, const at::Tensor& x) {
 
 void check(const char* op, SymsumStatus status) {
   if (status == SYMSUM_STATUS_INTERRUPTED) interrupt::rethrow();
+  if (status == SYMSUM_STATUS_INTERNAL) {
+    throw InternalError(c10::str("symsum: ", op, ": ", symsum_last_error()));
+  }
   TORCH_CHECK_INDEX(status != SYMSUM_STATUS_BAD_DIM, op, ": ", symsum_last_error());
   TORCH_CHECK_WITH(OutOfMemoryError, status != SYMSUM_STATUS_OUT_OF_MEMORY, op, ": ",
                    symsum_last_error());
@@ -100,14 +91,6 @@ Matches::Matches(const char* op, const at::Tensor& x, SymsumPredicate test,
 
 void Matches::write(const Argument& out) const {
   check(op_, symsum_matches_write(found_.get(), out, threads_));
-}
-
-void Matches::gather(const at::Tensor& x, int64_t dim, const Argument& out) const {
-  check(op_, symsum_matches_gather(found_.get(), in(x), dim, out, threads_));
-}
-
-void Matches::scatter(const at::Tensor& values, const at::Tensor& x, int64_t dim) const {
-  check(op_, symsum_matches_scatter(found_.get(), in(values), out(x), dim, threads_));
 }
 
 }  // namespace symsum::abi

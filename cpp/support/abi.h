@@ -11,6 +11,8 @@ namespace symsum::abi {
 
 /// The kernels' name for `dtype`, if they have it.
 std::optional<SymsumDtype> dtype(at::ScalarType dtype);
+/// The reverse.
+at::ScalarType scalar_type(uint32_t dtype);
 
 inline bool is_float(at::ScalarType type) {
   return type == at::kFloat || type == at::kDouble || type == at::kHalf || type == at::kBFloat16;
@@ -19,30 +21,27 @@ inline bool is_float(at::ScalarType type) {
 /// A CPU tensor as an argument. It borrows the tensor, and converts to the pointer that C takes.
 struct Argument {
   SymsumTensor view;
-  bool present = true;
-  operator const SymsumTensor*() const { return present ? &view : nullptr; }
+  operator const SymsumTensor*() const { return &view; }
 };
 
 /// A tensor on any device, for an entry that looks only at sizes and strides.
 Argument layout(const at::Tensor& tensor);
 Argument in(const at::Tensor& tensor);
 Argument out(const at::Tensor& tensor);
-/// An output that has just been allocated, and so gains from huge pages.
-Argument fresh(const at::Tensor& tensor);
 
 /// Torch's own thread pool.
 const SymsumExecutor* threads();
 
-/// The calling thread alone.
-const SymsumExecutor* this_thread();
-
 /// Refuses a tensor, on any device, that has several elements at one address.
 void check_overlap(const char* op, const at::Tensor& x);
 
+/// A fault in the kernels, which may have written part of their output.
+struct InternalError : c10::Error {
+  using c10::Error::Error;
+};
+
 /// Throws what torch would for a failed call, naming `op`.
 void check(const char* op, SymsumStatus status);
-
-inline constexpr SymsumPredicate kNonZero{SYMSUM_COMPARISON_NE, SYMSUM_DTYPE_I64, 0, 0};
 
 /// How many elements of a tensor meet a predicate.
 int64_t count(const char* op, const at::Tensor& x, SymsumPredicate test,
@@ -54,9 +53,6 @@ class Matches {
   Matches(const char* op, const at::Tensor& x, SymsumPredicate test, const SymsumExecutor* threads);
   int64_t count() const { return static_cast<int64_t>(count_); }
   void write(const Argument& out) const;
-  /// For a tensor whose axes from `dim` on start with those that were searched.
-  void gather(const at::Tensor& x, int64_t dim, const Argument& out) const;
-  void scatter(const at::Tensor& values, const at::Tensor& x, int64_t dim) const;
 
  private:
   const char* op_;

@@ -71,10 +71,6 @@ inline int64_t axis_of(const char* op, const at::Tensor& x, int64_t dim) {
   return dim < 0 ? dim + axes : dim;
 }
 
-inline void check_strided(const char* op, const at::Tensor& x) {
-  TORCH_CHECK(x.layout() == at::kStrided, op, ": expected a dense tensor, got layout ", x.layout());
-}
-
 /// Whether `x` stands for other tensors, under `vmap` or another `torch.func` transform.
 inline bool is_transformed(const at::Tensor& x) {
   return x.key_set().has_any(
@@ -85,6 +81,25 @@ inline bool is_transformed(const at::Tensor& x) {
 inline bool is_plain(const at::Tensor& x) {
   return !is_transformed(x) &&
          !x.key_set().has_any(c10::DispatchKeySet({Key::Python, Key::Functionalize}));
+}
+
+/// Whether the elements of a plain tensor lie in its storage, which may have been resized under it.
+/// Sharded training frees parameters that way.
+inline bool fits_storage(const at::Tensor& x) {
+  if (x.numel() == 0) return true;
+  const at::IntArrayRef sizes = x.sizes(), strides = x.strides();
+  int64_t last = x.storage_offset();
+  for (size_t axis = 0; axis < sizes.size(); ++axis) last += (sizes[axis] - 1) * strides[axis];
+  return (last + 1) * x.itemsize() <= x.storage().nbytes();
+}
+
+/// Refuses a sparse tensor, and one whose memory is gone.
+inline void check_strided(const char* op, const at::Tensor& x) {
+  TORCH_CHECK(x.layout() == at::kStrided, op, ": expected a dense tensor, got layout ", x.layout());
+  const bool has_memory = (x.is_cpu() || x.is_cuda()) && is_plain(x) && x.has_storage() &&
+                          !x.is_nested() && !x._is_zerotensor();
+  TORCH_CHECK(!has_memory || fits_storage(x), op, ": a tensor of shape ", x.sizes(), " at offset ",
+              x.storage_offset(), " lies outside its storage of ", x.storage().nbytes(), " bytes");
 }
 
 }  // namespace symsum

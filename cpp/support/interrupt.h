@@ -5,6 +5,7 @@
 // exception, which torch turns into the same Python one.
 #pragma once
 
+#include <ATen/Parallel.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -16,7 +17,7 @@
 namespace symsum::interrupt {
 
 /// Taking the GIL can mean a wait of 5 ms, so it is taken no more often than this.
-inline constexpr std::chrono::milliseconds kPeriod{100};
+inline constexpr std::chrono::milliseconds kPeriod{50};
 
 /// What a handler raised during this thread's call.
 inline thread_local std::exception_ptr raised;
@@ -26,7 +27,8 @@ inline thread_local bool muted = false;
 
 /// For `symsum_set_interrupt`.
 inline int poll() noexcept {
-  if (muted) return 0;
+  // Inside another's parallel loop, torch forbids much of what a handler may do.
+  if (muted || at::in_parallel_region()) return 0;
   // Python runs handlers on the main thread alone.
   if (syscall(SYS_gettid) != getpid()) return 0;
   static std::chrono::steady_clock::time_point last;

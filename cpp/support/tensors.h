@@ -9,25 +9,35 @@
 
 #include <ranges>
 
+#include "allocator.h"
 #include "dispatch.h"
 
 namespace symsum {
 
 using SymSizes = c10::SymDimVector;
 
+/// A CPU tensor for the result of one of our own operators.
+inline at::Tensor allocate_strided(at::IntArrayRef sizes, at::IntArrayRef strides,
+                                   at::ScalarType dtype) {
+  return at::detail::empty_strided_generic(sizes, strides, memory::for_results(),
+                                           c10::DispatchKeySet(Key::CPU), dtype);
+}
+
 /// `at::empty_like`. The common case skips two trips through the dispatcher, which show on a
 /// small tensor.
 inline at::Tensor allocate_like(const at::Tensor& x) {
   if (x.is_cpu() && is_plain(x) && x.is_non_overlapping_and_dense()) {
-    return at::detail::empty_strided_cpu(x.sizes(), x.strides(), x.scalar_type());
+    return allocate_strided(x.sizes(), x.strides(), x.scalar_type());
   }
   return at::empty_like(x);
 }
 
 /// A contiguous tensor on the device of `x`.
 inline at::Tensor allocate(const at::Tensor& x, c10::SymIntArrayRef sizes, at::ScalarType dtype) {
-  if (x.is_cpu() && is_plain(x))
-    return at::detail::empty_cpu(C10_AS_INTARRAYREF_SLOW(sizes), dtype);
+  if (x.is_cpu() && is_plain(x)) {
+    return at::detail::empty_generic(C10_AS_INTARRAYREF_SLOW(sizes), memory::for_results(),
+                                     c10::DispatchKeySet(Key::CPU), dtype, std::nullopt);
+  }
   return at::empty_symint(sizes, x.options().dtype(dtype));
 }
 
@@ -46,7 +56,7 @@ inline at::Tensor allocate_permuted(const at::Tensor& x, c10::SymIntArrayRef siz
     TORCH_CHECK(!c10::mul_overflows(strides[order[i - 1]], size, &strides[order[i - 2]]),
                 "symsum: the strides of shape ", shape, " overflow");
   }
-  return at::detail::empty_strided_cpu(shape, strides, dtype);
+  return allocate_strided(shape, strides, dtype);
 }
 
 /// Halves compute in float32.

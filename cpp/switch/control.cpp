@@ -4,13 +4,34 @@
 #include <pthread.h>
 #include <symsum/accelerate.h>
 
+#include "../support/allocator.h"
+#include "history.h"
 #include "table.h"
 
 namespace symsum {
 namespace overrides {
 
 using Names = std::vector<std::string>;
-using Settings = std::tuple<bool, Names, std::optional<int64_t>>;
+using Least = std::optional<int64_t>;
+using Settings = std::tuple<bool, Names, Least, bool>;
+
+/// Each name's row, in the table's order. The first call ties each overload to its override.
+/// Nothing here is ever freed, since other threads may run ops while the process exits.
+const auto& rows() {
+  static const auto& rows = *[] {
+    auto* rows = new std::vector<const Target*>;
+    for (const Overload& overload : kOverloads) {
+      const SymsumOverride ours = symsum_find_override(overload.name().c_str());
+      TORCH_INTERNAL_ASSERT(ours.handle, overload.name(), " has no override in src/aten");
+      const auto is_named = [&](auto* row) { return std::strcmp(row->ours.name, ours.name) == 0; };
+      const auto known = std::ranges::find_if(*rows, is_named);
+      *overload.target = {ours, known == rows->end() ? new Row : (*known)->row};
+      if (known == rows->end()) rows->push_back(overload.target);
+    }
+    return rows;
+  }();
+  return rows;
+}
 
 /// Puts the overrides under torch's ops, for good: to remove a kernel is unsafe while other threads
 /// dispatch.
@@ -18,81 +39,134 @@ void install() {
   [[maybe_unused]] static const torch::Library* const library = [] {
     char level[16];
     abi::check("accelerate", symsum_simd_level(level));
+    rows();
     auto library = std::make_unique<torch::Library>(torch::Library::IMPL, "aten", std::nullopt,
                                                     __FILE__, __LINE__);
-    const Silence silence;
-    for (Row* row : table()) {
-      for (const Install overload : row->overloads) overload(*row, *library);
-    }
+    const compare::Silence silence;
+    for (const Overload& overload : kOverloads) overload.install(*library);
     // A child's calls could not be reported, and it may inherit a record's lock held.
-    pthread_atfork(nullptr, nullptr, [] { comparing = false; });
+    pthread_atfork(nullptr, nullptr, [] { comparing = false, compare::Profile::get().abandon(); });
     return library.release();
   }();
 }
 
-Names names() {
+Names names(bool only_exact) {
   Names all;
-  for (const Row* row : table()) all.push_back(row->name);
+  for (const Target* row : rows()) {
+    if (row->ours.exact == SYMSUM_EXACTNESS_ALWAYS || !only_exact) all.push_back(row->ours.name);
+  }
   return all;
 }
 
 Row& find_row(const std::string& name) {
-  const auto found = std::ranges::find(table(), name, &Row::name);
-  TORCH_CHECK_VALUE(found != table().end(), "accelerate: '", name,
-                    "' is not an op under the switch. They are: ", c10::Join(", ", names()));
-  return **found;
+  for (const Target* row : rows()) {
+    if (row->ours.name == name) return *row->row;
+  }
+  TORCH_CHECK_VALUE(false, "accelerate: '", name,
+                    "' is not an op under the switch. They are: ", c10::Join(", ", names(false)),
+                    "; and memory, for the pool");
+}
+
+/// Guards the history. It is held across a fork, so that a child never finds it locked.
+std::mutex& history_mutex = *new std::mutex;
+History& history = *new History;
+
+Settings as_tuple(const Acceleration& settings) {
+  return {settings.enabled, settings.skip, settings.min_elements, settings.exact};
 }
 
 Settings settings() {
-  Names skip;
-  for (const Row* row : table()) {
-    if (row->skipped) skip.push_back(row->name);
-  }
-  const int64_t least = min_elements;
-  return {enabled, skip, least < 0 ? std::nullopt : std::optional(least)};
+  const std::lock_guard lock(history_mutex);
+  return as_tuple(history.ruling());
 }
 
-/// Returns the settings that it replaces.
-Settings set(bool on, Names skip, std::optional<int64_t> least) {
-  std::ranges::for_each(skip, find_row);
+/// Changes the history, and puts what then rules into effect.
+void change(c10::function_ref<void()> how) {
+  const std::lock_guard lock(history_mutex);
+  how();
+  Acceleration now = history.ruling();
+  const auto skips = [&](const char* name) { return std::ranges::count(now.skip, name) > 0; };
+  // Torch composes it of these.
+  if (skips("isfinite")) now.skip.insert(now.skip.end(), {"eq", "ne"});
+  // No other thread's call may find the switch on and the old limits gone, unless that was asked.
+  if (!now.enabled) enabled = false;
+  if (now.exact) exact_only = true;
+  for (const Target* row : rows()) row->row->skipped = skips(row->ours.name);
+  min_elements = now.min_elements.value_or(-1);
+  exact_only = now.exact;
+  enabled = now.enabled;
+  memory::use_pool(now.enabled && !skips("memory"));
+}
+
+/// Returns the call's number, and the settings that it replaces.
+std::tuple<int64_t, bool, Names, Least, bool> set(bool on, Names skip, Least least, bool exact) {
+  for (const std::string& name : skip) {
+    if (name != "isfinite" && name != "memory") find_row(name);
+  }
   TORCH_CHECK_VALUE(least.value_or(0) >= 0, "accelerate: min_elements must not be negative, got ",
                     *least);
   if (on) install();
-  Settings before = settings();
-  // No other thread's call may find the switch on and the old `skip` gone, unless that was asked.
-  if (!on) enabled = false;
-  for (Row* row : table()) row->skipped = std::ranges::count(skip, row->name) > 0;
-  min_elements = least.value_or(-1);
-  enabled = on;
-  return before;
+  int64_t call = 0;
+  Settings before;
+  change([&] {
+    before = as_tuple(history.ruling());
+    call = history.add({on, skip, least, exact});
+  });
+  return std::tuple_cat(std::tuple(call), before);
+}
+
+void open_block(int64_t call, bool on, Names skip, Least least, bool exact) {
+  change([&] { history.open(call, {on, skip, least, exact}); });
+}
+
+void close_block(int64_t call) {
+  change([&] { history.close(call); });
 }
 
 void set_comparing(bool on) {
   install();
+  compare::Profile::get().watch(on);
   comparing = on;
 }
 
-int64_t taken(std::string name) { return find_row(name).taken; }
-
-Record::Report report(std::string name) { return find_row(name).record.take(); }
-
 void define(torch::Library& library) {
-  library.def("_accelerate(bool enabled, str[] skip, int? min_elements) -> (bool, str[], int?)",
-              set);
-  library.def("_acceleration() -> (bool, str[], int?)", settings);
-  library.def("_overrides() -> str[]", names);
-  library.def("_calls_taken(str name) -> int", taken);
+  const auto unlock = [] { history_mutex.unlock(); };
+  pthread_atfork([] { history_mutex.lock(); }, unlock, unlock);
+  const std::string given = "bool enabled, str[] skip, int? min_elements, bool exact)";
+  library.def(("_accelerate(" + given + " -> (int, bool, str[], int?, bool)").c_str(), set);
+  library.def(("_open_block(int call, " + given + " -> ()").c_str(), open_block);
+  library.def("_close_block(int call) -> ()", close_block);
+  library.def("_acceleration() -> (bool, str[], int?, bool)", settings);
+  library.def("_empty_cache() -> ()", [] { symsum_memory_release(); });
+  library.def("_overrides(bool only_exact=False) -> str[]", names);
+  library.def("_calls_taken(str name) -> int",
+              [](std::string name) -> int64_t { return find_row(name).taken; });
   library.def("_compare(bool enabled) -> ()", set_comparing);
-  library.def("_comparison(str name) -> (Dict(str, float), Dict(str, int))", report);
+  library.def("_comparison(str name) -> (Dict(str, float), Dict(str, int))",
+              [](std::string name) { return find_row(name).record.take(); });
+  library.def("_profile() -> (float, int, str[], str[], int[], float[])",
+              [] { return compare::Profile::get().take(); });
 }
 
 }  // namespace overrides
 
 Acceleration accelerate(const Acceleration& wanted) {
-  const auto [enabled, skip, min_elements] = via_dispatcher<overrides::set>(
-      "_accelerate", wanted.enabled, wanted.skip, wanted.min_elements);
-  return {enabled, skip, min_elements};
+  const auto [call, enabled, skip, least, exact] = via_dispatcher<overrides::set>(
+      "_accelerate", wanted.enabled, wanted.skip, wanted.min_elements, wanted.exact);
+  return {enabled, skip, least, exact};
 }
+
+AccelerateGuard::AccelerateGuard(const Acceleration& settings) {
+  const auto& [enabled, skip, least, exact] = settings;
+  call_ = std::get<0>(via_dispatcher<overrides::set>("_accelerate", enabled, skip, least, exact));
+  via_dispatcher<overrides::open_block>("_open_block", call_, enabled, skip, least, exact);
+}
+
+AccelerateGuard::~AccelerateGuard() {
+  via_dispatcher<overrides::close_block>("_close_block", call_);
+}
+
+void empty_cache() { find_schema("_empty_cache").typed<void()>().call(); }
 
 bool is_accelerated() { return std::get<0>(via_dispatcher<overrides::settings>("_acceleration")); }
 

@@ -16,36 +16,44 @@ def control(name: str, *arguments: object) -> Any:
     return kernel_for(torch.DispatchKey.CompositeImplicitAutograd, getattr(ops, name))(*arguments)
 
 
-class _Restore:
-    def __init__(self, settings: tuple[object, ...]) -> None:
-        self._settings = settings
+class _Block:
+    """A call of `accelerate`, which `with` turns into a block."""
+
+    def __init__(self, *settings: object) -> None:
+        self._settings, self._call = settings, control("_accelerate", *settings)[0]
 
     def __enter__(self) -> None:
-        pass
+        control("_open_block", self._call, *self._settings)
 
     def __exit__(self, *_: object) -> None:
-        control("_accelerate", *self._settings)
+        control("_close_block", self._call)
 
     def __repr__(self) -> str:
         return f"<symsum's switch is {'on' if is_accelerated() else 'off'}>"
 
 
 def accelerate(
-    enabled: bool = True, *, skip: str | Iterable[str] = (), min_elements: int | None = None
-) -> _Restore:
+    enabled: bool = True,
+    *,
+    exact: bool = False,
+    skip: str | Iterable[str] = (),
+    min_elements: int | None = None,
+) -> _Block:
     """Runs torch's own CPU ops on symsum's kernels, wherever those are faster.
 
     It acts at once, for the whole process, and replaces all earlier settings. As a context manager
-    it restores them on exit.
+    it restores them on exit; where blocks of several threads overlap, the newest open one rules.
 
     Args:
         enabled: Whether the switch is on.
-        skip: Names of ops to leave alone, such as `"sum"`.
+        exact: Whether to take only the ops whose results are torch's, bit for bit.
+        skip: Names of ops to leave alone, such as `"sum"`; and `"memory"`, for the memory pool.
         min_elements: Replaces every threshold of size, so 0 sends all that the kernels can take
             through them, however small, and even where torch is faster.
     """
-    if enabled not in (True, False):
-        raise TypeError(f"accelerate: enabled must be True or False, got {enabled!r}")
+    for name, flag in (("enabled", enabled), ("exact", exact)):
+        if flag not in (True, False):
+            raise TypeError(f"accelerate: {name} must be True or False, got {flag!r}")
     names = [skip] if isinstance(skip, str) else list(skip)
     if not all(isinstance(name, str) for name in names):
         known = ", ".join(control("_overrides"))
@@ -57,9 +65,14 @@ def accelerate(
             raise TypeError(
                 f"accelerate: min_elements must be an integer or None, got {min_elements!r}"
             ) from None
-    return _Restore(control("_accelerate", bool(enabled), names, min_elements))
+    return _Block(bool(enabled), names, min_elements, bool(exact))
 
 
 def is_accelerated() -> bool:
     """Whether the switch is on."""
     return bool(control("_acceleration")[0])
+
+
+def empty_cache() -> None:
+    """Gives all the memory that the switch keeps for reuse back to the system."""
+    control("_empty_cache")

@@ -12,7 +12,7 @@ mod switch;
 
 use std::pin::Pin;
 
-pub use switch::{Acceleration, accelerate, is_accelerated};
+pub use switch::{Acceleration, accelerate, calls_taken, empty_cache, is_accelerated};
 use tch::{Kind, TchError, Tensor};
 
 use crate::{Comparison, Pairs, Predicate, Value};
@@ -39,9 +39,14 @@ mod ffi {
             enabled: &mut bool,
             skip: &mut Vec<String>,
             least: &mut i64,
+            exact: &mut bool,
         ) -> Result<()>;
+        fn override_names() -> Result<Vec<String>>;
+        fn calls_taken(name: &str) -> Result<i64>;
         #[namespace = "symsum"]
         fn is_accelerated() -> Result<bool>;
+        #[namespace = "symsum"]
+        fn empty_cache() -> Result<()>;
     }
 }
 

@@ -9,4 +9,6 @@ mod search;
 mod select;
 mod statistics;
 mod support;
+mod tasks;
 mod transfer;
+mod unstable;

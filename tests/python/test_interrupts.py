@@ -75,3 +75,13 @@ def test_a_call_in_place_is_never_left_half_done(alarm):
         symsum.symsum_(x)
         signal.pause()
     assert x.eq(x[0]).all()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_handler_runs_outside_torchs_parallel_loop(alarm, threads):
+    """Inside one, to write to a lazy clone trips an internal assert."""
+    torch.set_num_threads(threads)
+    weight, windows, copies = torch.ones(4), torch.ones(2**17).unfold(0, 2**16, 1), []
+    alarm(lambda *_: copies.append(torch._lazy_clone(weight).add_(1)))
+    assert symsum.sum(windows, 1).eq(2**16).all()
+    assert copies[0].tolist() == [2] * 4

@@ -26,21 +26,17 @@ def test_the_order_of_storage_changes_no_result(shape, order):
     assert torch.equal(y, dense.clamp(min=0) + dense.clamp(max=0).roll(shape[1] // 2, 1))
 
 
-def test_no_memory_to_reorder_the_sums_is_an_error(python):
+def test_sums_that_must_be_reordered_need_no_second_result(python):
     script = """
 import resource, psutil, torch, symsum
 
 torch.set_num_threads(1)
 x = torch.ones(2, 8192, 8192, dtype=torch.bool)
+x[0, -1, 0] = False
 # Room for the result, of 512 MiB, but not for a second one.
 limit = psutil.Process().memory_info().vms + (768 << 20)
 resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
-try:
-    symsum.sum(x.transpose(1, 2), 0)
-except torch.OutOfMemoryError as error:
-    print(error)
-print("last", symsum.sum(x, 0)[-1, -1].item())
+sums = symsum.sum(x.transpose(1, 2), 0)
+print(sums[0, -1].item(), sums[-1, 0].item())
 """
-    output = python("-c", script)
-    assert f"not enough memory to reorder {8192**2} results" in output
-    assert "last 2" in output
+    assert python("-c", script) == "1 2\n"

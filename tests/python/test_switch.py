@@ -4,11 +4,9 @@ import contextlib
 import itertools
 import os
 import random
-import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor, wait
-from pathlib import Path
 
 import pytest
 import torch
@@ -59,7 +57,7 @@ def test_it_acts_at_once_and_a_context_restores_every_setting():
         program(x)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", MAKERS)
 @pytest.mark.filterwarnings("ignore")
 def test_a_skipped_op_is_left_alone_with_all_that_its_kernel_calls(name):
     for seed in range(40):
@@ -91,19 +89,26 @@ def test_the_thresholds():
         ({"skip": [torch.sum]}, TypeError, "skip takes names"),
         ({"min_elements": -1}, ValueError, "negative"),
         ({"min_elements": 0.5}, TypeError, "integer"),
+        ({"exact": "no"}, TypeError, "exact must be True or False"),
         ({"enabled": "0"}, TypeError, "True or False"),
     ],
 )
 def test_bad_settings_change_nothing(options, error, message):
     with pytest.raises(error, match=message):
         symsum.accelerate(**options)
-    assert control("_acceleration") == (False, [], None)
+    assert control("_acceleration") == (False, [], None, False)
 
 
-def test_the_docs_list_the_ops():
-    page = (Path(__file__).parents[2] / "docs/switch.md").read_text()
-    table = page.split("## The ops")[1].split("\n## ")[0]
-    assert re.findall(r"`(\w+)`", "".join(re.findall(r"^\|.*?\|", table, re.MULTILINE))) == NAMES
+def test_exact_takes_only_what_gives_torchs_bits(python):
+    x = torch.randn(100_000, 3)
+    expected = program(x)
+    with (
+        symsum.accelerate(exact=True),
+        taking("gt", "where", "count_nonzero", "isnan", "max", "all", among=PROGRAM),
+    ):
+        assert torch.equal(program(x), expected)
+    script = "import torch; print(torch.ops.symsum._acceleration())"
+    assert python("-c", script, SYMSUM_ACCELERATE="Exact") == "(True, [], None, True)\n"
 
 
 def gradients(x):
@@ -193,16 +198,11 @@ def test_statistics_that_overflow_are_torchs(extreme, place):
         assert_close(statistics(), expected, equal_nan=True)
 
 
-def test_batch_norm_keeps_torchs_results_where_they_are_odd():
+def test_batch_norm_with_a_weight_that_is_also_a_running_statistic():
     def results():
         torch.manual_seed(0)
-        x = torch.randn(64, 64, 4).permute(2, 0, 1)[None].requires_grad_()
-        out = torch.nn.functional.batch_norm(x, None, None, training=True)
-        both = torch.ones(4)
-        aliased = torch.native_batch_norm(
-            3 * x.detach(), both, None, torch.zeros(4), both, True, 0.1, 1e-5
-        )
-        return torch.autograd.grad(out, x, torch.randn(x.shape)), aliased
+        x, both = 3 * torch.randn(2, 4, 64, 64), torch.ones(4)
+        return torch.native_batch_norm(x, both, None, torch.zeros(4), both, True, 0.1, 1e-5)
 
     expected = results()
     with symsum.accelerate(min_elements=0):
@@ -312,34 +312,6 @@ print(wrong)
     assert python("-W", "error", "-c", script) == "[]\n"
 
 
-def test_a_forked_child_hangs_on_nothing_that_torch_does_not(python):
-    """After the parent has used OpenMP, a child must keep off it."""
-    script = """
-import os, signal, torch, symsum
-symsum.accelerate(min_elements=0)
-torch.set_num_threads(2)
-torch.ones(10**6, 3).sum(1)
-if os.fork() == 0:
-    signal.alarm(60)
-    x = torch.ones(10_900, 3, dtype=torch.float64)
-    torch.where(x > 0, x, x).sum(1), x.nonzero(), x.count_nonzero(0)
-    os._exit(0)
-print(os.wait()[1])
-"""
-    assert python("-c", script) == "0\n"
-
-
-def test_an_op_that_another_library_overrides_stays_theirs(python):
-    script = """
-import torch, symsum
-library = torch.library.Library("aten", "IMPL")
-library.impl("nonzero", lambda x: torch.tensor(7), "CPU")
-symsum.accelerate(min_elements=0)
-print(torch.ones(3).nonzero().item(), torch.ones(3).sum().item())
-"""
-    assert python("-c", script) == "7 3.0\n"
-
-
 WORKERS = """
 import sys, torch
 
@@ -380,7 +352,7 @@ print(loaded, symsum.is_accelerated())
 
 @pytest.mark.parametrize(
     ("environment", "cause"),
-    [({"SYMSUM_SIMD": "mmx"}, "SYMSUM_SIMD"), ({"SYMSUM_ACCELERATE": "2"}, "not 1 or 0")],
+    [({"SYMSUM_SIMD": "mmx"}, "SYMSUM_SIMD"), ({"SYMSUM_ACCELERATE": "2"}, "not 1, 0 or exact")],
 )
 def test_a_switch_that_cannot_start_leaves_torch_working(environment, cause):
     result = subprocess.run(

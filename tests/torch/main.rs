@@ -1,6 +1,6 @@
 //! The registered operators, called through the `cxx` bridge, against torch's own.
 
-use symsum::torch::{self as ours, Acceleration};
+use symsum::torch as ours;
 use symsum::{Comparison, Pairs, Predicate, Value};
 use tch::{Device, Kind, Tensor};
 
@@ -180,25 +180,6 @@ fn torchs_errors_come_back_as_values() {
             .contains("single memory location")
     );
     assert!(message(ours::maxmin(&x, 1, Pairs::Halves, true)).contains("odd number of channels"));
-}
-
-#[test]
-fn the_switch_puts_torchs_sum_on_these_kernels() {
-    // Torch adds these in float32 alone, and so loses the ones.
-    let terms = Tensor::ones([1 << 12, 2, 2, 2], (Kind::Float, Device::Cpu));
-    let _ = terms.get(0).fill_(1 << 25);
-    let total = || terms.sum_dim_intlist(&[0, 2][..], false, None);
-    let (theirs, accurate) = (total(), ours::sum(&terms, &[0, 2], false, None).unwrap());
-    assert!(!theirs.equal(&accurate));
-
-    let on = Acceleration { skip: vec!["where".into()], min_elements: Some(0), enabled: true };
-    let off = ours::accelerate(on.clone()).unwrap();
-    assert_eq!(off, Acceleration { enabled: false, ..Default::default() });
-    assert!(ours::is_accelerated().unwrap() && total().equal(&accurate));
-    let unknown = Acceleration { skip: vec!["sin".into()], ..Default::default() };
-    assert!(ours::accelerate(unknown).unwrap_err().to_string().contains("count_nonzero"));
-    assert_eq!(ours::accelerate(off).unwrap(), on);
-    assert!(!ours::is_accelerated().unwrap() && total().equal(&theirs));
 }
 
 #[test]

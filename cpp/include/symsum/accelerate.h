@@ -13,10 +13,12 @@ namespace symsum {
 /// The settings of the switch.
 struct Acceleration {
   bool enabled = true;
-  /// Ops to leave alone, such as "sum".
+  /// Ops to leave alone, such as "sum"; and "memory", to leave the memory pool out.
   std::vector<std::string> skip = {};
   /// Replaces every threshold of size.
   std::optional<int64_t> min_elements = std::nullopt;
+  /// Whether to take only the ops whose results are torch's, bit for bit.
+  bool exact = false;
 };
 
 /// Sets the switch at once, for the whole process, and returns the settings that it had. Throws
@@ -25,16 +27,19 @@ Acceleration accelerate(const Acceleration& settings = {});
 
 bool is_accelerated();
 
-/// Sets the switch until the end of a scope.
+/// Gives all of the memory pool's idle memory back to the system.
+void empty_cache();
+
+/// Sets the switch until the end of a scope. Of several that are alive, the newest rules.
 class AccelerateGuard {
  public:
-  explicit AccelerateGuard(const Acceleration& settings = {}) : before_(accelerate(settings)) {}
+  explicit AccelerateGuard(const Acceleration& settings = {});
   AccelerateGuard(const AccelerateGuard&) = delete;
   AccelerateGuard& operator=(const AccelerateGuard&) = delete;
-  ~AccelerateGuard() { accelerate(before_); }
+  ~AccelerateGuard();
 
  private:
-  Acceleration before_;
+  int64_t call_;
 };
 
 }  // namespace symsum

@@ -49,7 +49,7 @@ struct Product {
     Tensor result = meta(spec, vector, x);
     const auto kernel = transposed ? symsum_activation_vjp : symsum_activation_jvp;
     abi::check(spec.traits().op,
-               kernel(spec, abi::in(vector), abi::in(x), abi::fresh(result), abi::threads()));
+               kernel(spec, abi::in(vector), abi::in(x), abi::out(result), abi::threads()));
     return result;
   }
 

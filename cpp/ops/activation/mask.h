@@ -20,10 +20,11 @@ inline Tensor allocate(const Spec& spec, const Tensor& y) {
 }
 
 inline uint8_t* to_write(const Tensor& mask) {
-  return static_cast<uint8_t*>(abi::fresh(mask).view.data);
+  return static_cast<uint8_t*>(abi::out(mask).view.data);
 }
 
 inline void check(const Spec& spec, const Tensor& mask, at::Device device) {
+  check_strided(spec.traits().op, mask);
   TORCH_CHECK(mask.dtype() == at::kByte && mask.dim() == 1 && mask.device() == device,
               spec.traits().op, ": expected a 1-D uint8 mask on ", device, ", got ",
               mask.toString(), mask.sym_sizes());
@@ -38,8 +39,8 @@ inline std::tuple<Tensor, Tensor> record_meta(const Spec& spec, const Tensor& x)
 inline std::tuple<Tensor, Tensor> record(const Spec& spec, const Tensor& x) {
   auto [y, mask] = record_meta(spec, x);
   abi::check(spec.traits().op,
-             symsum_activation_forward(spec, abi::in(x), abi::fresh(y), to_write(mask),
-                                       mask.numel(), abi::threads()));
+             symsum_activation_forward(spec, abi::in(x), abi::out(y), to_write(mask), mask.numel(),
+                                       abi::threads()));
   return {std::move(y), std::move(mask)};
 }
 
@@ -77,7 +78,7 @@ inline Tensor backward(const Spec& spec, const Tensor& grad, const Tensor& mask,
   const Tensor bytes = mask.contiguous();
   abi::check(spec.traits().op,
              symsum_activation_backward(spec, abi::in(grad), bytes.const_data_ptr<uint8_t>(),
-                                        bytes.numel(), abi::fresh(grad_x), abi::threads()));
+                                        bytes.numel(), abi::out(grad_x), abi::threads()));
   return grad_x;
 }
 
@@ -93,7 +94,7 @@ inline Tensor unpack(const Spec& spec, const Tensor& mask, at::IntArrayRef order
   const Tensor bytes = mask.contiguous();
   abi::check(spec.traits().op,
              symsum_activation_unpack(spec, bytes.const_data_ptr<uint8_t>(), bytes.numel(),
-                                      abi::fresh(x), abi::threads()));
+                                      abi::out(x), abi::threads()));
   return x;
 }
 

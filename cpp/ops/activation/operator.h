@@ -38,7 +38,7 @@ struct Operator<traits, parse> {
   static Tensor cpu(const Tensor& x, Args... args) {
     Tensor y = meta(x, args...);
     const Spec spec = parse(args...);
-    const auto from = abi::in(x), to = abi::fresh(y);
+    const auto from = abi::in(x), to = abi::out(y);
     abi::check(kOwn.op, x.is_floating_point()
                             ? symsum_activation_forward(spec, from, to, nullptr, 0, abi::threads())
                             : symsum_activation_integers(spec, from, to, abi::threads()));

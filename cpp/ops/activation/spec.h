@@ -72,6 +72,7 @@ struct Spec {
   /// For an operator that also takes a gradient or a tangent.
   void check(const at::Tensor& vector, const at::Tensor& x) const {
     check(x);
+    check_strided(traits().op, vector);
     TORCH_CHECK(vector.sym_sizes() == x.sym_sizes() && vector.dtype() == x.dtype() &&
                     vector.device() == x.device(),
                 traits().op, ": the gradient or tangent (", vector.toString(), vector.sym_sizes(),

@@ -1,0 +1,35 @@
+//! `any` and `all`.
+
+use super::support::{Call, Declined, Dims, NEVER, Override, Plan, Reduced, Tensor, require};
+use crate::driver::reduce::Runs;
+use crate::ops::reductions::{all, any};
+use crate::tensor::dtype::DType;
+
+pub(super) const OVERRIDES: &[Override] = &[
+    Override::exact(c"any", &["any", "any.dim", "any.dims", "any.out"], |call| plan(call, false)),
+    Override::exact(c"all", &["all", "all.dim", "all.dims", "all.out"], |call| plan(call, true)),
+];
+
+fn plan<'a>(call: &'a Call, of_all: bool) -> Plan<'a> {
+    let (x, dims, keepdim): (Tensor, Option<Dims>, bool) = call.arguments()?;
+    call.at_least(x.len(), 4096)?;
+    // Unlike a sum, it then reduces nothing.
+    require(!dims.as_ref().is_some_and(Dims::is_empty), Declined::Arguments)?;
+    let dims = dims.unwrap_or_default();
+    let reduced = Reduced::new(&x, &dims, keepdim)?;
+    call.wins_from(|| reduced.unless_fragmented(threshold(&reduced.runs(), x.dtype()), false))?;
+    let sizes = reduced.into_sizes();
+    let dtype = if x.dtype() == DType::U8 { DType::U8 } else { DType::Bool };
+    call.then(&[dtype], move |writer| {
+        let mut out = writer.result(0, dtype, &sizes)?;
+        let mask = if x.dtype() == dtype { (*x).clone() } else { writer.to_bools(&x)? };
+        (if of_all { all } else { any })(&writer.context, &mask, &dims, &mut out)
+    })
+}
+
+/// Torch has vectors down a few wide rows of uint8, though not of bool.
+fn threshold(runs: &Runs, dtype: DType) -> usize {
+    let inner = runs.inner(0);
+    let is_fast = dtype == DType::U8 && !inner.is_reduced && inner.size >= 128 && runs.terms <= 32;
+    if runs.terms == 1 || inner.stride > 1 || is_fast { NEVER } else { 0 }
+}

@@ -1,0 +1,39 @@
+//! `argmax`, `argmin`, and `max` and `min` along a dim.
+
+use super::support::{Call, Declined, Dims, NEVER, Override, Plan, Reduced, Tensor, require};
+use crate::ops::reductions::{argmax, argmin};
+use crate::tensor::dtype::DType;
+
+pub(super) const OVERRIDES: &[Override] = &[
+    Override::exact(c"argmax", &["argmax"], |call| plan(call, LARGEST, false)),
+    Override::exact(c"argmin", &["argmin"], |call| plan(call, SMALLEST, false)),
+    Override::exact(c"max", &["max.dim", "max.dim_max"], |call| plan(call, LARGEST, true)),
+    Override::exact(c"min", &["min.dim", "min.dim_min"], |call| plan(call, SMALLEST, true)),
+];
+
+const LARGEST: bool = true;
+const SMALLEST: bool = false;
+
+fn plan<'a>(call: &'a Call, largest: bool, with_values: bool) -> Plan<'a> {
+    let (x, dims, keepdim): (Tensor, Dims, bool) = call.arguments()?;
+    call.at_least(x.len(), 4096)?;
+    require(!x.sizes().is_empty(), Declined::Small)?;
+    require(with_values || x.dtype() != DType::Bool, Declined::DType)?;
+    let reduced = Reduced::new(&x, &dims, keepdim)?;
+    require(reduced.terms() < 1 << 31, Declined::Arguments)?;
+    call.wins_from(|| threshold(&reduced))?;
+    let sizes = reduced.into_sizes();
+    call.then(&[x.dtype(), DType::I64][usize::from(!with_values)..], move |writer| {
+        let mut values = with_values.then(|| writer.result(0, x.dtype(), &sizes)).transpose()?;
+        let mut indices = writer.result(with_values.into(), DType::I64, &sizes)?;
+        let kernel = if largest { argmax } else { argmin };
+        kernel(&writer.context, &x, &dims, &mut indices, values.as_mut())
+    })
+}
+
+/// Torch's loop is scalar, so we win unless our vectors are nearly empty.
+pub(super) fn threshold(reduced: &Reduced) -> usize {
+    let runs = reduced.runs();
+    let too_short = runs.len() > 2 && runs.inner(0).size * runs.inner(1).size < 128;
+    reduced.unless_fragmented(if runs.terms == 1 || too_short { NEVER } else { 0 }, true)
+}

@@ -1,0 +1,33 @@
+//! `+`, `-`, `*` and `/`, for the broadcasts on which torch's inner loop is short.
+
+use super::support::{
+    Call, Declined, InnerLoop, NEVER, Operand, Override, Plan, Scalar, Tensor, require,
+};
+use crate::ops::elementwise::{Arithmetic, arithmetic};
+use crate::tensor::dtype::DType;
+
+pub(super) const OVERRIDES: &[Override] = &[
+    Override::exact(c"add", &["add.Tensor"], |call| plan(call, Arithmetic::Add)),
+    Override::exact(c"sub", &["sub.Tensor"], |call| plan(call, Arithmetic::Sub)),
+    Override::exact(c"mul", &["mul.Tensor"], |call| plan(call, Arithmetic::Mul)),
+    Override::exact(c"div", &["div.Tensor"], |call| plan(call, Arithmetic::Div)),
+];
+
+fn plan<'a>(call: &'a Call, operation: Arithmetic) -> Plan<'a> {
+    let (a, b, alpha): (Tensor, Tensor, Option<Scalar>) = call.arguments()?;
+    call.broadcast_at_least([&a, &b], 32768)?;
+    let dtype = a.dtype();
+    require(b.dtype() == dtype && matches!(dtype, DType::F32 | DType::F64), Declined::DType)?;
+    let is_unscaled = matches!(alpha, None | Some(Scalar::Integer(1) | Scalar::Real(1.0)));
+    require(is_unscaled, Declined::Arguments)?;
+    require(!a.sizes().is_empty() && !b.sizes().is_empty(), Declined::TorchIsFast)?;
+    call.wins_from(|| {
+        let inner = InnerLoop::new(&a, &b);
+        let is_short = inner.len <= 4 && !inner.is_stepped();
+        if is_short && a.is_contiguous() && a.len() >= b.len() { 0 } else { NEVER }
+    })?;
+    call.then(&[dtype], move |writer| {
+        let mut out = writer.elementwise_result(dtype, &[&a, &b].map(Operand::Tensor))?;
+        arithmetic(&writer.context, &a, operation, &b, &mut out)
+    })
+}

@@ -1,0 +1,37 @@
+//! `copy_`, where casts and changes of layout arrive.
+
+use super::support::{Call, Declined, InnerLoop, NEVER, Override, Plan, Tensor, require};
+use crate::ops::elementwise::copy;
+use crate::tensor::dtype::DType;
+
+pub(super) const OVERRIDES: &[Override] = &[Override::exact(c"copy", &["copy_"], plan)];
+
+fn plan<'a>(call: &'a Call) -> Plan<'a> {
+    let (to, from): (Tensor, Tensor) = call.arguments()?;
+    call.at_least(to.len(), 8192)?;
+    let dtypes = [to.dtype(), from.dtype()];
+    require(dtypes[0] == dtypes[1] || dtypes.contains(&DType::Bool), Declined::DType)?;
+    require(from.sizes() == to.sizes(), Declined::Arguments)?;
+    call.wins_from(|| threshold(&to, &from))?;
+    call.then(&[], move |writer| copy(&writer.context, &from, &mut writer.in_place(to)?))
+}
+
+fn threshold(to: &Tensor, from: &Tensor) -> usize {
+    if !to.is_dense || !from.is_dense {
+        return NEVER;
+    }
+    // Of the casts, torch lacks vectors only for these.
+    if to.dtype() != from.dtype() {
+        return if to.dtype().is_float() || from.dtype() == DType::F16 { 0 } else { NEVER };
+    }
+    let written = InnerLoop::new(to, from);
+    if !written.is_stepped() {
+        return NEVER;
+    }
+    // It transposes a matrix on one thread.
+    if to.sizes().len() == 2 && to.is_contiguous() {
+        return 32768;
+    }
+    let has_squares = written.len >= 16 && InnerLoop::new(from, to).len >= 16;
+    if (has_squares && to.dtype().size() <= 4) || written.len <= 3 { 131_072 } else { NEVER }
+}

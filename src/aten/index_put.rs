@@ -1,0 +1,51 @@
+//! `x[mask] = values`, and the same with `accumulate`, which is the backward pass of `x[mask]`
+//! and of `x[numbers]`.
+
+use super::scatter;
+use super::support::{Call, Declined, MaskIndex, Override, Plan, Tensor, find_set, require};
+use crate::ops::elementwise::add;
+use crate::ops::indexing::Combine;
+use crate::tensor::dtype::DType;
+use crate::tensor::view::View;
+
+pub(super) const OVERRIDES: &[Override] =
+    &[Override::exact(c"index_put", &["_index_put_impl_"], plan)];
+
+fn plan<'a>(call: &'a Call) -> Plan<'a> {
+    let (x, indices, values, accumulate): (Tensor, Vec<Option<Tensor>>, Tensor, bool) =
+        call.arguments()?;
+    if let [Some(numbers)] = &indices[..]
+        && numbers.dtype() == DType::I64
+    {
+        call.at_least(values.len(), scatter::LEAST)?;
+        require(accumulate, Declined::Arguments)?;
+        return scatter::plan_rows(
+            call,
+            x,
+            View::clone(numbers),
+            &values,
+            (Combine::Add, true),
+            true,
+        );
+    }
+    call.at_least(x.len(), 4096)?;
+    let (index, dtype) = (MaskIndex::new(&x, indices)?, x.dtype());
+    // Torch hands a single value on to `masked_fill_`.
+    require(accumulate || values.len() != 1, Declined::Arguments)?;
+    require(values.dtype() == dtype && !(accumulate && dtype == DType::Bool), Declined::DType)?;
+    call.wins_from(|| index.threshold(&x))?;
+    let matches = find_set(call, &index.mask)?;
+    let sizes = index.replace(x.sizes(), matches.len());
+    values.expect_broadcast("values", &sizes)?;
+    call.then(&[], move |writer| {
+        let (context, mut x) = (&writer.context, writer.in_place(x)?);
+        if !accumulate {
+            return matches.scatter(context, &writer.as_indexed(&values)?, &mut x, index.dim);
+        }
+        let (mut before, mut sums) =
+            (writer.scratch(dtype, &sizes)?, writer.scratch(dtype, &sizes)?);
+        matches.gather(context, x.as_view(), index.dim, &mut before)?;
+        add(context, before.as_view(), &values, &mut sums)?;
+        matches.scatter(context, sums.as_view(), &mut x, index.dim)
+    })
+}

@@ -1,0 +1,23 @@
+//! `&`, `|` and `^` on masks.
+
+use super::support::{Call, Declined, InnerLoop, NEVER, Operand, Override, Plan, Tensor, require};
+use crate::ops::elementwise::{Logic, logic};
+use crate::tensor::dtype::DType;
+
+pub(super) const OVERRIDES: &[Override] = &[
+    Override::exact(c"bitwise_and", &["bitwise_and.Tensor"], |call| plan(call, Logic::And)),
+    Override::exact(c"bitwise_or", &["bitwise_or.Tensor"], |call| plan(call, Logic::Or)),
+    Override::exact(c"bitwise_xor", &["bitwise_xor.Tensor"], |call| plan(call, Logic::Xor)),
+];
+
+fn plan<'a>(call: &'a Call, rule: Logic) -> Plan<'a> {
+    let (a, b): (Tensor, Tensor) = call.arguments()?;
+    call.broadcast_at_least([&a, &b], 16384)?;
+    require([a.dtype(), b.dtype()] == [DType::Bool; 2], Declined::DType)?;
+    // Torch has vectors unless an operand is broadcast or stepped along its loop.
+    call.wins_from(|| if InnerLoop::new(&a, &b).steps == [1, 1] { NEVER } else { 0 })?;
+    call.then(&[DType::Bool], move |writer| {
+        let mut out = writer.elementwise_result(DType::Bool, &[&a, &b].map(Operand::Tensor))?;
+        logic(&writer.context, &a, rule, &b, &mut out)
+    })
+}

@@ -1,0 +1,47 @@
+//! `masked_fill`, in place and not. `x[mask] = 0` reaches the first.
+
+use super::support::{
+    Call, Declined, InnerLoop, NEVER, Override, Plan, Planned, Scalar, Tensor, require,
+};
+use crate::ops::elementwise::select;
+use crate::ops::indexing::masked_fill;
+use crate::tensor::dtype::DType;
+use crate::tensor::view::View;
+
+pub(super) const OVERRIDES: &[Override] = &[
+    Override::exact(c"masked_fill", &["masked_fill_.Scalar", "masked_fill_.Tensor"], plan_in_place),
+    Override::exact(c"masked_fill", &["masked_fill.Scalar"], plan),
+];
+
+const LEAST: usize = 4096;
+
+fn plan_in_place<'a>(call: &'a Call) -> Plan<'a> {
+    let (x, mask, value): (Tensor, Tensor, Scalar) = call.arguments()?;
+    call.at_least(x.len(), LEAST)?;
+    mask.expect_broadcast("mask", x.sizes())?;
+    let (dtype, bytes) = (x.dtype(), filler(&x, &mask, value)?);
+    call.wins_from(|| if InnerLoop::new(&x, &mask).is_stepped() { NEVER } else { 0 })?;
+    call.then(&[], move |writer| {
+        let value = View::of_bytes(&bytes, dtype).reshape(&[]);
+        masked_fill(&writer.context, &mut writer.in_place(x)?, &mask, &value)
+    })
+}
+
+/// Torch copies and then fills, which other overrides serve if this one declines.
+fn plan<'a>(call: &'a Call) -> Plan<'a> {
+    let (x, mask, value): (Tensor, Tensor, Scalar) = call.arguments()?;
+    let sizes = call.broadcast_at_least([&x, &mask], LEAST)?;
+    let (dtype, bytes) = (x.dtype(), filler(&x, &mask, value)?);
+    require(dtype != DType::Bool, Declined::DType)?;
+    call.then(&[dtype], move |writer| {
+        let value = View::of_bytes(&bytes, dtype).reshape(&[]);
+        select(&writer.context, &mask, &value, &x, &mut writer.result(0, dtype, &sizes)?)
+    })
+}
+
+/// The bytes to fill `x` with.
+fn filler(x: &View, mask: &View, value: Scalar) -> Planned<smallvec::SmallVec<[u8; 8]>> {
+    require(mask.dtype() == DType::Bool, Declined::DType)?;
+    require(value.fits(x.dtype()), Declined::Arguments)?;
+    Ok(value.to_bytes(x.dtype()).collect())
+}

@@ -1,0 +1,32 @@
+//! `masked_scatter_`, which the form that copies reaches too.
+
+use super::support::{Call, Declined, Override, Plan, Tensor, find_set, require};
+use crate::ops::elementwise::copy;
+use crate::tensor::dtype::DType;
+
+pub(super) const OVERRIDES: &[Override] =
+    &[Override::exact(c"masked_scatter", &["masked_scatter_"], plan)];
+
+fn plan<'a>(call: &'a Call) -> Plan<'a> {
+    let (x, mask, source): (Tensor, Tensor, Tensor) = call.arguments()?;
+    call.at_least(x.len(), 8192)?;
+    require(mask.dtype() == DType::Bool && source.dtype() == x.dtype(), Declined::DType)?;
+    let matches = find_set(call, &mask.expand(x.sizes())?)?;
+    require(matches.len() <= source.len(), Declined::Refused)?;
+    call.then(&[], move |writer| {
+        let mut x = writer.in_place(x)?;
+        if matches.is_empty() {
+            return Ok(());
+        }
+        // The copy also makes each bool 0 or 1, as torch does.
+        let source = if source.is_contiguous() && source.dtype() != DType::Bool {
+            (*source).clone()
+        } else {
+            let mut row_major = writer.scratch(source.dtype(), source.sizes())?;
+            copy(&writer.context, &source, &mut row_major)?;
+            row_major.into_view()
+        };
+        let values = source.reshape(&[source.len()]).narrow(0, 0..matches.len());
+        matches.scatter(&writer.context, &values, &mut x, 0)
+    })
+}

@@ -1,0 +1,20 @@
+//! `masked_select`.
+
+use super::support::{Call, Declined, NEVER, Override, Plan, Tensor, find_set, require};
+use crate::tensor::dtype::DType;
+
+pub(super) const OVERRIDES: &[Override] =
+    &[Override::exact(c"masked_select", &["masked_select", "masked_select.out"], plan)];
+
+fn plan<'a>(call: &'a Call) -> Plan<'a> {
+    let (x, mask): (Tensor, Tensor) = call.arguments()?;
+    let sizes = call.broadcast_at_least([&x, &mask], 4096)?;
+    require(mask.dtype() == DType::Bool, Declined::DType)?;
+    // Bools would all have to be made 0 or 1, however few are selected.
+    call.wins_from(|| if x.dtype() == DType::Bool { NEVER } else { 0 })?;
+    let matches = find_set(call, &mask.expand(&sizes)?)?;
+    call.then(&[x.dtype()], move |writer| {
+        let mut out = writer.result(0, x.dtype(), &[matches.len()])?;
+        matches.gather(&writer.context, &writer.as_indexed(&x)?.expand(&sizes)?, 0, &mut out)
+    })
+}

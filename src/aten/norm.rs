@@ -1,0 +1,43 @@
+//! `linalg.vector_norm`, which `norm` and `F.normalize` reach too.
+
+use super::support::{Call, Declined, Dims, NEVER, Override, Plan, Reduced, Tensor, require};
+use crate::driver::reduce::Runs;
+use crate::ops::reductions::{Norm, norm};
+use crate::tensor::dtype::DType;
+
+pub(super) const OVERRIDES: &[Override] =
+    &[Override::inexact(c"norm", &["linalg_vector_norm"], plan)];
+
+fn plan<'a>(call: &'a Call) -> Plan<'a> {
+    let (x, order, dims, keepdim, dtype): (Tensor, f64, Dims, bool, Option<DType>) =
+        call.arguments()?;
+    call.at_least(x.len(), 1024)?;
+    require(x.dtype().is_float() && dtype.is_none_or(|to| to == x.dtype()), Declined::DType)?;
+    let kind = match order {
+        1.0 => Norm::One,
+        2.0 => Norm::Two,
+        f64::INFINITY => Norm::Infinity,
+        _ => return Err(Declined::Arguments),
+    };
+    let reduced = Reduced::new(&x, &dims, keepdim)?;
+    // Torch takes the magnitude of a lone term, which cannot overflow.
+    require(reduced.terms() > 1, Declined::Arguments)?;
+    call.wins_from(|| {
+        reduced.unless_fragmented(threshold(&reduced.runs(), kind), kind == Norm::Infinity)
+    })?;
+    let sizes = reduced.into_sizes();
+    call.then(&[x.dtype()], move |writer| {
+        norm(&writer.context, &x, kind, &dims, &mut writer.result(0, x.dtype(), &sizes)?)
+    })
+}
+
+/// Torch's one fast norm is the Euclidean, along contiguous rows.
+fn threshold(runs: &Runs, kind: Norm) -> usize {
+    let inner = runs.inner(0);
+    match kind {
+        _ if runs.terms == 1 => NEVER,
+        Norm::Two if inner.is_reduced && inner.stride == 1 && inner.size > 16 => NEVER,
+        Norm::Two => 4096,
+        _ => 0,
+    }
+}

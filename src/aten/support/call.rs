@@ -1,0 +1,275 @@
+//! A call as each of an override's steps sees it: a [`Call`] to read, and then a [`Writer`].
+
+use std::cell::Cell;
+
+use smallvec::SmallVec;
+
+use super::abi::{
+    SYMSUM_SCRATCH, SymsumArgument, SymsumCall, SymsumKind, SymsumOperand, SymsumRehearsal,
+};
+use super::arguments::Arguments;
+use super::{Declined, NEVER, Override, Plan, Planned, Tensor, require};
+use crate::ops::elementwise::copy;
+use crate::ops::random::SymsumTwister;
+use crate::runtime::context::Context;
+use crate::runtime::executor::Serial;
+use crate::tensor::dtype::DType;
+use crate::tensor::error::Result;
+use crate::tensor::layout;
+use crate::tensor::view::{View, ViewMut};
+
+/// Torch keeps a call of up to this many elements off its thread pool.
+const SERIAL: usize = 32768;
+
+/// What a plan sees. Nothing here can write to a tensor.
+pub(crate) struct Call<'a> {
+    raw: &'a SymsumCall,
+    context: Context<'a>,
+    /// What [`Self::at_least`] was told.
+    elements: Cell<usize>,
+}
+
+impl<'a> Call<'a> {
+    /// Plans and runs a call, unless it is declined.
+    pub fn offer(raw: &SymsumCall, to: &Override) -> Result<Planned<()>> {
+        let call = Call { raw, context: Context::new()?, elements: Cell::new(0) };
+        let run = match call.check_tensors().and_then(|()| (to.plan)(&call)) {
+            Ok(run) => run,
+            Err(declined) => return Ok(Err(declined)),
+        };
+        run(&Writer { raw, context: call.context() }).map(Ok)
+    }
+
+    /// Declines what no override could take.
+    fn check_tensors(&self) -> Planned<()> {
+        let (arguments, outs) = self.raw.split();
+        let all = || {
+            let listed = arguments.iter().flat_map(SymsumArgument::list);
+            arguments.iter().chain(listed).chain(outs)
+        };
+        require(all().all(|x| x.kind != SymsumKind::UnusualTensor), Declined::UnusualTensor)?;
+        require(outs.iter().all(|out| out.operand.dense), Declined::Output)?;
+        for written in arguments.iter().take(self.raw.in_place.into()).chain(outs) {
+            let shares = |x: &&SymsumArgument| x.operand.storage == written.operand.storage;
+            require(all().filter(shares).count() == 1, Declined::Output)?;
+        }
+        // `torch.set_flush_denormal` sets one thread, so torch's result depends on which does what.
+        require(!DType::F32.subnormals_are_zero(), Declined::Flushed)
+    }
+
+    /// The first few arguments, as a tuple. One that does not fit its type declines the call.
+    #[inline]
+    pub fn arguments<T: Arguments<'a>>(&self) -> Planned<T> {
+        T::read(self.raw.split().0)
+    }
+
+    /// Declines a call on no `elements`, or on fewer than the `least` on which the override ever
+    /// wins. Every plan asks this first.
+    pub fn at_least(&self, elements: usize, least: usize) -> Planned<()> {
+        self.elements.set(elements);
+        let least = usize::try_from(self.raw.min_elements).unwrap_or(least);
+        require(elements >= least.max(1), Declined::Small)
+    }
+
+    /// The same for the shape that some tensors broadcast to.
+    pub fn broadcast_at_least<const N: usize>(
+        &self,
+        tensors: [&Tensor; N],
+        least: usize,
+    ) -> Planned<layout::Dims> {
+        let sizes = layout::broadcast(&tensors.map(|x| x.sizes()))?;
+        let elements = sizes.iter().try_fold(1isize, |len, &size| len.checked_mul(size as isize));
+        self.at_least(elements.ok_or(Declined::Refused)? as usize, least)?;
+        Ok(sizes)
+    }
+
+    /// Declines a call under a higher threshold, which its dtype or layout sets, unless the user has
+    /// replaced all thresholds.
+    pub fn wins_from(&self, threshold: impl FnOnce() -> usize) -> Planned<()> {
+        let wins = self.raw.min_elements >= 0 || self.elements.get() >= threshold();
+        require(wins, Declined::TorchIsFast)
+    }
+
+    /// The same for a kernel that wins only with 32-byte vectors and a fused multiply-add, and then
+    /// only if `also` holds.
+    pub fn wins_with_avx2(&self, also: bool) -> Planned<()> {
+        let wins = also && self.context.simd.name().starts_with("avx");
+        self.wins_from(|| if wins { 0 } else { NEVER })
+    }
+
+    /// For an override that is [`sometimes exact`](Override::sometimes_exact): declines a call that
+    /// is not, if only torch's bits will do.
+    pub fn is_exact(&self, is: bool) -> Planned<()> {
+        require(is || !self.raw.exact, Declined::NotExact)
+    }
+
+    /// Whether the op writes to its first argument.
+    pub fn is_in_place(&self) -> bool {
+        self.raw.in_place
+    }
+
+    /// What torch's own kernel draws from `state`, which it moves on.
+    pub fn rehearse(
+        &self,
+        draw: &SymsumRehearsal,
+        state: &mut SymsumTwister,
+    ) -> Result<Tensor<'a>> {
+        self.raw.rehearse(draw, state)
+    }
+
+    /// The SIMD level and the threads, for a threshold or for a kernel that only reads.
+    pub fn context(&self) -> Context<'a> {
+        match self.elements.get() {
+            ..=SERIAL => self.context.with_executor(&Serial),
+            _ => self.context.with_executor(self.raw.threads()),
+        }
+    }
+
+    /// Whether torch may use more than one thread.
+    pub fn has_threads(&self) -> bool {
+        self.raw.thread_count > 1
+    }
+
+    /// Torch's major and minor version.
+    pub fn torch_version(&self) -> [u32; 2] {
+        self.raw.version
+    }
+
+    /// The dtype in which integers meet a Python float.
+    pub fn default_dtype(&self) -> Planned<DType> {
+        DType::from_code(self.raw.default_dtype).ok_or(Declined::DType)
+    }
+
+    /// The dtype in which two tensors meet.
+    pub fn promote(&self, a: &Tensor, b: &Tensor) -> Planned<DType> {
+        let alike = (a.dtype() == b.dtype()).then_some(a.dtype());
+        alike.or_else(|| self.raw.promote(a, b)).ok_or(Declined::DType)
+    }
+
+    /// Whether no `out=` has any element.
+    pub fn outs_are_empty(&self) -> bool {
+        self.raw.split().1.iter().all(|out| out.tensor().is_some_and(|out| out.is_empty()))
+    }
+
+    /// That of the first `out=`, if the call has one and the kernels have its dtype.
+    pub fn out_dtype(&self) -> Option<DType> {
+        DType::from_code(self.raw.split().1.first()?.operand.tensor.dtype)
+    }
+
+    /// Ends a plan, with the dtypes of the op's results and the step that will write them.
+    pub fn then(
+        &self,
+        dtypes: &[DType],
+        run: impl FnOnce(&Writer<'a>) -> Result<()> + 'a,
+    ) -> Plan<'a> {
+        let (arguments, outs) = self.raw.split();
+        let out_dtypes = outs.iter().map(|out| DType::from_code(out.operand.tensor.dtype));
+        require(out_dtypes.zip(dtypes).all(|(out, &own)| out == Some(own)), Declined::DType)?;
+        if self.raw.in_place {
+            require(arguments[0].tensor().is_some_and(|x| x.is_writable()), Declined::Output)?;
+        }
+        Ok(Box::new(run))
+    }
+}
+
+/// An input from which torch's iterator takes its cue for the layout of a result.
+pub(crate) enum Operand<'a> {
+    Tensor(&'a Tensor<'a>),
+    /// Only sizes, row-major.
+    Sizes(&'a [usize]),
+    /// Only sizes and strides.
+    Strided(&'a [usize], &'a [usize]),
+}
+
+/// What a run sees. Results are numbered as the op returns them. Each is a new tensor, or the call's
+/// `out=`, resized as by torch, warning included. It must be written in full.
+pub(crate) struct Writer<'a> {
+    raw: &'a SymsumCall,
+    pub context: Context<'a>,
+}
+
+impl<'a> Writer<'a> {
+    /// A result, which is row-major unless it is an `out=` of these sizes.
+    pub fn result(&self, number: usize, dtype: DType, sizes: &[usize]) -> Result<ViewMut<'a>> {
+        self.raw.allocate(number, dtype, (sizes, None))
+    }
+
+    /// The same with other strides.
+    pub fn strided_result(
+        &self,
+        number: usize,
+        dtype: DType,
+        (sizes, strides): (&[usize], &[usize]),
+    ) -> Result<ViewMut<'a>> {
+        self.raw.allocate(number, dtype, (sizes, Some(strides)))
+    }
+
+    /// The one result of an elementwise op, laid out by torch's own iterator.
+    pub fn elementwise_result(&self, dtype: DType, inputs: &[Operand]) -> Result<ViewMut<'a>> {
+        let operand = |input: &Operand| match *input {
+            Operand::Tensor(x) => x.operand(),
+            Operand::Sizes(sizes) => SymsumOperand::outline(sizes, None),
+            Operand::Strided(sizes, strides) => SymsumOperand::outline(sizes, Some(strides)),
+        };
+        self.raw.allocate_for(0, dtype, &inputs.iter().map(operand).collect::<SmallVec<[_; 3]>>())
+    }
+
+    /// What to write to, for an argument that the op changes. The plan has checked that it
+    /// [`is_writable`](View::is_writable), unless it is the first of an op that works in place.
+    pub fn in_place(&self, x: Tensor) -> Result<ViewMut<'a>> {
+        self.raw.writable(x)
+    }
+
+    /// Row-major working memory.
+    pub fn scratch(&self, dtype: DType, sizes: &[usize]) -> Result<ViewMut<'a>> {
+        self.result(SYMSUM_SCRATCH, dtype, sizes)
+    }
+
+    /// `x`, or a row-major copy of it if it has another layout.
+    pub fn contiguous(&self, x: &View<'a>) -> Result<View<'a>> {
+        if x.is_contiguous() {
+            return Ok(x.clone());
+        }
+        let mut packed = self.scratch(x.dtype(), x.sizes())?;
+        copy(&self.context, x, &mut packed)?;
+        Ok(packed.into_view())
+    }
+
+    /// `x` in a dtype, converted by torch if it has another.
+    pub fn convert(&self, x: Tensor<'a>, dtype: DType) -> Result<Tensor<'a>> {
+        if x.dtype() == dtype { Ok(x) } else { self.raw.convert(&x, dtype) }
+    }
+
+    /// Whether each element of `x` is not zero, as a new tensor whose axes lie in the same order.
+    pub fn to_bools(&self, x: &View) -> Result<View<'a>> {
+        let order = layout::memory_order(x.sizes(), x.strides());
+        let strides = layout::packed(x.sizes(), order.into_iter());
+        let mut bools = self.strided_result(SYMSUM_SCRATCH, DType::Bool, (x.sizes(), &strides))?;
+        copy(&self.context, x, &mut bools)?;
+        Ok(bools.into_view())
+    }
+
+    /// `x` as torch's indexing would move it. A bool may hold any byte, and that makes it 0 or 1.
+    pub fn as_indexed(&self, x: &View<'a>) -> Result<View<'a>> {
+        if x.dtype() == DType::Bool { self.to_bools(x) } else { Ok(x.clone()) }
+    }
+
+    /// Has torch's kernel make the results instead. It is for an op that has written to none of its
+    /// arguments, and finds in its results that only torch's order of work gives torch's answer.
+    pub fn use_torchs_kernel(&self) -> Result<()> {
+        self.raw.run_kernel()
+    }
+
+    /// Has torch's kernel make the one result from float32 copies of the arguments, and rounds it.
+    pub fn use_torchs_float32_kernel(&self, dtype: DType) -> Result<()> {
+        self.raw.run_in_float32(dtype)
+    }
+
+    /// Lends the state of the call's generator, which is locked meanwhile.
+    pub fn with_generator(
+        &self,
+        draw: impl FnOnce(&mut SymsumTwister) -> Result<()>,
+    ) -> Result<()> {
+        self.raw.with_generator(draw)
+    }
+}

@@ -1,0 +1,114 @@
+//! What overrides are written with.
+
+pub(crate) mod abi;
+mod arguments;
+mod call;
+mod inner_loop;
+mod processor;
+mod reduced;
+mod scalar;
+mod selection;
+
+use std::ffi::CStr;
+
+use abi::SymsumExactness;
+pub(crate) use abi::Tensor;
+pub(crate) use arguments::{Dims, Generator};
+pub(crate) use call::{Call, Operand, Writer};
+pub(crate) use inner_loop::InnerLoop;
+pub(crate) use processor::PROCESSOR;
+pub(crate) use reduced::Reduced;
+pub(crate) use scalar::{Scalar, read_floats, write_floats};
+pub(crate) use selection::{MaskIndex, find_set};
+
+use crate::tensor::error::{Error, Result};
+
+/// A threshold that no tensor reaches. Each other threshold is the number of elements from which
+/// the benchmark's "forced" contender wins in every case of that kind.
+pub(crate) const NEVER: usize = usize::MAX;
+
+/// Stands in for some overloads of torch's.
+pub(crate) struct Override {
+    /// What `skip` and `compare` call it. Several may share a name.
+    pub name: &'static CStr,
+    pub exact: SymsumExactness,
+    /// Their names in ATen. An argument that one of them lacks reads as absent.
+    pub overloads: &'static [&'static str],
+    pub plan: Planner,
+}
+
+pub(crate) type Planner = for<'a> fn(&'a Call<'a>) -> Plan<'a>;
+
+impl Override {
+    /// One that gives torch's bits.
+    pub const fn exact(name: &'static CStr, overloads: &'static [&str], plan: Planner) -> Self {
+        Self { name, exact: SymsumExactness::Always, overloads, plan }
+    }
+
+    /// One whose results may round differently, have another sign of zero, or order ties otherwise.
+    pub const fn inexact(name: &'static CStr, overloads: &'static [&str], plan: Planner) -> Self {
+        Self { name, exact: SymsumExactness::Never, overloads, plan }
+    }
+
+    /// One whose plan tells [`Call::is_exact`] which it is.
+    pub const fn sometimes_exact(
+        name: &'static CStr,
+        overloads: &'static [&str],
+        plan: Planner,
+    ) -> Self {
+        Self { name, exact: SymsumExactness::Sometimes, overloads, plan }
+    }
+}
+
+/// The second step of an override. An error from it is raised to the caller.
+pub(crate) type Run<'a> = Box<dyn FnOnce(&Writer<'a>) -> Result<()> + 'a>;
+/// What its first step gives.
+pub(crate) type Plan<'a> = Planned<Run<'a>>;
+pub(crate) type Planned<T> = std::result::Result<T, Declined>;
+
+/// Why a call is left to torch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Declined {
+    Small,
+    TorchIsFast,
+    DType,
+    Arguments,
+    UnusualTensor,
+    NotFinite,
+    Output,
+    Flushed,
+    NotExact,
+    OtherStream,
+    Refused,
+}
+
+impl Declined {
+    /// The words that `compare` prints.
+    pub fn why(self) -> &'static CStr {
+        match self {
+            Self::Small => c"small",
+            Self::TorchIsFast => c"torch is as fast",
+            Self::DType => c"dtype",
+            Self::Arguments => c"other arguments",
+            Self::UnusualTensor => c"unusual tensor",
+            Self::NotFinite => c"not finite",
+            Self::Output => c"output has gaps or shares memory",
+            Self::Flushed => c"subnormals are flushed",
+            Self::NotExact => c"not exact",
+            Self::OtherStream => c"this torch draws other numbers",
+            Self::Refused => c"bad arguments, or no memory",
+        }
+    }
+}
+
+/// Whatever a kernel refuses during a plan, torch may report in its own words.
+impl From<Error> for Declined {
+    fn from(_: Error) -> Self {
+        Self::Refused
+    }
+}
+
+/// Declines unless a condition holds.
+pub(crate) fn require(holds: bool, otherwise: Declined) -> Planned<()> {
+    if holds { Ok(()) } else { Err(otherwise) }
+}

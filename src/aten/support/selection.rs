@@ -1,0 +1,52 @@
+//! What the overrides that select by a mask share.
+
+use super::{Call, Declined, NEVER, Planned, Tensor, require};
+use crate::ops::search::{Matches, Predicate, count};
+use crate::tensor::dtype::DType;
+use crate::tensor::layout::Dims;
+use crate::tensor::view::View;
+
+/// The elements of a tensor that are not zero.
+pub(crate) fn find_set(call: &Call, x: &View) -> Planned<Matches> {
+    // Torch counts first, and is quick to find that nothing is set. A count needs no transposing.
+    let context = &call.context();
+    if !x.is_contiguous() && count(context, x, Predicate::NONZERO) == 0 {
+        return Ok(Matches::none(x.sizes())?);
+    }
+    Ok(Matches::find(context, x, Predicate::NONZERO)?)
+}
+
+/// The one index of `x[:, mask]`: a mask that stands for some axes of `x`, from `dim` on.
+pub(crate) struct MaskIndex<'a> {
+    pub mask: Tensor<'a>,
+    pub dim: usize,
+}
+
+impl<'a> MaskIndex<'a> {
+    pub fn new(x: &View, indices: Vec<Option<Tensor<'a>>>) -> Planned<Self> {
+        let slices = indices.len().saturating_sub(1);
+        let mut given = indices.into_iter().enumerate().filter_map(|(dim, x)| Some((dim, x?)));
+        let (Some((dim, mask)), None) = (given.next(), given.next()) else {
+            return Err(Declined::Arguments);
+        };
+        let rank = mask.sizes().len();
+        let fits = slices + rank <= x.sizes().len() && x.sizes()[dim..].starts_with(mask.sizes());
+        require(mask.dtype() == DType::Bool && rank > 0 && fits, Declined::Arguments)?;
+        Ok(Self { mask, dim })
+    }
+
+    /// The sizes or strides of `x`, with one `number` in place of the mask's.
+    pub fn replace(&self, numbers: &[usize], number: usize) -> Dims {
+        let after = &numbers[self.dim + self.mask.sizes().len()..];
+        numbers[..self.dim].iter().chain([&number]).chain(after).copied().collect()
+    }
+
+    /// Bools would all have to be made 0 or 1, however few are selected; and rows that are strided
+    /// move an element at a time, as they do in torch.
+    pub fn threshold(&self, x: &View) -> usize {
+        let (sizes, last) = (x.sizes(), x.sizes().len() - 1);
+        let has_rows = self.dim + self.mask.sizes().len() <= last;
+        let strided_rows = has_rows && sizes[last] > 4 && x.strides()[last] > 1;
+        if x.dtype() == DType::Bool || strided_rows { NEVER } else { 0 }
+    }
+}

@@ -1,0 +1,43 @@
+//! `where` with three arguments.
+
+use super::support::{Call, Declined, NEVER, Operand, Override, Plan, Tensor, require};
+use crate::ops::elementwise::select;
+use crate::tensor::dtype::DType;
+
+pub(super) const OVERRIDES: &[Override] =
+    &[Override::exact(c"where", &["where.self", "where.self_out"], plan)];
+
+fn plan<'a>(call: &'a Call) -> Plan<'a> {
+    let (mask, a, b): (Tensor, Tensor, Tensor) = call.arguments()?;
+    let rank = call.broadcast_at_least([&mask, &a, &b], 4096)?.len();
+    let dtype = call.promote(&a, &b)?;
+    require(mask.dtype() == DType::Bool, Declined::DType)?;
+    // A bool may hold any byte. Our kernel keeps it, where an older torch may make it 1.
+    require(dtype != DType::Bool || call.torch_version() >= [2, 15], Declined::DType)?;
+    call.wins_from(|| threshold([&mask, &a, &b], rank, dtype.size()))?;
+    call.then(&[dtype], move |writer| {
+        let (a, b) = (writer.convert(a, dtype)?, writer.convert(b, dtype)?);
+        let mut out = writer.elementwise_result(dtype, &[&mask, &a, &b].map(Operand::Tensor))?;
+        select(&writer.context, &mask, &a, &b, &mut out)
+    })
+}
+
+/// On a mask that its branch predicts, torch's scalar loop keeps up with copying a strided operand,
+/// and with 8-byte elements even with repeating a broadcast one.
+fn threshold(operands: [&Tensor; 3], rank: usize, width: usize) -> usize {
+    if width == 1 {
+        return 0;
+    }
+    let largest = operands.into_iter().rev().max_by_key(|x| x.len()).expect("there are three");
+    let Some(inner) = (0..rank).rfind(|&axis| largest.broadcast_stride(axis, rank) == 1) else {
+        return NEVER;
+    };
+    let is_stepped = |x: &&Tensor| x.broadcast_stride(inner, rank) > 1;
+    let is_repeated = |x: &&Tensor| x.len() > 1 && (x.len() < largest.len() || !x.is_dense);
+    match width {
+        _ if operands.iter().any(is_stepped) => NEVER,
+        8 if operands[1..].iter().any(is_repeated) => NEVER,
+        8 => 65536,
+        _ => 8192,
+    }
+}
