@@ -1,8 +1,15 @@
 """Fused PyTorch operators, written in Rust, that run at the speed of memory."""
 
+import os
+
 import _symsum_autoload
 
-from . import _integrations, init  # noqa: F401  (importing the first registers it)
+from . import _integrations, _layer, _ops, init  # noqa: F401  (importing the first registers it)
+from ._compare.step import Comparison, compare
+from ._convert.checkpoints import restore
+from ._convert.convert import convert
+from ._convert.record import Conversion
+from ._convert.replace import replace_relu
 from ._integrations.decompositions import decompositions
 from .activations import (
     maxmin,
@@ -13,25 +20,27 @@ from .activations import (
     symsum,
     symsum_,
 )
-from .conversion import Conversion, convert, replace_relu
 from .modules import MaxMin, SoftShrinkHardTanh, SoftSymSum, SymSum
 from .paired import paired_kernel, paired_linear, paired_rbf
 from .partners import linearity_penalty, partner_correlation
 from .reductions import mean, sum
 from .search import count, count_nonzero, find, nonzero, where
-from .switch import accelerate, is_accelerated
+from .switch import accelerate, empty_cache, is_accelerated
 
 __all__ = [
+    "Comparison",
     "Conversion",
     "MaxMin",
     "SoftShrinkHardTanh",
     "SoftSymSum",
     "SymSum",
     "accelerate",
+    "compare",
     "convert",
     "count",
     "count_nonzero",
     "decompositions",
+    "empty_cache",
     "find",
     "init",
     "is_accelerated",
@@ -45,6 +54,7 @@ __all__ = [
     "paired_rbf",
     "partner_correlation",
     "replace_relu",
+    "restore",
     "soft_symsum",
     "softshrink_hardtanh",
     "softshrink_hardtanh_",
@@ -53,7 +63,10 @@ __all__ = [
     "symsum_",
     "where",
 ]
-__version__ = "0.1.0"
+__version__ = (_layer.NATIVE / "version").read_text()
 
+if os.getpid() != _symsum_autoload.PROCESS:
+    # See `cpp/support/fork.h`.
+    _ops.ops._doubt_thread_pool()
 if _symsum_autoload.is_asked_for():
-    accelerate()
+    accelerate(exact=_symsum_autoload.wants_exact())

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import torch
 
-from . import __version__, _compare
+from . import __version__
+from ._compare import script
 from ._ops import LAYER
-from .bench import SUITES
+from .bench import CONTENDERS, SUITES
 
 
 def _positive(text: str) -> int:
@@ -59,30 +60,47 @@ def _parser() -> argparse.ArgumentParser:
         metavar="OP",
         help="as in accelerate; may be repeated",
     )
+    compare.add_argument("--exact", action="store_true", help="as in accelerate")
     compare.add_argument("--min-elements", type=int, metavar="N", help="as in accelerate")
     compare.add_argument("script", type=_script, help="a Python file")
     compare.add_argument(
         "arguments", nargs=argparse.REMAINDER, help="passed to the script"
     ).required = False
     bench = commands.add_parser("bench", help="time the operators against their peers")
-    bench.add_argument("suite", nargs="?", choices=SUITES, help="default: all but programs")
+    bench.add_argument(
+        "suite", nargs="?", choices=SUITES, help="default: all but cores, programs and jobs"
+    )
     bench.add_argument("--quick", action="store_true", help="fewer cases, and no torch.compile")
     bench.add_argument(
-        "--threads", type=_positive, nargs="+", metavar="N", help="default: one, and all"
+        "--threads", type=_positive, nargs="+", metavar="N", help="default: one, and all; jobs: all"
     )
     bench.add_argument(
         "--device", choices=["cpu", "cuda"], default="cpu", help="cuda: activation only"
     )
     bench.add_argument(
-        "--only", default="", metavar="TEXT", help="only cases whose name has this text"
+        "--only",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="only cases whose name has this text; may be repeated",
+    )
+    bench.add_argument(
+        "--rounds",
+        type=_positive,
+        metavar="N",
+        help="jobs: processes for each contender (default: 2)",
+    )
+    bench.add_argument(
+        "--contenders",
+        nargs="+",
+        choices=CONTENDERS,
+        help="jobs: who runs, besides torch and symsum (default: thp, and tcmalloc or jemalloc)",
     )
     bench.add_argument(
         "--json", type=_output, metavar="FILE", help="save the results and the machine"
     )
     bench.add_argument("--csv", type=_output, metavar="FILE", help="save a row for each timing")
-    bench.add_argument(
-        "--plot", type=_picture, metavar="FILE", help="draw time and speed-up against size"
-    )
+    bench.add_argument("--plot", type=_picture, metavar="FILE", help="draw the speed-ups")
     return parser
 
 
@@ -97,7 +115,7 @@ def main() -> None:
         # The parser drops a `--` that follows the script, so the arguments are taken as typed.
         after = len(sys.argv) - len(options["arguments"])
         options["arguments"] = sys.argv[after - (sys.argv[after - 1] == "--") :]
-        _compare.run(**options)
+        script.run(**options)
         return
     try:
         if command == "info":

@@ -1,14 +1,16 @@
-"""`python -m symsum compare`."""
+"""`symsum.compare` and `python -m symsum compare`."""
 
 import re
 import subprocess
 import sys
+import time
 
 import pytest
 import torch
 
 import symsum
-from symsum import _compare
+from symsum._compare import script, step
+from symsum._compare.calls import Calls, Record
 from symsum.switch import control
 
 SCRIPT = """
@@ -43,8 +45,12 @@ def test_the_script_runs_as_it_would_and_then_comes_the_table(tmp_path):
     assert (compared.returncode, compared.stdout) == (3, plain.stdout)
     number = r" +\d[\d.]*"
     assert re.search(rf"sum +1 +1 small{number * 3} +1 symsum", compared.stderr)
-    assert re.search(r"nonzero +0 +1 skipped", compared.stderr)
-    assert len(re.findall(r"The switch would \w+ .* s: [\d.]+%", compared.stderr)) == 1
+    taken, rest = compared.stderr.split("slowest left to torch")
+    assert "nonzero" not in taken
+    assert re.search(r"nonzero +[\d.]+ +[\d.]+% +1 skipped", rest)
+    assert len(re.findall(r"\d% ", rest)) == 5
+    assert len(re.findall(r"would \w+ .* s in torch's ops: [\d.]+%", rest)) == 1
+    assert re.search(r"took [1-9][\d,]* page faults", rest)
 
 
 def test_a_script_that_fails_has_its_own_traceback(tmp_path):
@@ -52,7 +58,7 @@ def test_a_script_that_fails_has_its_own_traceback(tmp_path):
     result = start(tmp_path, "-m", "symsum", "compare", "script.py")
     assert result.returncode == 1
     assert re.findall(r'File "(.*)"', result.stderr) == [str(tmp_path / "script.py")]
-    assert re.search(r"KeyError: 7\nThe script made no call", result.stderr)
+    assert re.search(r"KeyError: 7\nThe script ran none", result.stderr)
 
 
 @pytest.fixture
@@ -61,17 +67,17 @@ def comparing():
         control("_compare", True)
         yield
         control("_compare", False)
-    _compare.take_records()
+    Calls.take()
 
 
 def test_the_record_has_the_difference_and_who_is_nearer(comparing):
     x = torch.ones(4096, 2, 2, 2)
     x[0] = 2**25
     theirs = x.requires_grad_().mean((0, 2))
-    record = _compare.take_records().pop("mean")
+    record = Calls.take().covered.pop("mean")
     assert record.difference == (symsum.mean(x, (0, 2)) - theirs).abs().max() > 0
     assert (record.taken, record.ours_nearer, record.torch_nearer) == (1, 1, 0)
-    assert 0 < record.our_seconds < record.added_seconds
+    assert record.our_seconds > 0
 
 
 def test_out_is_written_once_and_warns_once(comparing):
@@ -81,7 +87,7 @@ def test_out_is_written_once_and_warns_once(comparing):
     torch.where(x > 1, x + 1, x, out=x)
     with pytest.raises(IndexError):
         x.sum(5)
-    records = _compare.take_records()
+    records = Calls.take().covered
     assert (len(caught), out[1], x[1].tolist()) == (1, 5, [3, 4])
     assert (records["sum"].taken, records["sum"].difference) == (1, 0)
     assert records["sum"].declined == {"bad arguments, or no memory": 1}
@@ -92,13 +98,84 @@ def test_what_works_in_place_is_done_once(comparing):
     x, layer = torch.zeros(4, 3), torch.nn.BatchNorm1d(3, momentum=0.5)
     x.index_put_((torch.ones(4, 3, dtype=torch.bool),), torch.ones(12), accumulate=True)
     layer(x)
-    records = _compare.take_records()
+    records = Calls.take().covered
     assert (records["index_put"].taken, records["batch_norm"].taken) == (1, 1)
     assert (x.unique().tolist(), layer.running_mean.tolist()) == ([1], [0.5] * 3)
 
 
-def test_the_share_leaves_out_what_comparing_added():
-    record = _compare.Record({}, 1, torch_seconds=3, our_seconds=1, added_seconds=2)
-    assert _compare.verdict({"sum": record}, 10).endswith(
-        "save 2.000 s of the run's 8.000 s: 25.0%."
-    )
+def test_a_decline_for_a_dtype_names_it(comparing):
+    torch.ones(9, dtype=torch.complex64).sum(0)
+    assert Calls.take().covered["sum"].declined == {"dtype complex64": 1}
+
+
+def test_the_share_is_of_the_time_in_torchs_ops(comparing):
+    x = torch.rand(10**6, 3)
+    Calls.take()
+    time.sleep(0.2)
+    start = time.perf_counter()
+    x.sum(1), x.sin()
+    elapsed, calls = time.perf_counter() - start, Calls.take()
+    record = calls.covered["sum"]
+    assert record.torch_seconds + calls.uncovered["sin"].seconds <= calls.seconds
+    assert calls.seconds <= elapsed - record.our_seconds
+
+    calls = Calls(8, 1234, {"sum": Record({}, 1, torch_seconds=3, our_seconds=1)}, {})
+    assert "save 2.000 s of the 8.000 s in torch's ops: 25.0%" in script.verdict(calls)
+
+
+def test_a_step_is_timed_in_warm_turns_and_its_results_are_compared(monkeypatch):
+    monkeypatch.setattr(step, "TURN", 1e-9)
+    x, states = torch.rand(3 * 10**6, 3), []
+
+    def noisy():
+        states.append(int(symsum.is_accelerated()))
+        return {"sums": (x + torch.rand(3)).sum(1).sin(), "other": ["text", 3, None]}
+
+    with symsum.accelerate(False, min_elements=7):
+        report = symsum.compare(noisy, rounds=2)
+        assert control("_acceleration")[::2] == (False, 7)
+    assert states == [0, 1, 0, 1, 1, 0, 0, 0, 0, 1, 1, 1]
+    assert (report.agree, report.repeatable) == (True, True)
+    assert report.spread[0] <= report.speed_up <= report.spread[1]
+    assert report.calls.covered["sum"].taken == 1
+    assert "sin" in report.calls.uncovered
+    assert re.search(rf"(?s)not covered.*page faults.*{report.speed_up:.2f}×.*agree", str(report))
+
+
+@pytest.mark.parametrize("result", [torch.tensor, float, lambda on: torch.ones(1 + on).numpy()])
+def test_a_step_whose_results_differ_says_so(result, monkeypatch):
+    monkeypatch.setattr(step, "TURN", 1e-9)
+    report = symsum.compare(lambda: result(symsum.is_accelerated()), rounds=1)
+    assert not report.agree
+    assert "DIFFER" in str(report)
+
+
+def test_a_training_step_is_judged_by_its_calls(monkeypatch):
+    monkeypatch.setattr(step, "TURN", 1e-9)
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.BatchNorm2d(4))
+    optimiser, x = torch.optim.SGD(model.parameters(), 0.1), torch.randn(8, 3, 40, 40)
+
+    def train():
+        optimiser.zero_grad()
+        (loss := (model(x) - 1).square().mean()).backward()
+        optimiser.step()
+        return loss.item()
+
+    report = symsum.compare(train, rounds=1, min_elements=0)
+    assert (report.agree, report.repeatable) == (True, False)
+    assert report.calls.covered["batch_norm"].taken == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error"),
+    [
+        ({"step": 3}, "must be callable"),
+        ({"step": pytest.fail, "rounds": 0}, "positive integer"),
+        ({"step": pytest.fail, "skip": "sin"}, "'sin' is not"),
+        ({"step": lambda: 1 / 0}, "division"),
+    ],
+)
+def test_an_error_leaves_the_switch_as_it_was(arguments, error):
+    with pytest.raises((TypeError, ValueError, ZeroDivisionError), match=error):
+        symsum.compare(**arguments)
+    assert not symsum.is_accelerated()

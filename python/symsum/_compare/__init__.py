@@ -1,0 +1,4 @@
+"""What the switch would gain and change: `step` asks that of a callable, and `script` of a file.
+
+Both run torch's kernel and ours on each covered call, and print what `calls` has recorded.
+"""

@@ -1,0 +1,170 @@
+"""`symsum.compare`: times a callable with the switch off and on."""
+
+import contextlib
+import io
+import math
+import resource
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from statistics import median
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from ..switch import accelerate, control
+from .calls import Calls, table
+
+#: A turn repeats a quick step for about this many seconds, far above the clock's resolution.
+TURN = 0.05
+
+
+@dataclass(frozen=True)
+class Turn:
+    """The cost of one step."""
+
+    seconds: float
+    page_faults: float
+
+
+@dataclass(repr=False)
+class Comparison:
+    """What the switch does for a step. Prints as a table."""
+
+    #: Each round's turn with the switch off, and with it on.
+    off: list[Turn]
+    on: list[Turn]
+    #: Whether the results are the same, but for rounding.
+    agree: bool
+    #: Whether the step returns numbers, and the same ones each time. If not, `agree` rests on the
+    #: results of each call that the switch takes.
+    repeatable: bool
+    calls: Calls
+
+    @property
+    def speed_up(self) -> float:
+        """The median over the rounds."""
+        return median(self._speed_ups())
+
+    @property
+    def spread(self) -> tuple[float, float]:
+        """The least speed-up of any round, and the greatest."""
+        return min(self._speed_ups()), max(self._speed_ups())
+
+    def _speed_ups(self) -> list[float]:
+        return [off.seconds / on.seconds for off, on in zip(self.off, self.on, strict=True)]
+
+    def __repr__(self) -> str:
+        from rich.console import Console
+
+        steps = table("switch", "ms a step", "page faults")
+        for name, turns in (("off", self.off), ("on", self.on)):
+            seconds, faults = median(t.seconds for t in turns), median(t.page_faults for t in turns)
+            steps.add_row(name, f"{seconds * 1e3:,.2f}", f"{faults:,.0f}")
+        text = io.StringIO()
+        console = Console(file=text, width=120, force_jupyter=False, color_system=None)
+        for each in [*self.calls.tables(), steps]:
+            console.print(each, "")
+        low, high = self.spread
+        compared = "step's results" if self.repeatable else "results of the calls taken"
+        console.print(
+            f"Speed-up: {self.speed_up:.2f}× ({low:.2f} to {high:.2f} over {len(self.on)} rounds). "
+            f"The {compared} {'agree' if self.agree else 'DIFFER'}."
+        )
+        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def _turn(step: Callable[[], object], calls: int) -> Turn:
+    faults, start = resource.getrusage(resource.RUSAGE_SELF).ru_minflt, time.perf_counter()
+    for _ in range(calls):
+        step()
+    seconds = time.perf_counter() - start
+    return Turn(
+        seconds / calls, (resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults) / calls
+    )
+
+
+def _numbers(step: Callable[[], object]) -> list[Tensor]:
+    """Copies of the tensors, arrays and numbers that a step returns. Torch's generator is left as
+    it was."""
+    with torch.random.fork_rng(devices=[]):
+        leaves: list[Any] = tree_leaves(step())
+    found = []
+    for leaf in leaves:
+        with contextlib.suppress(TypeError, ValueError, RuntimeError):
+            found.append(torch.as_tensor(leaf).detach().to_dense().clone())
+    return found
+
+
+def _are_close(ours: list[Tensor], theirs: list[Tensor], *, exactly: bool = False) -> bool:
+    """Unless `exactly`, floats need share only half the digits of each tensor's largest."""
+
+    def is_close(a: Tensor, b: Tensor) -> bool:
+        if (a.shape, a.dtype) != (b.shape, b.dtype):
+            return False
+        rounds = (b.is_floating_point() or b.is_complex()) and b.numel() and not exactly
+        slack = torch.finfo(b.dtype).eps ** 0.5 * b.abs().nan_to_num(0, 0).max() if rounds else 0
+        return bool(
+            (a.eq(b) | (a.isnan() & b.isnan()) | (bool(rounds) and (a - b).abs() <= slack)).all()
+        )
+
+    return len(ours) == len(theirs) and all(map(is_close, ours, theirs))
+
+
+@contextlib.contextmanager
+def _running_both_kernels() -> Iterator[None]:
+    Calls.take()
+    control("_compare", True)
+    try:
+        yield
+    finally:
+        control("_compare", False)
+
+
+def compare(
+    step: Callable[[], object],
+    *,
+    rounds: int = 5,
+    exact: bool = False,
+    skip: str | Iterable[str] = (),
+    min_elements: int | None = None,
+) -> Comparison:
+    """Times `step()` with the switch off and on, and returns a report that prints as a table.
+
+    In each of the `rounds` the two take a turn, warmed up, so `step` is called `4 * rounds + 4`
+    times, or more if it is quick. It may change a model, as training does. `exact`, `skip` and
+    `min_elements` are those of `accelerate`, whose settings are as before afterwards.
+    """
+    if not callable(step):
+        raise TypeError(f"compare: step must be callable, got {type(step).__name__}")
+    if not isinstance(rounds, int) or rounds < 1:
+        raise ValueError(f"compare: rounds must be a positive integer, got {rounds!r}")
+    names = skip if isinstance(skip, str) else list(skip)
+    switch = partial(accelerate, exact=exact, skip=names, min_elements=min_elements)
+
+    with switch(False):
+        theirs = _numbers(step)
+    with switch(True):
+        ours = _numbers(step)
+    with switch(False):
+        repeatable = bool(theirs) and _are_close(_numbers(step), theirs, exactly=True)
+        agree = _are_close(ours, theirs)
+    del ours, theirs
+
+    turns: dict[bool, list[Turn]] = {False: [], True: []}
+    for index in range(rounds):
+        for enabled in (False, True) if index % 2 else (True, False):
+            with switch(enabled):
+                # This also fills the pool, which was emptied when the switch went off.
+                warm_up = _turn(step, 1)
+                turns[enabled].append(_turn(step, math.ceil(TURN / warm_up.seconds)))
+
+    with switch(True), _running_both_kernels():
+        step()
+    calls = Calls.take()
+    if not repeatable:
+        agree = not any(record.disagreeing for record in calls.covered.values())
+    return Comparison(turns[False], turns[True], agree, repeatable, calls)
