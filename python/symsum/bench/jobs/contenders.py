@@ -1,0 +1,39 @@
+"""Who runs the jobs. Contenders differ only in their environment variables."""
+
+import os
+from ctypes.util import find_library
+
+from .. import peers
+from ..harness import OURS, STOCK
+from . import process
+
+#: The switch with `exact=True`, and torch with each step under `torch.compile`. Neither runs unless
+#: it is named.
+EXACT, COMPILED = "exact", "compile"
+
+#: The allocators that can be preloaded, and their libraries. The first that is installed is a peer.
+ALLOCATORS = {"tcmalloc": "tcmalloc_minimal", "jemalloc": "jemalloc"}
+#: Variables that start like this would give a process another allocator, or the switch.
+NOT_INHERITED = (
+    "GLIBC_TUNABLES",
+    "LD_PRELOAD",
+    "MALLOC_",
+    "SYMSUM_ACCELERATE",
+    "TCMALLOC_",
+    "THP_MEM_ALLOC_ENABLE",
+)
+
+
+def environments(names: list[str] | None) -> dict[str, dict[str, str]]:
+    """The environment of torch, of symsum, and of each named peer that is installed."""
+    preloads = {
+        name: {"LD_PRELOAD": found}
+        for name, library in ALLOCATORS.items()
+        if (found := find_library(library))
+    }
+    known = {STOCK: {}, OURS: {"SYMSUM_ACCELERATE": "1"}, "thp": {"THP_MEM_ALLOC_ENABLE": "1"}}
+    known |= preloads | {EXACT: {"SYMSUM_ACCELERATE": "exact"}, COMPILED: {process.COMPILE: "1"}}
+    names = [STOCK, OURS, *(names or ["thp", *(list(preloads)[:1] or ALLOCATORS)])]
+    peers.missing.update(set(names) - set(known))
+    plain = {key: value for key, value in os.environ.items() if not key.startswith(NOT_INHERITED)}
+    return {name: plain | known[name] for name in names if name in known}

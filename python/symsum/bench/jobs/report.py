@@ -1,0 +1,93 @@
+"""The jobs' results as a table, and their geometric means."""
+
+from statistics import geometric_mean
+
+from rich.console import Console
+from rich.table import Table
+
+from .. import tables
+from ..harness import OURS, STOCK
+from .agreement import DIFFERENT, worst
+from .contenders import COMPILED, EXACT
+from .runner import Failure, JobResult
+
+HEADINGS = [
+    "torch\nms",
+    "symsum\nms",
+    "widest\nspread",
+    "speed-up",
+    "over the\nbetter\npeer",
+    "torch\npage\nfaults",
+    "symsum\npage\nfaults",
+    "symsum\npeak\nMiB",
+    "peak\nover\ntorch's",
+    "results",
+]
+
+
+def _better_peer(result: JobResult) -> str | None:
+    return min(result.timings.keys() - {STOCK, OURS, EXACT}, key=result.ratio, default=None)
+
+
+def _memory_ratio(result: JobResult) -> float:
+    return result.timings[OURS].peak_bytes / result.timings[STOCK].peak_bytes
+
+
+def _row(result: JobResult) -> list[str]:
+    stock, ours, peer = result.timings[STOCK], result.timings[OURS], _better_peer(result)
+    wrong = ", ".join(name for name, each in result.timings.items() if each.agreement == DIFFERENT)
+    return [
+        result.label,
+        f"{stock.median * 1e3:.0f}",
+        f"{ours.median * 1e3:.0f}",
+        tables.spread(result),
+        tables.speed_up(result.ratio(STOCK)),
+        f"{tables.speed_up(result.ratio(peer))} {peer}" if peer else "",
+        f"{stock.page_faults_per_step:,.0f}",
+        f"{ours.page_faults_per_step:,.0f}",
+        f"{ours.peak_bytes / 2**20:,.0f}",
+        f"{_memory_ratio(result):.2f}×",
+        f"[bold red]differ: {wrong}[/]" if wrong else worst([stock.agreement, ours.agreement]),
+    ]
+
+
+def _table(threads: int, results: list[JobResult]) -> Table:
+    table = tables.empty(tables.titled("A step of each job", threads), "job", HEADINGS)
+    for result in results:
+        table.add_row(*_row(result))
+    return table
+
+
+def _means(results: list[JobResult]) -> list[str]:
+    ratios = {
+        "Speed-up over torch": [result.ratio(STOCK) for result in results],
+        "The same with exact=True": [
+            result.ratio(STOCK) / result.ratio(EXACT)
+            for result in results
+            if EXACT in result.timings
+        ],
+        "Speed-up over torch.compile": [
+            result.ratio(COMPILED) for result in results if COMPILED in result.timings
+        ],
+        "Speed-up over the better peer": [
+            result.ratio(peer) for result in results if (peer := _better_peer(result))
+        ],
+        "Peak memory over torch's": [_memory_ratio(result) for result in results],
+    }
+    return [
+        f"{name}: {geometric_mean(each):.2f}× ({min(each):.2f} to {max(each):.2f}), "
+        f"the geometric mean of {len(each)} job{'s' * (len(each) > 1)}."
+        for name, each in ratios.items()
+        if each
+    ]
+
+
+def show(console: Console, results: list[JobResult], failures: list[Failure]) -> None:
+    for threads in dict.fromkeys(result.threads for result in results):
+        rows = [result for result in results if result.threads == threads]
+        console.print(_table(threads, rows))
+        console.print("\n".join(_means(rows)), highlight=False)
+    tables.warn_of_noise(console, results)
+    for each in failures:
+        where = tables.titled(f"{each.label} under {each.contender}", each.threads)
+        console.print(f"Failed: {where}: {each.error}", style="red", markup=False, highlight=False)

@@ -1,0 +1,160 @@
+"""`python -m symsum bench jobs`, on tiny jobs of its own. The real ones are too slow for a test."""
+
+import csv
+import inspect
+import json
+import sys
+
+import pytest
+import torch
+from matplotlib import colors, image
+
+from symsum.__main__ import main
+from symsum.bench import CONTENDERS, command, peers
+from symsum.bench.jobs import agreement, catalog, contenders, families, report, runner
+
+TINY_JOBS = """
+import itertools, mmap, os, sys, torch
+
+def steady():
+    x, steps = torch.rand(100), itertools.count(1)
+    def step():
+        # Fresh memory, which has to be faulted in.
+        mmap.mmap(-1, 500 * mmap.PAGESIZE).write(bytes(500 * mmap.PAGESIZE))
+        return [x * next(steps)]
+    return step
+
+def fickle():
+    if "THP_MEM_ALLOC_ENABLE" in os.environ:
+        raise MemoryError("no huge pages")
+    return lambda: [torch.tensor("symsum" in sys.modules)]
+"""
+
+
+@pytest.fixture(autouse=True)
+def _nothing_missing(monkeypatch):
+    monkeypatch.setattr(peers, "missing", set())
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    file = tmp_path / "tiny.py"
+    file.write_text(TINY_JOBS)
+    return lambda name, *libraries: catalog.Job(file, name, libraries)
+
+
+def test_a_run_outlives_a_crash_and_a_disagreement(tiny, tmp_path, monkeypatch, capsys):
+    jobs = [tiny("steady"), tiny("fickle"), tiny("unchosen"), tiny("steady", "no_such_library")]
+    monkeypatch.setattr(catalog, "JOBS", jobs)
+    monkeypatch.chdir(tmp_path)
+    flags = "--only steady --only fickle --rounds 1 --threads 1 --contenders thp"
+    files = "--json out.json --csv out.csv --plot out.png"
+    monkeypatch.setattr(sys, "argv", f"symsum bench jobs {flags} {files}".split())
+    ballast = torch.ones(2**28)
+    main()
+
+    saved = json.loads((tmp_path / "out.json").read_text())
+    steady, fickle = (result["timings"] for result in saved["results"])
+    assert list(steady) == ["torch", "symsum", "thp"]
+    for timing in steady.values():
+        assert timing["agreement"] == "same"
+        assert timing["page_faults_per_step"] >= 500
+        # The parent's memory does not count.
+        assert 2**25 < timing["peak_bytes"] < ballast.nbytes
+    assert [timing["agreement"] for timing in fickle.values()] == ["same", "different"]
+    error = "exit status 1: MemoryError: no huge pages"
+    assert saved["failures"] == [
+        {"label": "fickle", "threads": 1, "contender": "thp", "error": error}
+    ]
+
+    output = capsys.readouterr().out
+    for words in ("differ: symsum", error, "mean of 2 jobs", "not installed: no_such_library"):
+        assert words in output
+    with open("out.csv") as file:
+        peaks = [int(row["peak_bytes"]) for row in csv.DictReader(file)]
+    assert peaks == [timing["peak_bytes"] for timing in (*steady.values(), *fickle.values())]
+    assert (abs(image.imread("out.png")[..., :3] - colors.to_rgb("C0")).max(-1) < 0.01).any()
+
+
+def test_a_switch_that_stays_off_is_a_failure_and_ends_the_job(tiny):
+    environments = {name: contenders.environments([])[name] for name in ("torch", "symsum")}
+    environments["symsum"]["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
+    results, (failure,) = runner.run([tiny("steady")], [1], environments, rounds=2)
+    assert (results, failure.contender) == ([], "symsum")
+    assert "did not turn the switch on" in failure.error
+
+
+def test_the_means_and_the_better_peer(capsys):
+    def result(label, **seconds):
+        timings = {
+            name: runner.JobTiming(*[time] * 4, 0, 2**30 // time, "same")
+            for name, time in seconds.items()
+        }
+        return runner.JobResult("jobs", "family", label, 1, 2, timings, 0)
+
+    results = [result("a", torch=8, symsum=1, thp=4, tcmalloc=2), result("b", torch=1, symsum=2)]
+    report.show(command.Console(width=200), results, [])
+    output = capsys.readouterr().out
+    assert "2.00× tcmalloc" in output
+    assert output.splitlines()[-3:] == [
+        "Speed-up over torch: 2.00× (0.50 to 8.00), the geometric mean of 2 jobs.",
+        "Speed-up over the better peer: 2.00× (2.00 to 2.00), the geometric mean of 1 job.",
+        "Peak memory over torch's: 2.00× (0.50 to 8.00), the geometric mean of 2 jobs.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("installed", "asked", "chosen", "missing"),
+    [
+        ("tcmalloc_minimal jemalloc", None, ["thp", "tcmalloc"], set()),
+        ("jemalloc", None, ["thp", "jemalloc"], set()),
+        ("", None, ["thp"], {"tcmalloc", "jemalloc"}),
+        ("jemalloc", CONTENDERS, ["thp", "jemalloc", "exact", "compile"], {"tcmalloc"}),
+        ("jemalloc", ["torch"], [], set()),
+    ],
+)
+def test_the_choice_of_peers(installed, asked, chosen, missing, monkeypatch):
+    monkeypatch.setattr(contenders, "find_library", {n: n for n in installed.split()}.get)
+    assert list(contenders.environments(asked)) == ["torch", "symsum", *chosen]
+    assert peers.missing == missing
+
+
+def test_no_contender_inherits_an_allocator_or_the_switch(monkeypatch):
+    inherited = ["LD_PRELOAD", "MALLOC_TOP_PAD_", "SYMSUM_ACCELERATE", "THP_MEM_ALLOC_ENABLE"]
+    for name in inherited:
+        monkeypatch.setenv(name, "inherited")
+    monkeypatch.setattr(contenders, "find_library", "lib{}.so".format)
+    assert {
+        name: {key: environment[key] for key in inherited if key in environment}
+        for name, environment in contenders.environments(None).items()
+    } == {
+        "torch": {},
+        "symsum": {"SYMSUM_ACCELERATE": "1"},
+        "thp": {"THP_MEM_ALLOC_ENABLE": "1"},
+        "tcmalloc": {"LD_PRELOAD": "libtcmalloc_minimal.so"},
+    }
+
+
+def test_rounding_and_near_ties_are_close_and_the_rest_differs():
+    floats, labels = torch.rand(200), torch.arange(200)
+    for found, grade in [
+        ([floats, labels], "same"),
+        ([floats + 1e-5, labels], "close"),
+        ([floats, labels.clamp(min=2)], "close"),
+        ([floats + 1e-2, labels], "different"),
+        ([floats * torch.nan, labels], "different"),
+        ([floats, labels.clamp(min=3)], "different"),
+        ([floats, labels[1:]], "different"),
+        ([floats], "different"),
+    ]:
+        assert agreement.grade(found, [floats, labels]) == grade
+
+
+def test_every_job_is_in_the_catalog():
+    written = [
+        name
+        for _, family in inspect.getmembers(families, inspect.ismodule)
+        for name, _ in inspect.getmembers(family, inspect.isfunction)
+        if not name.startswith("_")
+    ]
+    assert sorted(written) == sorted(job.name for job in catalog.JOBS)
