@@ -47,10 +47,10 @@ def tensor(rng, sizes, kind, expand=True):
     order, strides, span = list(range(len(sizes))), [0] * len(sizes), 1
     if rng.random() < 0.5:
         rng.shuffle(order)
-    tidy = rng.random() < 0.6
+    dense = rng.random() < 0.6
     for axis in reversed(order):
-        if tidy or not expand or rng.random() < 0.8:
-            strides[axis] = span if tidy else span * rng.choice([1, 1, 2]) + rng.choice([0, 0, 1])
+        if dense or not expand or rng.random() < 0.8:
+            strides[axis] = span if dense else span * rng.choice([1, 1, 2]) + rng.choice([0, 0, 1])
             span = strides[axis] * max(sizes[axis], 1)
     offset = rng.choice([0, 0, 1, 3])
     x = values(rng, offset + span, kind).as_strided(sizes, strides, offset)
@@ -256,7 +256,21 @@ def extreme(function, rng):
         dim = dims(rng, x.dim()) or ()
     elif function not in (torch.max, torch.min) and rng.random() < 0.25:
         dim = None
-    return function, [x], {"dim": dim, "keepdim": rng.random() < 0.3}
+    keywords = {"dim": dim, "keepdim": rng.random() < 0.3}
+    if function in (torch.max, torch.min, torch.aminmax) and rng.random() < 0.3:
+        keywords["out"] = two_outs(rng, function, x, keywords)
+    return function, [x], keywords
+
+
+def two_outs(rng, function, x, keywords):
+    """Each of which may need resizing, lie in another order, or have the wrong dtype."""
+    try:
+        likes = function(x, **keywords)
+    except (RuntimeError, IndexError, TypeError):
+        likes = [x, x.long()] if x.dtype in FLOATS else [x, x]
+    sizes = [rng.choice([list(like.shape)] * 3 + [[0], [2]]) for like in likes]
+    kinds = [like.dtype if rng.random() < 0.95 else torch.int32 for like in likes]
+    return tuple(tensor(rng, *each, expand=False) for each in zip(sizes, kinds, strict=True))
 
 
 def floats(rng, sizes):
@@ -382,7 +396,7 @@ MAKERS = {
     "nonzero": nonzero,
     "where": where,
     **each(comparison, "eq", "ne", "lt", "le", "gt", "ge"),
-    **each(float_test, "isnan", "isinf", "isfinite"),
+    **each(float_test, "isnan", "isinf"),
     **each(logic, "bitwise_and", "bitwise_or", "bitwise_xor"),
     **each(any_or_all, "any", "all"),
     "index": index,

@@ -163,6 +163,8 @@ def test_a_missing_peer_is_named_and_skipped(bench, monkeypatch):
         (["--threads", 1, "sum"], "name the suite first"),
         (["sum", "--device", "cuda"], "--device cuda: "),
         (["sum", "--only", "?"], "no case has '?'"),
+        (["jobs", "--only", "?", "--only", "!"], "no case has '?' or '!'"),
+        (["sum", "--rounds", 3], "are for the jobs suite"),
     ],
 )
 def test_bad_flags_stop_before_any_timing(bench, arguments, cause, capsys, monkeypatch):

@@ -2,33 +2,40 @@
 
 import sys
 from contextlib import ExitStack
+from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
 
 import torch
 from rich.console import Console
-from rich.progress import track
 
 from ..switch import accelerate
 from . import USUAL, files, layouts, machine, peers, tables, training, verdict
-from .harness import Disagreement, Result, measure, steady_allocator
+from .harness import STOCK, Disagreement, Result, is_chosen, measure, progress, steady_allocator
+from .jobs import catalog, report, runner
+from .jobs.contenders import environments
 
 #: Seconds of timing a case.
 FULL, QUICK = 0.5, 0.1
+#: The processes that each contender gets for a job, unless the run is quick.
+ROUNDS = 2
+#: The threads of the `cores` suite, however few cores there are.
+MANY_THREADS = 32
 
 
-def _run_suite(suite: str, quick: bool, threads: list[int], device: str, only: str) -> list[Result]:
+def _run_suite(
+    suite: str, quick: bool, threads: list[int], device: str, only: list[str]
+) -> list[Result]:
     cases = list(import_module(f".{suite}", __package__).cases(quick, device))
     if device == "cpu":
         cases += layouts.cases(suite)
     if suite == "activation":
         cases += training.cases(device)
-    cases = [c for c in cases if (c.quick or not quick) and only in f"{c.series} {c.label}"]
+    cases = [
+        c for c in cases if (c.quick or not quick) and is_chosen(f"{c.series} {c.label}", only)
+    ]
     work, results = [(count, case) for count in threads for case in cases], []
-    # The bar is redrawn only between cases, so that no thread of its own disturbs them.
-    for count, case in track(
-        work, suite, auto_refresh=False, transient=True, console=Console(stderr=True)
-    ):
+    for count, case in progress(work, suite):
         torch.set_num_threads(count)
         torch.manual_seed(0)
         try:
@@ -46,12 +53,19 @@ def _run_suite(suite: str, quick: bool, threads: list[int], device: str, only: s
     return results
 
 
+def _chosen_jobs(quick: bool, only: list[str]) -> list[catalog.Job]:
+    jobs = [job for job in catalog.JOBS if is_chosen(f"{job.family} {job.name}", only)]
+    return [job for job in jobs if (job.quick or not quick) and peers.installed(*job.libraries)]
+
+
 def run(
     suite: str | None,
     quick: bool,
     threads: list[int] | None,
     device: str,
-    only: str,
+    only: list[str],
+    rounds: int | None,
+    contenders: list[str] | None,
     json: Path | None,
     csv: Path | None,
     plot: Path | None,
@@ -60,35 +74,49 @@ def run(
         sys.exit("--device cuda: torch finds no GPU")
     if device == "cuda" and suite not in (None, "activation"):
         sys.exit("--device cuda: only the activations have GPU kernels")
+    if suite != "jobs" and (rounds or contenders):
+        sys.exit("--rounds and --contenders are for the jobs suite")
     if plot:
         # Now, so that a missing matplotlib does not cost a whole run.
         from .plot import draw
     suites = [suite] if suite else USUAL[:1] if device == "cuda" else USUAL
     cores = min(torch.get_num_threads(), machine.usable_cores())
-    threads = threads or sorted({1, cores} if device == "cpu" else {1})
+    if not threads:
+        usual = sorted({1, cores} if device == "cpu" else {1})
+        threads = {"jobs": [cores], "cores": [MANY_THREADS]}.get(suite or "", usual)
     description = machine.describe()
     console = Console(width=None if sys.stdout.isatty() else 200)
     for warning in machine.warnings(description | {"torch_threads": max(threads)}):
         console.print(f"warning: {warning}", style="yellow", markup=False)
 
-    steady_allocator()
+    settings: dict[str, object] = {"quick": quick, "device": device, "only": "|".join(only)}
     results: list[Result] = []
-    for name in suites:
-        found = _run_suite(name, quick, threads, device, only)
-        tables.show(console, found)
-        results += found
+    failures: list[runner.Failure] = []
+    if suite == "jobs":
+        settings["rounds"] = rounds = rounds or (1 if quick else ROUNDS)
+        jobs = _chosen_jobs(quick, only)
+        finished, failures = runner.run(jobs, threads, environments(contenders), rounds)
+        report.show(console, finished, failures)
+        results += finished
+    else:
+        steady_allocator()
+        for name in suites:
+            found = _run_suite(name, quick, threads, device, only)
+            tables.show(console, found)
+            results += found
     if peers.missing:
         console.print(f"Skipped, since not installed: {', '.join(sorted(peers.missing))}.")
     if not results:
-        sys.exit(f"no {'--quick ' * quick}case has {only!r} in its name")
-    for line in verdict.lines(results):
-        console.print(line, markup=False, highlight=False)
+        texts = " or ".join(map(repr, only))
+        unmatched = f"no {'--quick ' * quick}case has {texts} in its name"
+        sys.exit("no job finished" if failures else unmatched)
+    if suite != "jobs":
+        for line in verdict.lines(results):
+            console.print(line, markup=False, highlight=False)
 
     if json:
-        files.write_json(
-            json, results, description, {"quick": quick, "device": device, "only": only}
-        )
+        files.write_json(json, results, description, settings, failures=list(map(asdict, failures)))
     if csv:
         files.write_csv(csv, results)
     if plot:
-        draw(plot, results)
+        draw(plot, results, (lambda _: STOCK) if suite == "jobs" else verdict.rival)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -16,18 +17,23 @@ def _record(result: Result) -> dict[str, Any]:
 
 
 def write_json(
-    path: Path, results: list[Result], machine: dict[str, Any], settings: dict[str, Any]
+    path: Path,
+    results: Sequence[Result],
+    machine: dict[str, Any],
+    settings: dict[str, Any],
+    **more: object,
 ) -> None:
     document = {
         "format_version": FORMAT_VERSION,
         "machine": machine,
         "settings": settings,
         "results": [_record(result) for result in results],
+        **more,
     }
     path.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
 
 
-def write_csv(path: Path, results: list[Result]) -> None:
+def write_csv(path: Path, results: Sequence[Result]) -> None:
     rows = []
     for result in map(_record, results):
         timings = result.pop("timings")

@@ -6,15 +6,18 @@ import random
 import resource
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from rich.console import Console
+from rich.progress import track
 
 Run = Callable[[], Any]
+Item = TypeVar("Item")
 
-OURS = "symsum"
+OURS, STOCK = "symsum", "torch"
 FLOOR = "floor"
 #: The switch with no thresholds, and a GPU call with no cache of plans.
 FORCED, UNPLANNED = "forced", "unplanned"
@@ -45,6 +48,8 @@ class Contest:
     tolerance: float = 0.0
     #: Called, untimed, with a contender's name before its turn.
     set_up: Callable[[str], object] = lambda _: None
+    #: Seconds a call, over so many calls, if not by the wall clock.
+    clock: Callable[[Run, int], float] | None = None
     #: Called when the case is over.
     tear_down: Callable[[], object] = lambda: None
 
@@ -69,6 +74,11 @@ class Timing:
     q3: float
     first_call: float
 
+    @staticmethod
+    def of(seconds: list[float], first_call: float) -> "Timing":
+        q1, median, q3 = statistics.quantiles(seconds, method="inclusive")
+        return Timing(median, q1, q3, first_call)
+
     @property
     def spread(self) -> float:
         return (self.q3 - self.q1) / self.median
@@ -81,7 +91,7 @@ class Result:
     label: str
     input_bytes: int
     threads: int
-    timings: dict[str, Timing]
+    timings: Mapping[str, Timing]
     preemptions_per_second: float
 
     def ratio(self, contender: str) -> float:
@@ -100,6 +110,16 @@ class Result:
 
 class Disagreement(Exception):
     """A peer's result differs from symsum's."""
+
+
+def progress(work: Sequence[Item], name: str) -> Iterable[Item]:
+    """A bar that is redrawn only between cases, so that no thread of its own disturbs them."""
+    return track(work, name, auto_refresh=False, transient=True, console=Console(stderr=True))
+
+
+def is_chosen(name: str, only: list[str]) -> bool:
+    """Whether `--only` keeps a case."""
+    return not only or any(text in name for text in only)
 
 
 def steady_allocator() -> None:
@@ -168,7 +188,8 @@ def measure(
 
     def clock(name: str, calls: int) -> float:
         contest.set_up(name)
-        return (_cuda_clock if device == "cuda" else _cpu_clock)(runs[name], calls)
+        usual = _cuda_clock if device == "cuda" else _cpu_clock
+        return (contest.clock or usual)(runs[name], calls)
 
     def result(name: str) -> Any:
         contest.set_up(name)
@@ -200,10 +221,7 @@ def measure(
         gc.enable()
     preemptions = (_preemptions() - before) / (time.perf_counter() - start)
 
-    timings = {}
-    for name, times in samples.items():
-        q1, median, q3 = statistics.quantiles(times, method="inclusive")
-        timings[name] = Timing(median, q1, q3, first[name])
+    timings = {name: Timing.of(times, first[name]) for name, times in samples.items()}
     if floors:
         timings[FLOOR] = min((timings.pop(name) for name in floors), key=lambda t: t.median)
     return timings, preemptions

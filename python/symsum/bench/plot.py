@@ -4,6 +4,7 @@ It is 800 pixels wide, so that a README shows it unscaled.
 """
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -11,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
 from .harness import FLOOR, OURS, Result
-from .verdict import rival
+from .tables import titled
 
 
 def _trace(axes: Axes, points: list[tuple[int, float]], name: str, colour: str) -> None:
@@ -52,16 +53,19 @@ def _against_size(figure: SubFigure, results: list[Result]) -> None:
     figure.legend(*times.get_legend_handles_labels(), loc="outside lower center", ncols=5)
 
 
-def _by_case(figure: SubFigure, results: list[Result]) -> None:
-    axes, ratios = figure.subplots(), [result.ratio(rival(result)) for result in results]
+def _by_case(figure: SubFigure, results: list[Result], against: Callable[[Result], str]) -> None:
+    axes, ratios = figure.subplots(), [result.ratio(against(result)) for result in results]
     bars = axes.barh([result.label for result in results], [each - 1 for each in ratios], left=1)
     axes.bar_label(bars, [f"{each:.2f}×" for each in ratios], padding=2)
-    axes.set(xscale="log", xticks=[], xlabel="speed-up", xmargin=0.3, ymargin=0.01)
+    label = f"speed-up, with a geometric mean of {geometric_mean(ratios):.2f}×"
+    axes.use_sticky_edges = False
+    axes.set(xscale="log", xticks=[], xlabel=label, xmargin=0.3, ymargin=0.01)
     axes.minorticks_off()
     axes.invert_yaxis()
 
 
-def draw(path: Path, results: list[Result]) -> None:
+def draw(path: Path, results: Sequence[Result], against: Callable[[Result], str]) -> None:
+    """A bar shows the speed-up over the contender that `against` names."""
     panels = defaultdict(list)
     for result in results:
         panels[result.suite, result.threads].append(result)
@@ -73,6 +77,9 @@ def draw(path: Path, results: list[Result]) -> None:
     figure = Figure(figsize=(8, sum(heights)), dpi=100, layout="constrained")
     rows = figure.subfigures(len(panels), squeeze=False, height_ratios=heights)[:, 0]
     for ((suite, threads), own), has_sizes, row in zip(panels.items(), sized, rows, strict=True):
-        row.suptitle(f"{suite}, {threads} thread{'s' * (threads > 1)}", fontweight="bold")
-        (_against_size if has_sizes else _by_case)(row, own)
+        row.suptitle(titled(suite, threads), fontweight="bold")
+        if has_sizes:
+            _against_size(row, own)
+        else:
+            _by_case(row, own, against)
     figure.savefig(path)

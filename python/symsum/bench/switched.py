@@ -18,6 +18,8 @@ from .harness import FORCED, OURS, Contest, Run
 
 #: In front of a line of code, this times its backward pass; and this, both passes.
 BACKWARD, BOTH = "backward of ", "both passes of "
+#: Code with one of these in it may round differently under the switch.
+_ROUNDED = r"@|linear|addmm|conv|sqrt|exp\(|log\(|tanh|softmax|grid_sample|avg_pool"
 #: Gives the tensor that a name in some code stands for, if any.
 Make = Callable[[str], Tensor | None]
 
@@ -47,17 +49,27 @@ def contest(code: str, make: Make, floor: bool = True) -> Contest:
     floats = [x for x in operands.values() if x.is_floating_point()]
     if line != code:
         y = (floats[0].requires_grad_(), forward())[1]
-        grad, again = torch.rand_like(y), code.startswith(BOTH)
+        grad, again = torch.empty_like(y).copy_(torch.rand(y.shape)), code.startswith(BOTH)
 
         def run() -> object:
             return torch.autograd.grad(
                 forward() if again else y, floats[0], grad, retain_graph=True
             )
 
+    elif re.search("rand|dropout|bernoulli|exponential|multinomial", code):
+
+        def run() -> object:
+            torch.default_generator.manual_seed(0)
+            return forward()
+
     result = Contest(run, {"torch": run, FORCED: run}, set_up=set_switch)
     # Torch rounds some sums of halves at every step, and long norms drift.
     if floats and re.search("sum|mean|var|std|norm", code):
         result.tolerance = 1 if floats[0].element_size() == 2 else 0.1 if "norm" in code else 1e-3
+    elif "half_" in code or "bf_" in code:
+        result.tolerance = 0.02
+    elif re.search(_ROUNDED, code):
+        result.tolerance = 1e-4
     if floor and line == code and " = " not in code and "_(" not in code:
         result.floors = partial(read_and_write, list(operands.values()))
     return result

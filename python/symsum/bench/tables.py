@@ -1,6 +1,7 @@
 """Results as tables in a terminal."""
 
 import statistics
+from collections.abc import Sequence
 
 from rich import box
 from rich.console import Console
@@ -19,7 +20,7 @@ def _others(results: list[Result]) -> list[str]:
     return sorted((name for name in names if name != OURS), key=lambda name: name == FLOOR)
 
 
-def _speed_up(ratio: float) -> str:
+def speed_up(ratio: float) -> str:
     """A loss is spelt out, so that it shows without colour too."""
     if ratio < 1 / TIE:
         return f"[bold red]{1 / ratio:.2f}× slower[/]"
@@ -36,12 +37,20 @@ def _comparisons(results: list[Result], others: list[str]) -> list[str]:
         elif name == FLOOR:
             cells.append(f"{1 / statistics.geometric_mean(ratios):.2f}×")
         else:
-            cells.append(_speed_up(statistics.geometric_mean(ratios)))
+            cells.append(speed_up(statistics.geometric_mean(ratios)))
     return cells
 
 
-def _table(title: str, results: list[Result]) -> Table:
-    others = _others(results)
+def spread(result: Result) -> str:
+    return f"{result.spread:.0%}{' !' * result.noisy}"
+
+
+def titled(name: str, threads: int) -> str:
+    return f"{name}, {threads} thread{'s' * (threads > 1)}"
+
+
+def empty(title: str, first: str, headings: list[str]) -> Table:
+    """A table with a column of names, and then columns of figures."""
     table = Table(
         title=title,
         min_width=len(title),
@@ -50,19 +59,24 @@ def _table(title: str, results: list[Result]) -> Table:
         show_edge=False,
         padding=0,
     )
-    table.add_column("case", overflow="fold", min_width=len("channels-last"))
-    ratios = [f"{'time' if name == FLOOR else 'speed-up'}\nover\n{name}" for name in others]
-    for heading in ["median\nµs", "widest\nspread", *ratios, "first\ncall\nµs"]:
+    table.add_column(first, overflow="fold", min_width=len("channels-last"))
+    for heading in headings:
         # In a narrow terminal, cells wrap between words and never inside one.
         table.add_column(heading, justify="right", min_width=max(map(len, heading.split())))
+    return table
+
+
+def _table(title: str, results: list[Result]) -> Table:
+    others = _others(results)
+    ratios = [f"{'time' if name == FLOOR else 'speed-up'}\nover\n{name}" for name in others]
+    table = empty(title, "case", ["median\nµs", "widest\nspread", *ratios, "first\ncall\nµs"])
     for result in results:
         ours = result.timings[OURS]
-        spread = f"{result.spread:.0%}{' !' * result.noisy}"
         cells = _comparisons([result], others)
         table.add_row(
             escape(result.label),
             f"{ours.median * 1e6:.1f}",
-            spread,
+            spread(result),
             *cells,
             f"{ours.first_call * 1e6:.0f}",
         )
@@ -76,7 +90,11 @@ def show(console: Console, results: list[Result]) -> None:
         rows = [
             result for result in results if (result.series, result.threads) == (series, threads)
         ]
-        console.print(_table(f"{series}, {threads} thread{'s' * (threads > 1)}", rows))
+        console.print(_table(titled(series, threads), rows))
+    warn_of_noise(console, results)
+
+
+def warn_of_noise(console: Console, results: Sequence[Result]) -> None:
     if noisy := sum(result.noisy for result in results):
         console.print(
             f"Noisy run: in {noisy} of {len(results)} cases (!), a contender's spread, its "

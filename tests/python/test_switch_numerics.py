@@ -1,0 +1,203 @@
+"""What the switch promises of products, draws, orderings, scatters and maths, beyond parity."""
+
+import contextlib
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import symsum
+from symsum.switch import control
+
+
+def both(name, function, **settings):
+    """Our result and torch's."""
+    before = control("_calls_taken", name)
+    with symsum.accelerate(min_elements=0, **settings):
+        ours = function()
+    assert control("_calls_taken", name) > before
+    with symsum.accelerate(False):
+        return ours, function()
+
+
+def mean_errors(name, function, *arguments):
+    truth = function(*(x.double() for x in arguments))
+    return [(y - truth).abs().mean() for y in both(name, lambda: function(*arguments))]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("rows", [1, 4, 16])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_thin_product_is_as_accurate_as_torchs(dtype, rows, transposed):
+    x, weights = torch.randn(rows, 2048, dtype=dtype), torch.randn(2048, 2048, dtype=dtype)
+    ours, theirs = mean_errors("mm", torch.mm, x, weights.T if transposed else weights)
+    # Where MKL has wider vectors, it keeps more partial sums.
+    assert ours <= 1.3 * theirs
+
+
+def test_a_filter_is_as_accurate_as_torchs():
+    x, taps = torch.rand(2, 3, 90, 90), torch.rand(3, 1, 11, 11)
+    ours, theirs = mean_errors("convolution", lambda *a: F.conv2d(*a, groups=3), x, taps)
+    assert ours <= 1.05 * theirs
+
+
+def test_autocast_and_a_lower_precision_keep_their_meaning():
+    x, weights = torch.randn(4, 512), torch.randn(512, 512)
+    with torch.autocast("cpu"):
+        ours, theirs = both("mm", lambda: x @ weights)
+    torch.testing.assert_close(ours, theirs, rtol=0.02, atol=0.2)
+    halves = torch.randn(64, 64).half()
+    torch.set_float32_matmul_precision("medium")
+    try:
+        torch.testing.assert_close(*both("mm", lambda: halves @ halves), rtol=2e-3, atol=1e-2)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+@pytest.mark.parametrize(
+    ("name", "draw"),
+    [
+        ("bernoulli", lambda: F.dropout(torch.ones(2_000_003), 0.3)),
+        ("uniform", lambda: torch.rand(2_000_003)),
+        ("normal", lambda: torch.randn(4_000_003)),
+        ("exponential", lambda: torch.empty(4_000_003).exponential_()),
+        ("randint", lambda: torch.randint(-7, 2**28 - 8, (2_000_003,))),
+    ],
+)
+def test_a_long_draw_has_torchs_bits_and_leaves_its_state(name, draw):
+    def seeded():
+        torch.manual_seed(7)
+        return draw(), torch.get_rng_state()
+
+    torch.testing.assert_close(*both(name, seeded, exact=True), rtol=0, atol=0)
+
+
+def test_threads_that_share_a_generator_get_its_whole_stream_between_them():
+    def drawn():
+        generator = torch.Generator().manual_seed(1)
+        with ThreadPoolExecutor(4) as pool:
+            parts = pool.map(lambda _: torch.rand(20_000, generator=generator), range(64))
+        return sorted(part[0].item() for part in parts)
+
+    ours, theirs = both("uniform", drawn)
+    assert ours == theirs
+
+
+def test_comparing_draws_once_and_lets_ties_pass():
+    def step():
+        torch.manual_seed(0)
+        seen.append([torch.randn(50_000).round().topk(100).values, torch.rand(5000)])
+
+    seen = []
+    step()
+    report = symsum.compare(step)
+    torch.testing.assert_close(seen[1:], seen[:1] * (len(seen) - 1), rtol=0, atol=0)
+    assert "topk" in report.calls.covered
+    assert "topk" not in report.calls.uncovered
+    assert report.agree
+
+
+PATTERNS = {
+    "ascending": lambda n: torch.arange(n).float(),
+    "descending": lambda n: -torch.arange(n).double(),
+    "constant": torch.ones,
+    "nearly constant": lambda n: torch.ones(n).index_fill(0, torch.tensor([5, n - 9]), -1e30),
+    "few values": lambda n: torch.randint(-3, 3, (n,)) * 2**60,
+    "awkward": lambda n: torch.tensor([0.0, -0.0, math.nan, -math.nan, math.inf, 1]).repeat(n // 6),
+}
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize("descending", [False, True])
+def test_ties_come_in_the_stable_order(pattern, descending):
+    x = PATTERNS[pattern](100_000)
+    order = x.argsort(stable=True, descending=descending)
+    assert torch.equal(both("sort", lambda: x.argsort(descending=descending))[0], order)
+    for k in (1, 100, 60_000):
+        found = both("topk", lambda k=k: x.topk(k, largest=descending))[0]
+        assert torch.equal(found.indices, order[:k])
+    if not descending:
+        assert both("kthvalue", lambda: x.kthvalue(777))[0].indices == order[776]
+
+
+def test_exact_leaves_open_ties_to_torch():
+    x = torch.randn(10_000).round()
+    with symsum.accelerate(exact=True):
+        before = [control("_calls_taken", name) for name in ("sort", "topk")]
+        x.sort(), x.topk(5), x.sort(stable=True)
+        assert [control("_calls_taken", name) for name in ("sort", "topk")] == [
+            before[0] + 1,
+            before[1],
+        ]
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+@pytest.mark.parametrize("width", [1, 8, 40])
+def test_a_skewed_scatter_has_torchs_bits_on_any_threads(threads, width):
+    torch.set_num_threads(threads)
+    numbers, rows = (torch.rand(30_000) ** 8 * 1000).long(), torch.randn(30_000, width)
+    index, x = numbers[:, None].expand_as(rows), torch.randn(1000, width)
+    assert torch.equal(*both("scatter_add", lambda: x.scatter_add(0, index, rows)))
+    assert torch.equal(*both("index_add", lambda: x.index_add(0, numbers, rows)))
+
+
+@contextlib.contextmanager
+def meddling(x, values):
+    """Under the switch, while another thread keeps changing the last element of `x`."""
+    running = True
+
+    def meddle():
+        while running:
+            for value in values:
+                x.numpy()[-1] = value
+
+    with ThreadPoolExecutor(1) as pool, symsum.accelerate():
+        pool.submit(meddle)
+        try:
+            yield
+        finally:
+            running = False
+
+
+def test_an_index_that_changes_during_a_scatter_causes_no_stray_write():
+    numbers, rows = torch.zeros(50_000, dtype=torch.long), torch.ones(50_000, 8)
+    memory, errors = torch.zeros(30, 8), []
+    with meddling(numbers, [15, -15, 2**40, 3, 3, 3, 3, 3, 3]):
+        for _ in range(30):
+            try:
+                memory[10:20].scatter_add_(0, numbers[:, None].expand_as(rows), rows)
+            except RuntimeError as error:
+                errors.append(str(error))
+    assert all("out of bounds" in error for error in errors)
+    assert not memory[:10].any()
+    assert not memory[20:].any()
+
+
+def test_an_input_that_changes_during_a_sort_still_gives_a_permutation():
+    x = torch.rand(50_000)
+    with meddling(x, [0.5, 1e30, -3]):
+        orders = [x.argsort() for _ in range(30)]
+    assert all(order.bincount().eq(1).all() for order in orders)
+
+
+def test_a_broadcast_factor_of_halves_is_not_written_out():
+    weights, batch = torch.randn(128, 128).half(), torch.randn(8, 128, 20).half()
+    with symsum.accelerate(min_elements=0):
+        before = control("_calls_taken", "bmm")
+        weights @ batch
+        assert control("_calls_taken", "bmm") == before
+
+
+def test_the_mean_of_ones_is_one():
+    ones = torch.ones(2, 3, 50, 50)
+    pooled = both("avg_pool2d", lambda: F.avg_pool2d(ones, (3, 7), 1, 1, count_include_pad=False))
+    assert pooled[0].eq(1).all()
+
+
+def test_a_point_at_infinity_is_torchs_to_read():
+    x, grid = torch.randn(1, 2, 5, 5, 5), torch.rand(1, 9, 9, 9, 3)
+    grid[0, 0, 0, :3, 0] = torch.tensor([math.inf, math.nan, 1e30])
+    found = both("grid_sample", lambda: F.grid_sample(x, grid, align_corners=True))
+    torch.testing.assert_close(*found, rtol=0, atol=0, equal_nan=True)

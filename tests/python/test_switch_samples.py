@@ -1,0 +1,77 @@
+"""Each op's sample calls against torch's own kernels, and its row in the docs."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves
+
+import symsum
+from symsum.bench import operands, samples
+from symsum.bench.switched import contest
+from symsum.switch import control
+
+NAMES, EXACT = control("_overrides"), set(control("_overrides", True))
+
+#: Some of their calls are taken on AMD's processors alone, where MKL is slower.
+AMD_ONLY = {"mm", "addmm", "sqrt", "exp", "log", "tanh"}
+UNSURE = set() if "AuthenticAMD" in Path("/proc/cpuinfo").read_text() else AMD_ONLY
+
+
+def observe(code, make, **settings):
+    """A call's results, and the ops that took part of it."""
+    with symsum.accelerate(False):
+        torch.manual_seed(0)
+        run = contest(code, make, floor=False).ours
+    before = [control("_calls_taken", name) for name in NAMES]
+    with symsum.accelerate(**settings):
+        results = tree_leaves(run())
+    after = [control("_calls_taken", name) for name in NAMES]
+    return results, {name for name, a, b in zip(NAMES, before, after, strict=True) if b > a}
+
+
+def assert_as_torch(code, make, **settings):
+    """Returns the ops that took part of the call."""
+    ours, takers = observe(code, make, **settings)
+    theirs, _ = observe(code, make, enabled=False)
+    if takers <= EXACT or settings.get("exact"):
+        assert_close(ours, theirs, rtol=0, atol=0, equal_nan=True, check_stride=True)
+        return takers
+
+    def widened(name):
+        x = make(name)
+        return x.double() if x is not None and x.is_floating_point() else x
+
+    # Where the bits may differ, ours are as near to float64's as torch's are, or within rounding.
+    for a, b, exact in zip(ours, theirs, observe(code, widened, enabled=False)[0], strict=True):
+        assert (a.dtype, a.stride()) == (b.dtype, b.stride())
+        epsilon = torch.finfo(a.dtype).eps if a.is_floating_point() else 0
+        assert (a - exact).abs().max() <= max(
+            (b - exact).abs().max(), 8 * epsilon * exact.abs().max()
+        )
+    return takers
+
+
+@pytest.mark.parametrize("code", samples.CALLS)
+def test_with_default_thresholds_exactly_the_listed_ops_take_a_call(code):
+    # It is cut into many tasks, which an odd number of threads shares out unevenly.
+    torch.set_num_threads(3)
+    make = operands.of_size(samples.SIZE)
+    assert assert_as_torch(code, make) ^ samples.CALLS[code] <= UNSURE
+    if not samples.CALLS[code] <= EXACT:
+        assert assert_as_torch(code, make, exact=True) <= {*EXACT, *samples.SOMETIMES_EXACT}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_small_calls_are_left_unless_they_are_forced(name):
+    make = operands.of_size(4096)
+    for code in samples.SAMPLES[name].taken:
+        assert name in assert_as_torch(code, make, min_elements=0)
+        assert name not in observe(code, make, min_elements=10**6)[1]
+
+
+def test_every_op_has_its_samples_and_its_row():
+    assert list(samples.SAMPLES) == NAMES
+    page = (Path(__file__).parents[2] / "docs/switch.md").read_text()
+    assert samples.table() in page, "paste what `python -m symsum.bench.samples` prints"
