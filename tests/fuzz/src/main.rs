@@ -5,7 +5,12 @@
 mod c;
 mod masks;
 mod statistics;
+#[allow(dead_code, unused_imports, unused_macros, reason = "the other kernel tests use the rest")]
+#[path = "../../kernels/support.rs"]
+mod support;
 mod tensor;
+#[path = "../../kernels/unstable/mod.rs"]
+mod unstable;
 
 use std::ptr::{null, null_mut};
 
@@ -38,6 +43,8 @@ enum Op {
     Statistics(u8),
     Pool([[u8; 2]; 3]),
     BatchNorm,
+    /// A kernel that only the switch calls, which has no C entry: a case of its tests, by its seed.
+    Unstable(u8, u64),
     /// Sizes and strides that no memory backs.
     Describe(Vec<(i64, i64)>),
 }
@@ -268,6 +275,7 @@ fuzz_target!(|input: Input| {
             case.pool(Window(size, stride, [0, 1].map(|i| usize::from(padding[i]) % size[i])))
         }
         Op::BatchNorm => case.batch_norm(),
+        Op::Unstable(kind, seed) => return unstable::run_case(kind, seed),
         Op::Describe(axes) => case.describe(&axes),
     };
 });
