@@ -18,8 +18,8 @@ TORCH_DIR = $(shell $(PY) -c 'import sysconfig; print(sysconfig.get_path("platli
 NATIVE := Cargo.toml Cargo.lock python/hatch_build.py python/symsum/_layer.py $(shell find src cpp -type f)
 CPP := $(shell find cpp tests -name '*.cpp' -o -name '*.h' -o -name '*.c' | grep -v /target/)
 
-.PHONY: demo install test test-rust test-python test-consumers test-quick test-wheel test-huge test-valgrind \
-	test-asan test-aarch64 fuzz lint format header bench wheel gpu-wheels gpu-check
+.PHONY: demo install test test-rust test-python test-consumers test-quick test-wheel test-opinfo test-huge test-valgrind \
+	test-asan test-aarch64 fuzz lint format header bench wheel release gpu-wheels gpu-check
 # Cargo and CMake count the cores for themselves.
 unexport MAKEFLAGS MFLAGS
 
@@ -70,12 +70,23 @@ test-consumers: $(VENV)/.dev
 wheel: $(VENV)/.base
 	$(VENV)/bin/uv build --wheel --out-dir dist
 
-# Installs the wheel beside torch $(TORCH), and runs the Python tests on it.
+# Needs micromamba, and downloads six torches.
+release: $(VENV)/.base
+	$(INSTALL) --group release
+	$(PY) python/release.py
+
+# Installs the newest wheel in dist/ beside torch $(TORCH), and runs the Python tests on it. The
+# import cannot compile a layer, for want of a cache.
 test-wheel: WHEEL_ENV := $(CURDIR)/build/torch-$(TORCH)
-test-wheel: wheel
+test-wheel: $(VENV)/.base
 	$(VENV)/bin/uv venv --quiet --clear $(WHEEL_ENV)
-	$(INSTALL) --python $(WHEEL_ENV) torch==$(TORCH) --group test "$$(ls -t dist/*.whl | head -1)[bench,examples]"
-	SYMSUM_CACHE_DIR=$(WHEEL_ENV)/cache $(WHEEL_ENV)/bin/python -m pytest -m 'not install' -p no:cacheprovider
+	$(INSTALL) --python $(WHEEL_ENV) torch==$(TORCH) --group test "$$(ls -t dist/*manylinux*.whl | head -1)[bench,examples]"
+	SYMSUM_CACHE_DIR=/dev/null/none OMP_WAIT_POLICY=passive $(WHEEL_ENV)/bin/python -m pytest \
+		--numprocesses 2 --dist loadfile -m 'not install' -p no:cacheprovider $(TESTS)
+
+test-opinfo: install $(VENV)/.dev
+	$(INSTALL) expecttest hypothesis
+	$(PY) -m pytest tests/python/opinfo.py
 
 test-huge: install $(VENV)/.dev
 	$(PY) -m pytest --huge -k two_to_the_31
@@ -133,7 +144,7 @@ bench: install $(VENV)/.dev
 # Everything that `gpu-check` needs besides torch and NumPy, for a machine with no network.
 gpu-wheels: wheel
 	$(PY) -m pip download --quiet --dest dist --only-binary :all: --platform any \
-		filelock platformdirs py-cpuinfo pytest rich wrapt
+		platformdirs py-cpuinfo pytest rich wrapt
 
 # Uses the machine's own Python and torch, and no Rust.
 gpu-check: export PYTHONPATH := $(CURDIR)/build/gpu

@@ -1,86 +1,90 @@
-"""Finds, builds and loads the C++ layer, which must match the running torch.
+"""Finds or builds the C++ layer, which must match the running torch, and loads it.
 
-The wheel's build step runs this file too, so it imports nothing from the package.
+`_native` holds the kernels as a shared library, the layer's sources, and any layers that came with
+the wheel. The wheel's build step runs this file too, so it imports nothing from the package.
 """
 
 import contextlib
+import ctypes
+import fcntl
 import hashlib
 import os
 import platform
+import re
 import shlex
 import shutil
 import struct
 import subprocess
 import sys
-from glob import glob
+import tempfile
 from pathlib import Path
 
-import torch
-
 NATIVE = Path(__file__).parent / "_native"
-FLAGS = ("-std=c++20", "-O2", "-fPIC", "-shared", "-fvisibility=hidden", "-pthread")
+KERNELS = "libsymsum_kernels.so"
 
 
-def _digest(*inputs: object) -> str:
-    return hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]
+def release_name(version: str) -> str | None:
+    """The release wheel's layer for a torch, unless that is a nightly or someone's own build.
+
+    Patch releases, and the CPU and CUDA builds of each, share one C++ ABI.
+    """
+    release = re.fullmatch(r"(\d+\.\d+)\.\d+(\+cpu|\+cu\d+)?", version)
+    return f"libsymsum-torch{release[1]}.so" if release else None
+
+
+def built_name(native: Path) -> str:
+    """The layer that is compiled from these sources for exactly the running torch."""
+    import torch
+
+    inputs = (native / "sources_id").read_text(), torch.version.git_version, platform.machine()
+    digest = hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]
+    return f"libsymsum-torch{torch.__version__}-{digest}.so"
 
 
 def _compiler() -> list[str]:
     return shlex.split(os.environ.get("CXX", "")) or ["c++"]
 
 
-def _family(native: Path) -> str:
-    """The start of the name of every layer with these sources, for this torch and processor."""
-    sources = (native / "build_id").read_text()
-    digest = _digest(sources, FLAGS, torch.version.git_version, platform.machine())
-    return f"libsymsum-torch{torch.__version__}-{digest}-"
-
-
-def layer_name(native: Path) -> str:
-    """What a layer built here and now is called: its family, `CXX`, and the toolchain's versions.
-
-    The last only keeps builds apart. A layer from another toolchain is used if it loads.
-    """
-    compiler = _compiler()
-    if shutil.which(compiler[0]) is None:
-        raise ImportError(
-            f"symsum must compile its C++ layer for torch {torch.__version__}, but the compiler "
-            f"{compiler[0]!r} was not found. Install g++ 11 or later, or set CXX to a C++20 "
-            "compiler; or run `python -m symsum build` where there is one and keep its cache."
-        )
-    version = subprocess.run([*compiler, "--version"], capture_output=True).stdout
-    return f"{_family(native)}{_digest(compiler)}-{_digest(version, platform.libc_ver())}.so"
-
-
-def compile_layer(native: Path, target: Path) -> None:
-    """Compiles the layer for the running torch into `target`."""
-    root = Path(torch.__file__).parent
+def compile_layer(native: Path, torch_folder: Path, target: Path, cxx11_abi: bool = True) -> None:
     command = [
         *_compiler(),
-        *FLAGS,
-        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
-        *("-isystem", str(root / "include"), f"-I{native / 'cpp/include'}"),
-        *(str(native / "cpp/layer.cpp"), str(native / "libsymsum.a")),
-        *(f"-L{root / 'lib'}", "-ltorch_cpu", "-lc10", "-ldl"),
-        "-Wl,--exclude-libs,ALL,--gc-sections,--no-undefined,--strip-debug",
+        *("-std=c++20", "-O2", "-fPIC", "-shared", "-fvisibility=hidden", "-pthread"),
+        f"-D_GLIBCXX_USE_CXX11_ABI={int(cxx11_abi)}",
+        *(f"-ffile-prefix-map={native}=symsum", f"-ffile-prefix-map={torch_folder}=torch"),
+        *("-isystem", str(torch_folder / "include"), f"-I{native / 'cpp/include'}"),
+        *(str(native / "cpp/layer.cpp"), str(native / KERNELS)),
+        *(f"-L{torch_folder / 'lib'}", "-ltorch_cpu", "-lc10", "-ldl"),
+        "-Wl,-rpath,$ORIGIN,--gc-sections,--no-undefined,--strip-debug",
         *("-o", str(target)),
     ]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if result.returncode != 0:
         raise ImportError(
-            f"symsum could not compile its C++ layer for torch {torch.__version__}. It supports "
-            "torch 2.11 to 2.16, and needs a C++20 compiler, such as g++ 11 or later "
-            f"(set CXX to choose one).\n$ {shlex.join(command)}\n{result.stderr[-4000:]}"
+            "symsum could not compile its C++ layer. It supports torch 2.11 to 2.16, and needs a "
+            "C++20 compiler, such as g++ 11 or later (set CXX to choose one).\n"
+            f"$ {shlex.join(command)}\n{result.stderr[-4000:]}"
         )
 
 
-def _is_whole(layer: Path) -> bool:
+def compile_for_running_torch(native: Path, target: Path) -> None:
+    """Only a finished file gets the name `target`, so builds may race or be killed."""
+    import torch
+
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        partial = Path(folder, target.name)
+        compile_layer(native, Path(torch.__file__).parent, partial, torch.compiled_with_cxx11_abi())
+        with partial.open("rb") as file:
+            os.fsync(file.fileno())
+        partial.replace(target)
+
+
+def _is_whole(library: Path) -> bool:
     """Whether an ELF file has all of its table of sections, which comes last.
 
     Loading one that was cut short kills the process with SIGBUS.
     """
     try:
-        with layer.open("rb") as file:
+        with library.open("rb") as file:
             magic, table, size, count = struct.unpack("=4s36xQ10xHH2x", file.read(64))
             file.seek(table + size * (count - 1))
             last = file.read(size)
@@ -89,95 +93,77 @@ def _is_whole(layer: Path) -> bool:
     return magic == b"\x7fELF" and len(last) == size and any(last)
 
 
-def _cache() -> Path:
+def _try_to_load(library: Path) -> str | None:
+    """Returns why it did not load."""
+    if not _is_whole(library):
+        return f"{library} is missing or damaged"
+    try:
+        ctypes.CDLL(str(library))
+    except OSError as error:
+        return str(error)
+    return None
+
+
+def _build_and_load(layer: Path, notice: str) -> None:
+    layer.parent.mkdir(parents=True, exist_ok=True)
+    with layer.with_suffix(".lock").open("a") as lock:
+        # The lock only saves work. Where the file system has none, each process builds for itself.
+        with contextlib.suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        if not _try_to_load(layer):
+            return
+        print(f"{notice} into {layer.parent} (once, about a minute)", file=sys.stderr)
+        compile_for_running_torch(NATIVE, layer)
+    if cause := _try_to_load(layer):
+        if "GLIBCXX_" in cause or "CXXABI_" in cause:
+            cause += (
+                ". This Python has loaded an older libstdc++ than the compiler's. Update that "
+                "library (with conda: `conda install libstdcxx-ng`), or set LD_PRELOAD to the file "
+                f"that `{shlex.join(_compiler())} -print-file-name=libstdc++.so.6` names, or set "
+                "CXX to an older compiler."
+            )
+        raise ImportError(f"symsum could not load the layer that it compiled: {cause}")
+
+
+def _load_or_build(version: str) -> None:
+    # A layer in the cache finds the kernels by their name, among the libraries already loaded.
+    if cause := _try_to_load(NATIVE / KERNELS):
+        raise ImportError(f"symsum could not load its kernels: {cause}. Install it again with pip.")
+    release, name = release_name(version), built_name(NATIVE)
+    if any(own and not _try_to_load(NATIVE / own) for own in (release, name)):
+        return
+
     import platformdirs
 
-    folder = os.environ.get("SYMSUM_CACHE_DIR") or platformdirs.user_cache_dir("symsum")
-    return Path(folder).absolute()
-
-
-def _built() -> list[Path]:
-    """The layers that may serve, the wheel's and the cache's, with those that `CXX` made first.
-
-    If `CXX` is set and can be run, they are the only ones.
-    """
-    family = _family(NATIVE)
-    # Unlike `Path.glob`, this passes over a folder that cannot be read.
-    found = [
-        folder / name
-        for folder in (NATIVE, _cache())
-        for name in glob(f"{family}*.so", root_dir=folder)
-    ]
-    own = [layer for layer in found if layer.name.startswith(family + _digest(_compiler()))]
-    insists = os.environ.get("CXX") and shutil.which(_compiler()[0])
-    return own if insists else list(dict.fromkeys(own + found))
-
-
-def _build_once(target: Path) -> None:
-    from filelock import FileLock
-
-    target.parent.mkdir(parents=True, exist_ok=True)
-    # The system drops this lock when its holder dies, and only a finished file gets the final
-    # name. The compiler of a killed build may outlive it, so each build has a name of its own.
-    with FileLock(target.with_suffix(".lock")):
-        if _is_whole(target):
-            return
-        for leftover in target.parent.glob(f"{target.stem}.*.partial"):
-            leftover.unlink(missing_ok=True)
-        print(
-            f"symsum: compiling for torch {torch.__version__} into {target.parent} "
-            "(once, about a minute)",
-            file=sys.stderr,
+    cache = os.environ.get("SYMSUM_CACHE_DIR") or platformdirs.user_cache_dir("symsum")
+    layer = Path(cache).absolute() / name
+    if not _try_to_load(layer):
+        return
+    must = f"symsum must compile its C++ layer for torch {version}"
+    if release and (NATIVE / release).exists():
+        must += f", since its own does not load ({_try_to_load(NATIVE / release)})"
+    if shutil.which(_compiler()[0]) is None:
+        raise ImportError(
+            f"{must}, but the compiler {_compiler()[0]!r} was not found. Install g++ 11 or later, "
+            "or set CXX to a C++20 compiler; or run `python -m symsum build` where there is one "
+            "and keep its cache."
         )
-        partial = target.with_suffix(f".{os.urandom(4).hex()}.partial")
-        compile_layer(NATIVE, partial)
-        with partial.open("rb") as file:
-            os.fsync(file.fileno())
-        partial.replace(target)
-
-
-def _cure(cause: str) -> str:
-    if "GLIBCXX_" not in cause and "CXXABI_" not in cause:
-        return "Delete that file, and the next import will rebuild it."
-    return (
-        "This Python has loaded an older libstdc++ than the compiler's, so the same compiler would "
-        "fail again. Update that library (with conda: `conda install libstdcxx-ng`), "
-        "or set LD_PRELOAD to the file that "
-        f"`{shlex.join(_compiler())} -print-file-name=libstdc++.so.6` names, or set CXX to an "
-        "older compiler."
-    )
-
-
-def _load_or_build() -> None:
-    if not (NATIVE / "build_id").exists():
-        raise ImportError("this copy of symsum has no compiled kernels: run `pip install .`")
-    for layer in filter(_is_whole, _built()):
-        # One from a newer system asks for library versions that this one lacks.
-        with contextlib.suppress(OSError):
-            torch.ops.load_library(str(layer))
-            return
-
-    layer = _cache() / layer_name(NATIVE)
     try:
-        if not _is_whole(layer):
-            _build_once(layer)
+        _build_and_load(layer, f"symsum: compiling for torch {version}")
     except OSError as error:
         raise ImportError(
-            f"symsum must compile its C++ layer for torch {torch.__version__}, but cannot write "
-            f"to its cache {layer.parent} ({error}). Set SYMSUM_CACHE_DIR to a writable folder."
+            f"{must}, but cannot write to its cache {layer.parent} ({error}). "
+            "Set SYMSUM_CACHE_DIR to a writable folder."
         ) from error
-    try:
-        torch.ops.load_library(str(layer))
-    except OSError as error:
-        cause = str(error.__cause__ or error)
-        raise ImportError(f"symsum could not load {layer}: {cause}. {_cure(cause)}") from error
 
 
 def load() -> Path:
     """Registers `torch.ops.symsum` unless something has, and returns the file that did."""
+    import torch
+
     if not hasattr(torch.ops.symsum, "symsum"):
-        _load_or_build()
-    if not hasattr(torch.ops.symsum, "_activations"):
+        _load_or_build(torch.__version__)
+    if not hasattr(torch.ops.symsum, "_empty_cache"):
         raise ImportError(
             "this process has loaded the operators or the kernels of an older symsum, which this "
             "one cannot use. Load only one, or rebuild the other from this version."

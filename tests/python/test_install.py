@@ -10,7 +10,9 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import torch
 
+from symsum._layer import KERNELS, NATIVE, release_name
 from symsum._ops import LAYER
 
 pytestmark = pytest.mark.install
@@ -79,11 +81,9 @@ def test_a_killed_build_and_a_race_leave_one_working_layer(start, site, tmp_path
 def compiler(tmp_path):
     """Makes a stand-in for a compiler, whose output is a copy of `layer`."""
 
-    def make(name, layer=LAYER, version="1"):
+    def make(name, layer=LAYER):
         script = tmp_path / name
-        script.write_text(f"""#!/bin/bash
-            last="${{@: -1}}"
-            if [ "$last" = --version ]; then echo {version}; else cp "{layer}" "$last"; fi""")
+        script.write_text(f'#!/bin/bash\ncp "{layer}" "${{@: -1}}"')
         script.chmod(0o755)
         return str(script)
 
@@ -107,13 +107,43 @@ def test_a_damaged_layer_is_rebuilt(start, compiler, tmp_path):
         assert builds(start, CXX=cxx)
 
 
-def test_the_cache_follows_cxx_but_not_the_systems_versions(start, compiler):
-    cxx = compiler("cxx")
-    assert builds(start, CXX=cxx)
-    assert builds(start, CXX=cxx + " -O3")
-    newer = "import platform; platform.libc_ver = lambda *_: ('glibc', '9.9'); "
-    assert start("-c", newer + USE, CXX=compiler("cxx", version="2")).communicate()[1] == ""
-    assert not builds(start)
+@pytest.mark.parametrize(
+    ("version", "minor"),
+    [
+        ("2.14.0", "2.14"),
+        ("2.14.1+cpu", "2.14"),
+        ("2.16.0+cu132", "2.16"),
+        ("2.17.0.dev20261201+cpu", None),
+        ("2.15.0a0+git1234567", None),
+        ("2.15.0+rocm7.2", None),
+    ],
+)
+def test_a_release_layer_serves_the_official_builds_of_its_version(version, minor):
+    assert release_name(version) == (minor and f"libsymsum-torch{minor}.so")
+
+
+def test_a_release_layer_needs_no_compiler_and_no_cache_unless_it_does_not_load(
+    start, site, compiler
+):
+    shipped = site / "symsum/_native" / release_name(torch.__version__)
+    try:
+        shutil.copy(LAYER, shipped)
+        assert not builds(start, CXX="none", SYMSUM_CACHE_DIR="/dev/null/cache")
+        shipped.write_bytes(b"")
+        assert "since its own does not load" in start("-c", USE, CXX="none").communicate()[1]
+        assert builds(start, CXX=compiler("cxx"))
+    finally:
+        shipped.unlink()
+
+
+def test_a_file_system_with_no_locks(start, compiler):
+    refuse = """
+import errno, fcntl
+def flock(*_): raise OSError(errno.ENOLCK, "No locks available")
+fcntl.flock = flock
+"""
+    output, error = start("-c", refuse + USE, CXX=compiler("cxx")).communicate()
+    assert output.endswith("[[-2.0, 0.0]]\n"), error
 
 
 def test_a_layer_that_needs_a_newer_libstdcxx(start, compiler, tmp_path):
@@ -125,7 +155,7 @@ def test_a_layer_that_needs_a_newer_libstdcxx(start, compiler, tmp_path):
         command = f"cc -shared -fPIC -x c - {flags}".split()
         subprocess.run(command, input=source, text=True, cwd=tmp_path, check=True)
 
-    error = start("-c", USE, CXX=compiler("cxx", tmp_path / "future.so", "99")).communicate()[1]
+    error = start("-c", USE, CXX=compiler("cxx", tmp_path / "future.so")).communicate()[1]
     assert "GLIBCXX_9.9" in error
     assert "older compiler" in error
     assert "Delete" not in error
@@ -168,6 +198,7 @@ print(torch.compile(lambda x: symsum.sum(symsum.symsum(x)), fullgraph=True)(x).i
 
 
 def test_a_second_copy_of_the_layer_or_the_package_does_no_harm(python, tmp_path):
+    shutil.copy(NATIVE / KERNELS, tmp_path)
     script = f"""
 import sys, torch
 torch.ops.load_library("{shutil.copy(LAYER, tmp_path / "first.so")}")
