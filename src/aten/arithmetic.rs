@@ -1,8 +1,6 @@
 //! `+`, `-`, `*` and `/`, for the broadcasts on which torch's inner loop is short.
 
-use super::support::{
-    Call, Declined, InnerLoop, NEVER, Operand, Override, Plan, Scalar, Tensor, require,
-};
+use super::support::{Call, Declined, InnerLoop, Operand, Override, Plan, Scalar, Tensor, require};
 use crate::ops::elementwise::{Arithmetic, arithmetic};
 use crate::tensor::dtype::DType;
 
@@ -21,11 +19,9 @@ fn plan<'a>(call: &'a Call, operation: Arithmetic) -> Plan<'a> {
     let is_unscaled = matches!(alpha, None | Some(Scalar::Integer(1) | Scalar::Real(1.0)));
     require(is_unscaled, Declined::Arguments)?;
     require(!a.sizes().is_empty() && !b.sizes().is_empty(), Declined::TorchIsFast)?;
-    call.wins_from(|| {
-        let inner = InnerLoop::new(&a, &b);
-        let is_short = inner.len <= 4 && !inner.is_stepped();
-        if is_short && a.is_contiguous() && a.len() >= b.len() { 0 } else { NEVER }
-    })?;
+    let inner = InnerLoop::new(&a, &b);
+    let is_short = inner.len <= 4 && !inner.is_stepped();
+    call.wins_if(is_short && a.is_contiguous() && a.len() >= b.len())?;
     call.then(&[dtype], move |writer| {
         let mut out = writer.elementwise_result(dtype, &[&a, &b].map(Operand::Tensor))?;
         arithmetic(&writer.context, &a, operation, &b, &mut out)

@@ -1,6 +1,6 @@
 //! `&`, `|` and `^` on masks.
 
-use super::support::{Call, Declined, InnerLoop, NEVER, Operand, Override, Plan, Tensor, require};
+use super::support::{Call, Declined, InnerLoop, Operand, Override, Plan, Tensor, require};
 use crate::ops::elementwise::{Logic, logic};
 use crate::tensor::dtype::DType;
 
@@ -15,7 +15,7 @@ fn plan<'a>(call: &'a Call, rule: Logic) -> Plan<'a> {
     call.broadcast_at_least([&a, &b], 16384)?;
     require([a.dtype(), b.dtype()] == [DType::Bool; 2], Declined::DType)?;
     // Torch has vectors unless an operand is broadcast or stepped along its loop.
-    call.wins_from(|| if InnerLoop::new(&a, &b).steps == [1, 1] { NEVER } else { 0 })?;
+    call.wins_if(InnerLoop::new(&a, &b).steps != [1, 1])?;
     call.then(&[DType::Bool], move |writer| {
         let mut out = writer.elementwise_result(DType::Bool, &[&a, &b].map(Operand::Tensor))?;
         logic(&writer.context, &a, rule, &b, &mut out)

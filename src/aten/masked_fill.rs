@@ -1,8 +1,6 @@
 //! `masked_fill`, in place and not. `x[mask] = 0` reaches the first.
 
-use super::support::{
-    Call, Declined, InnerLoop, NEVER, Override, Plan, Planned, Scalar, Tensor, require,
-};
+use super::support::{Call, Declined, InnerLoop, Override, Plan, Planned, Scalar, Tensor, require};
 use crate::ops::elementwise::select;
 use crate::ops::indexing::masked_fill;
 use crate::tensor::dtype::DType;
@@ -20,7 +18,7 @@ fn plan_in_place<'a>(call: &'a Call) -> Plan<'a> {
     call.at_least(x.len(), LEAST)?;
     mask.expect_broadcast("mask", x.sizes())?;
     let (dtype, bytes) = (x.dtype(), filler(&x, &mask, value)?);
-    call.wins_from(|| if InnerLoop::new(&x, &mask).is_stepped() { NEVER } else { 0 })?;
+    call.wins_if(!InnerLoop::new(&x, &mask).is_stepped())?;
     call.then(&[], move |writer| {
         let value = View::of_bytes(&bytes, dtype).reshape(&[]);
         masked_fill(&writer.context, &mut writer.in_place(x)?, &mask, &value)

@@ -1,6 +1,6 @@
 //! `masked_select`.
 
-use super::support::{Call, Declined, NEVER, Override, Plan, Tensor, find_set, require};
+use super::support::{Call, Declined, Override, Plan, Tensor, find_set, require};
 use crate::tensor::dtype::DType;
 
 pub(super) const OVERRIDES: &[Override] =
@@ -11,7 +11,7 @@ fn plan<'a>(call: &'a Call) -> Plan<'a> {
     let sizes = call.broadcast_at_least([&x, &mask], 4096)?;
     require(mask.dtype() == DType::Bool, Declined::DType)?;
     // Bools would all have to be made 0 or 1, however few are selected.
-    call.wins_from(|| if x.dtype() == DType::Bool { NEVER } else { 0 })?;
+    call.wins_if(x.dtype() != DType::Bool)?;
     let matches = find_set(call, &mask.expand(&sizes)?)?;
     call.then(&[x.dtype()], move |writer| {
         let mut out = writer.result(0, x.dtype(), &[matches.len()])?;

@@ -1,7 +1,7 @@
 //! `max_pool2d`.
 
 use super::support::abi::SymsumFormat;
-use super::support::{Call, Declined, Dims, NEVER, Override, Plan, Planned, Tensor, require};
+use super::support::{Call, Declined, Dims, Override, Plan, Planned, Tensor, require};
 use crate::ops::pool::{LONGEST, Window, check_window, max_pool};
 use crate::tensor::dtype::DType;
 
@@ -25,12 +25,9 @@ fn plan<'a>(call: &'a Call) -> Plan<'a> {
     let (images, channels_last) = (x.with_rank(4), x.suggested == SymsumFormat::ChannelsLast);
     let depth = if channels_last { sizes[1] } else { 1 };
     check_window(images.sizes(), depth, window)?;
-    call.wins_from(|| {
-        // With the channels last, torch has vectors if they are many. Ours run along output rows.
-        let least_row = if window.stride[1] < window.size[1] { 7 } else { 12 };
-        let suits = depth < 8 && window.stride[1] <= 4 && depth * sizes[rank - 1] >= least_row;
-        if suits { 0 } else { NEVER }
-    })?;
+    // With the channels last, torch has vectors if they are many. Ours run along output rows.
+    let least_row = if window.stride[1] < window.size[1] { 7 } else { 12 };
+    call.wins_if(depth < 8 && window.stride[1] <= 4 && depth * sizes[rank - 1] >= least_row)?;
     call.then(&[x.dtype(), DType::I64], move |writer| {
         let strides = x.suggested.strides(&sizes);
         let mut out = writer.strided_result(0, x.dtype(), (&sizes, &strides))?;

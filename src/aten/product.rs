@@ -109,7 +109,7 @@ fn plan_in_float32<'a>(call: &'a Call, factors: [&View; 2], sides: [usize; 3]) -
     require(factors.iter().all(|own| own.distinct().len() == own.len()), Declined::UnusualTensor)?;
     let lacks =
         if dtype == DType::F16 { PROCESSOR.lacks_float16 } else { PROCESSOR.lacks_bfloat16 };
-    call.wins_from(|| if lacks && sides.iter().all(|&side| side > THIN) { 0 } else { NEVER })?;
+    call.wins_if(lacks && sides.iter().all(|&side| side > THIN))?;
     call.then(&[dtype], move |writer| writer.use_torchs_float32_kernel(dtype))
 }
 

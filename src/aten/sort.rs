@@ -1,6 +1,6 @@
 //! `sort`, `topk`, `median` and `kthvalue`.
 
-use super::support::{Call, Declined, NEVER, Override, Plan, Planned, Tensor, require};
+use super::support::{Call, Declined, Override, Plan, Planned, Tensor, require};
 use crate::ops::order::{Chosen, LONGEST, Rank, nth, sort, top};
 use crate::tensor::dtype::DType;
 use crate::tensor::layout::Dims;
@@ -28,7 +28,7 @@ fn line(call: &Call, x: &Tensor, dim: i64, shortest: usize) -> Planned<(usize, u
     require(x.dtype() != DType::Bool, Declined::DType)?;
     let axis = x.axis(dim as isize)?;
     let len = *x.sizes().get(axis).filter(|&&len| len <= LONGEST).ok_or(Declined::Arguments)?;
-    call.wins_from(|| if len >= shortest { 0 } else { NEVER })?;
+    call.wins_if(len >= shortest)?;
     Ok((axis, len))
 }
 
@@ -39,7 +39,7 @@ fn plan_sort<'a>(call: &'a Call) -> Plan<'a> {
     let is_vector = x.sizes().len() == 1;
     require(x.is_dense || is_vector, Declined::UnusualTensor)?;
     let torch_has_radix_sort = is_vector && !x.dtype().is_float() && !descending && len >= 32768;
-    call.wins_from(|| if torch_has_radix_sort { NEVER } else { 0 })?;
+    call.wins_if(!torch_has_radix_sort)?;
     call.then(&[x.dtype(), DType::I64], move |writer| {
         let layout = (x.sizes(), if x.is_dense { x.strides() } else { &[1] });
         let values = &mut writer.strided_result(0, x.dtype(), layout)?;

@@ -1,6 +1,6 @@
 //! `unique` and `isin`.
 
-use super::support::{Call, Declined, NEVER, Override, Plan, Planned, Tensor, Writer, require};
+use super::support::{Call, Declined, Override, Plan, Planned, Tensor, Writer, require};
 use crate::ops::indexing::take_checked;
 use crate::ops::order::{Groups, LONGEST, is_in};
 use crate::simd::{Key, dispatch};
@@ -32,7 +32,7 @@ fn plan_rows<'a>(call: &'a Call) -> Plan<'a> {
     require(x.is_dense, Declined::UnusualTensor)?;
     let rows = x.as_rows().ok_or(Declined::UnusualTensor)?;
     // We pay for each column, and torch for each row.
-    call.wins_from(|| if rows.sizes()[1] <= 16 && rows.sizes()[0] >= 64 { 0 } else { NEVER })?;
+    call.wins_if(rows.sizes()[1] <= 16 && rows.sizes()[0] >= 64)?;
     check_values(call, &x)?;
     // Here torch makes all three results, whichever are asked for.
     call.then(&[x.dtype(), DType::I64, DType::I64], move |writer| {
@@ -88,7 +88,7 @@ fn plan_is_in<'a>(call: &'a Call) -> Plan<'a> {
     let dtype = x.dtype();
     require(members.dtype() == dtype && dtype != DType::Bool && !dtype.is_half(), Declined::DType)?;
     // Torch compares each element with every one of a few members.
-    call.wins_from(|| if (4..=x.len()).contains(&members.len()) { 0 } else { NEVER })?;
+    call.wins_if((4..=x.len()).contains(&members.len()))?;
     call.then(&[DType::Bool], move |writer| {
         let mut out = writer.result(0, DType::Bool, x.sizes())?;
         is_in(&writer.context, &x, &writer.contiguous(&members)?, invert, &mut out)

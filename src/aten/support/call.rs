@@ -90,11 +90,14 @@ impl<'a> Call<'a> {
         require(wins, Declined::TorchIsFast)
     }
 
-    /// The same for a kernel that wins only with 32-byte vectors and a fused multiply-add, and then
-    /// only if `also` holds.
-    pub fn wins_with_avx2(&self, also: bool) -> Planned<()> {
-        let wins = also && self.context.simd.name().starts_with("avx");
-        self.wins_from(|| if wins { 0 } else { NEVER })
+    /// The same where torch is as fast at any size, unless the call `suits` our kernel.
+    pub fn wins_if(&self, suits: bool) -> Planned<()> {
+        self.wins_from(|| if suits { 0 } else { NEVER })
+    }
+
+    /// The same for a kernel that also needs 32-byte vectors and a fused multiply-add.
+    pub fn wins_with_avx2(&self, suits: bool) -> Planned<()> {
+        self.wins_if(suits && self.context.simd.name().starts_with("avx"))
     }
 
     /// For an override that is [`sometimes exact`](Override::sometimes_exact): declines a call that
