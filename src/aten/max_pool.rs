@@ -1,8 +1,10 @@
 //! `max_pool2d`.
 
 use super::support::abi::SymsumFormat;
-use super::support::{Call, Declined, Dims, Override, Plan, Planned, Tensor, require};
-use crate::ops::pool::{LONGEST, Window, check_window, max_pool};
+use super::support::{
+    Call, Declined, Dims, Override, Plan, Tensor, count_windows, read_window, require, sides,
+};
+use crate::ops::pool::{LONGEST, check_window, max_pool};
 use crate::tensor::dtype::DType;
 
 pub(super) const OVERRIDES: &[Override] =
@@ -13,8 +15,7 @@ fn plan<'a>(call: &'a Call) -> Plan<'a> {
         call.arguments()?;
     call.at_least(x.len(), 8192)?;
     require(x.dtype().is_float(), Declined::DType)?;
-    let stride = if stride.is_empty() { &size } else { &stride };
-    let window = Window { size: sides(&size)?, stride: sides(stride)?, padding: sides(&padding)? };
+    let window = read_window(&size, &stride, &padding)?;
     let (rank, mut sizes) = (x.sizes().len(), x.sizes().to_vec());
     require(sides(&dilation)? == [1, 1] && (rank == 3 || rank == 4), Declined::Arguments)?;
     let mut lengths = window.size.into_iter().chain(window.stride);
@@ -35,30 +36,4 @@ fn plan<'a>(call: &'a Call) -> Plan<'a> {
         let (out, indices) = (&mut out.with_rank(4), &mut indices.with_rank(4));
         max_pool(&writer.context, &images, window, out, indices)
     })
-}
-
-/// Down and across, from one number or two.
-pub(super) fn sides(numbers: &[isize]) -> Planned<[usize; 2]> {
-    let side = |number: isize| i32::try_from(number).ok().and_then(|side| side.try_into().ok());
-    let both = match *numbers {
-        [both] => side(both).zip(side(both)),
-        [down, across] => side(down).zip(side(across)),
-        _ => None,
-    };
-    both.map(Into::into).ok_or(Declined::Refused)
-}
-
-/// How many windows torch fits along an axis of length `len`, if it takes these arguments.
-pub(super) fn count_windows(
-    window: Window,
-    axis: usize,
-    len: usize,
-    ceil_mode: bool,
-) -> Planned<usize> {
-    let (size, stride, padding) = (window.size[axis], window.stride[axis], window.padding[axis]);
-    require(size > 0 && stride > 0 && padding <= size / 2, Declined::Refused)?;
-    let padded = len + 2 * padding + if ceil_mode { stride - 1 } else { 0 };
-    let steps = padded.checked_sub(size).ok_or(Declined::Refused)? / stride;
-    // The last window must start inside the image, or in the padding before it.
-    Ok(steps + usize::from(steps * stride < len + padding))
 }

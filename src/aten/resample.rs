@@ -1,9 +1,10 @@
 //! `grid_sample` of volumes; bilinear `interpolate` and `avg_pool2d`, with their backward passes.
 
-use super::max_pool::{count_windows, sides};
 use super::support::abi::SymsumFormat;
-use super::support::{Call, Declined, Dims, Override, Plan, Planned, Tensor, require};
-use crate::ops::pool::Window;
+use super::support::{
+    Call, Declined, Dims, Override, Plan, Planned, Tensor, count_windows, read_window, require,
+    sides,
+};
 use crate::ops::resample::{Outside, Sampling, Taps, resample, sample_volumes};
 use crate::tensor::dtype::DType;
 
@@ -75,8 +76,7 @@ fn mean_taps(call: &Call, x: &Tensor, pooling: Pooling) -> Planned<([Taps; 2], [
     let ((size, stride, padding, ceil_mode, counts_padding, divisor), rank) =
         (pooling, x.sizes().len());
     require(divisor.is_none() && (rank == 3 || rank == 4), Declined::Arguments)?;
-    let stride = if stride.is_empty() { &size } else { &stride };
-    let window = Window { size: sides(&size)?, stride: sides(stride)?, padding: sides(&padding)? };
+    let window = read_window(&size, &stride, &padding)?;
     let from = [x.sizes()[rank - 2], x.sizes()[rank - 1]];
     require(
         from.iter().all(|&side| side <= LONGEST) && window.size.iter().all(|&side| side <= 256),

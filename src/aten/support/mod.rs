@@ -8,6 +8,7 @@ mod processor;
 mod reduced;
 mod scalar;
 mod selection;
+mod window;
 
 use std::ffi::CStr;
 
@@ -20,6 +21,7 @@ pub(crate) use processor::PROCESSOR;
 pub(crate) use reduced::Reduced;
 pub(crate) use scalar::{Scalar, read_floats, write_floats};
 pub(crate) use selection::{MaskIndex, find_set};
+pub(crate) use window::{count_windows, read_window, sides};
 
 use crate::tensor::error::{Error, Result};
 
