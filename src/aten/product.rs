@@ -1,7 +1,7 @@
 //! `mm`, `addmm`, `mv` and `bmm`, of which `linear` and `matmul` are made.
 
 use super::support::{Call, Declined, NEVER, Override, PROCESSOR, Plan, Tensor, require};
-use crate::ops::product::{Addend, LANES, SMALL, THIN, small_products, thin_product};
+use crate::ops::product::{Addend, SMALL, THIN, long_axis, small_products, thin_product};
 use crate::tensor::dtype::DType;
 use crate::tensor::view::View;
 
@@ -73,8 +73,7 @@ fn plan<'a>(
     let flipped = columns < rows;
     let flip = move |own: &View<'a>| if flipped { own.transposed() } else { own.clone() };
     let (x, weights) = if flipped { (flip(&b), flip(&a)) } else { (a, b) };
-    let runs_along = |axis: usize| weights.strides()[axis] == 1 && weights.sizes()[axis] >= LANES;
-    if x.sizes()[0] > THIN || !(runs_along(0) || runs_along(1)) {
+    if x.sizes()[0] > THIN || long_axis(&weights).is_none() {
         return plan_in_float32(call, [&x, &weights], [rows, depth, columns]);
     }
     let has_halves = !(PROCESSOR.lacks_float16 || PROCESSOR.lacks_bfloat16);
@@ -84,7 +83,7 @@ fn plan<'a>(
         _ if dtype.is_half() => 0,
         // MKL reads the weights once too, but on one thread.
         1 if !call.has_threads() => NEVER,
-        1 => 1 << if runs_along(0) { 18 } else { 19 },
+        1 => 1 << if long_axis(&weights) == Some(0) { 18 } else { 19 },
         2..=8 => 0,
         // It is as quick on weights that are in the cache.
         _ => 1 << 21,

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use super::support::abi::{SymsumLaw as Law, SymsumRehearsal};
 use super::support::{Call, Declined, Generator, Override, Plan, Planned, Tensor, require};
-use crate::ops::random::{Distribution, SymsumTwister, draw};
+use crate::ops::random::{Distribution, SymsumTwister, WIDE_RANGE, draw};
 use crate::tensor::dtype::DType;
 use crate::tensor::view::ViewMut;
 
@@ -66,7 +66,7 @@ fn check_stream(call: &Call, distribution: Distribution, dtype: DType) -> Planne
         }
         Distribution::Normal(..) => (3, Law::Normal, &[[0.3, 1.7]]),
         Distribution::Exponential(_) => (4, Law::Exponential, &[[1.7, 0.0]]),
-        Distribution::Integers(from, to) if to.abs_diff(from) < 1 << 28 => match dtype.size() {
+        Distribution::Integers(from, to) if to.abs_diff(from) < WIDE_RANGE => match dtype.size() {
             ..4 => (5, Law::Integers, &[[3.0, 100.0]]),
             _ => (5, Law::Integers, &[[3.0, 100.0], [1.0, 268_435_456.0]]),
         },

@@ -6,4 +6,4 @@ mod thin;
 pub(crate) use small::SMALL;
 pub use small::small_products;
 pub use thin::{Addend, thin_product};
-pub(crate) use thin::{LANES, THIN};
+pub(crate) use thin::{THIN, long_axis};

@@ -19,7 +19,7 @@ use crate::tensor::view::{View, ViewMut};
 pub(crate) const THIN: usize = 16;
 /// Weights that a step reads along a line: two vectors. These have 8 lanes, not the usual 16, so
 /// that a block of sums fits AVX2's registers.
-pub(crate) const LANES: usize = 16;
+const LANES: usize = 16;
 /// Columns of the result in a task.
 const TASK: usize = 48;
 
@@ -29,6 +29,11 @@ pub struct Addend<'a> {
     pub values: &'a View<'a>,
     /// What it is multiplied by.
     pub beta: f32,
+}
+
+/// The first axis along which a matrix of weights is contiguous, and long enough for a step.
+pub(crate) fn long_axis(weights: &View) -> Option<usize> {
+    (0..2).find(|&axis| weights.strides()[axis] == 1 && weights.sizes()[axis] >= LANES)
 }
 
 /// `out = alpha * x @ weights + addend`, summed in float32. All are `F32`, `F16` or `Bf16`.
@@ -54,8 +59,7 @@ pub fn thin_product(
         addend.values.expect_dtype("addend", dtype)?;
         addend.values.expect_broadcast("addend", &[rows, columns])?;
     }
-    let runs_along = |axis: usize| weights.strides()[axis] == 1 && weights.sizes()[axis] >= LANES;
-    ensure!(runs_along(0) || runs_along(1), "the weights have no long contiguous axis");
+    ensure!(long_axis(weights).is_some(), "the weights have no long contiguous axis");
 
     // Each row starts a cache line.
     let apart = depth.next_multiple_of(LANES);
@@ -73,7 +77,7 @@ pub fn thin_product(
         let to = unsafe { Shared::of(out) };
         let (x, strides) = ((&*packed, apart), out.view.strides());
         let product = Product { x, rows, depth, weights, alpha, addend, to, strides };
-        product.run::<T>(context, runs_along(0))
+        product.run::<T>(context, long_axis(weights) == Some(0))
     });
     Ok(())
 }

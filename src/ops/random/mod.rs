@@ -22,6 +22,8 @@ use crate::tensor::view::ViewMut;
 const BLOCK: usize = 2048;
 /// Normal numbers that are made together.
 const GROUP: usize = 16;
+/// From a range of this many integers on, torch makes each from two draws.
+pub(crate) const WIDE_RANGE: u64 = 1 << 28;
 
 /// A distribution.
 #[derive(Clone, Copy, Debug)]
@@ -73,7 +75,7 @@ impl Distribution {
         match self {
             Self::Uniform(..) => dtype.size() / 4,
             Self::Normal(..) => 1,
-            Self::Integers(from, to) if to.abs_diff(from) < 1 << 28 => 1,
+            Self::Integers(from, to) if to.abs_diff(from) < WIDE_RANGE => 1,
             _ => 2,
         }
     }
