@@ -66,7 +66,7 @@ pub use tensor::view::{View, ViewMut};
 #[doc(hidden)]
 pub mod unstable {
     pub use crate::ops::elementwise::{Function, apply};
-    pub use crate::ops::filter::{Filters, filter};
+    pub use crate::ops::filter::{FilterGradients, Filters, filter, filter_gradients};
     pub use crate::ops::indexing::{Combine, scatter, take_elements};
     pub use crate::ops::order::{Chosen, Groups, Rank, is_in, nth, sort, top};
     pub use crate::ops::product::{Addend, small_products, thin_product};

@@ -1,8 +1,10 @@
-//! `convolution` with few channels, and the gradient of its input. A network's are left to torch.
+//! `convolution` with few channels, and its backward pass. A network's are left to torch.
 
 use super::support::abi::SymsumFormat;
-use super::support::{Call, Declined, Dims, Override, Plan, Planned, Tensor, read_floats, require};
-use crate::ops::filter::{Filters, MOST_TAPS, filter};
+use super::support::{
+    Call, Declined, Dims, Override, Plan, Planned, Tensor, read_floats, require, write_floats,
+};
+use crate::ops::filter::{Filters, MOST_TAPS, filter, filter_gradients};
 use crate::tensor::dtype::DType;
 use crate::tensor::view::View;
 
@@ -115,7 +117,6 @@ fn plan<'a>(call: &'a Call) -> Plan<'a> {
     })
 }
 
-/// The input's gradient is that of the output, filtered by the same taps in reverse.
 fn plan_backward<'a>(call: &'a Call) -> Plan<'a> {
     let (grad, x, weight, _, a, b, c, d, e, f, wanted): (
         Tensor,
@@ -130,15 +131,39 @@ fn plan_backward<'a>(call: &'a Call) -> Plan<'a> {
         _,
         Vec<bool>,
     ) = call.arguments()?;
+    // Asked for the bias's gradient without the weight's, some of torch's libraries return both.
+    let (&[of_input, of_taps @ true, of_biases] | &[of_input @ true, of_taps, of_biases @ false]) =
+        &wanted[..]
+    else {
+        return Err(Declined::Arguments);
+    };
     let Shape { size, padding, mut taps, out } = Shape::new(call, &x, &weight, (a, b, c, d, e, f))?;
-    require(wanted == [true, false, false], Declined::Arguments)?;
     grad.expect_dtype("grad", x.dtype())?;
     grad.expect_shape("grad", &out)?;
-    taps.chunks_mut(size.iter().product()).for_each(<[f64]>::reverse);
-    let (grad, padding) = (volumes(&grad)?, [0, 1, 2].map(|axis| size[axis] - 1 - padding[axis]));
-    call.then(&[x.dtype()], move |writer| {
-        let filters = Filters { size, padding, taps: &taps, biases: &vec![0.0; x.sizes()[1]] };
-        let mut out = writer.result(0, x.dtype(), x.sizes())?;
-        filter(&writer.context, &grad, &filters, &mut out.reshape(&as_volumes(x.sizes())))
+    let (images, grad, dtype) = (volumes(&x)?, volumes(&grad)?, x.dtype());
+    call.then(&[dtype; 3], move |writer| {
+        let context = &writer.context;
+        if of_taps {
+            let found = filter_gradients(context, [&images, &grad], size, padding)?;
+            // Which taps an infinity reaches depends on how the padding is treated.
+            if !found.taps.iter().all(|tap| tap.is_finite()) {
+                return writer.use_torchs_kernel();
+            }
+            let mut to = writer.result(1, dtype, weight.sizes())?;
+            write_floats(context, found.taps.into_iter(), &mut to.reshape(&[weight.len()]));
+            if of_biases {
+                let mut to = writer.result(2, dtype, &out[1..2])?;
+                write_floats(context, found.biases.into_iter(), &mut to);
+            }
+        }
+        if of_input {
+            // It is the output's gradient, filtered by the same taps in reverse.
+            taps.chunks_mut(size.iter().product()).for_each(<[f64]>::reverse);
+            let padding = [0, 1, 2].map(|axis| size[axis] - 1 - padding[axis]);
+            let filters = Filters { size, padding, taps: &taps, biases: &vec![0.0; x.sizes()[1]] };
+            let mut to = writer.result(0, dtype, x.sizes())?;
+            filter(context, &grad, &filters, &mut to.reshape(images.sizes()))?;
+        }
+        Ok(())
     })
 }

@@ -95,7 +95,7 @@ def convolution(rng):
     grad = tensor(rng, [len(x), outputs, *out], kind)
     return (
         aten.convolution_backward,
-        [grad, x, weight, None, *settings, [True, rng.random() < 0.1, False]],
+        [grad, x, weight, [outputs], *settings, [rng.random() < p for p in (0.7, 0.7, 0.3)]],
         {},
     )
 

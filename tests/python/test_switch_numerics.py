@@ -43,6 +43,30 @@ def test_a_filter_is_as_accurate_as_torchs():
     assert ours <= 1.05 * theirs
 
 
+def filter_gradients(x, taps, biases, grad):
+    leaves = [each.detach().requires_grad_() for each in (x, taps, biases)]
+    with symsum.accelerate(False):
+        y = F.conv2d(*leaves, padding=2, groups=x.size(1))
+    return torch.cat([each.flatten() for each in torch.autograd.grad(y, leaves[1:], grad)])
+
+
+def test_a_filters_gradients_are_as_accurate_as_torchs():
+    x, grad = torch.rand(2, 3, 300, 300), torch.rand(2, 6, 300, 300)
+    taps, biases = torch.rand(6, 1, 5, 5), torch.rand(6)
+    ours, theirs = mean_errors("convolution", filter_gradients, x, taps, biases, grad)
+    assert ours <= theirs
+
+
+@pytest.mark.parametrize("corner", [0, -1])
+@pytest.mark.parametrize("spoilt", [0, 1])
+def test_an_infinity_reaches_the_same_taps_as_in_torch(corner, spoilt):
+    x, grad = images = torch.rand(2, 2, 1, 40, 40)
+    images[spoilt, 0, 0, corner, corner] = math.inf
+    taps, biases = torch.rand(1, 1, 5, 5), torch.rand(1)
+    ours, theirs = both("convolution", lambda: filter_gradients(x, taps, biases, grad))
+    torch.testing.assert_close(ours, theirs, equal_nan=True)
+
+
 def test_autocast_and_a_lower_precision_keep_their_meaning():
     x, weights = torch.randn(4, 512), torch.randn(512, 512)
     with torch.autocast("cpu"):

@@ -204,6 +204,8 @@ SAMPLES = {
             "F.conv3d(volume, taps[..., None, None], padding=(4, 0, 0))",
             "F.conv2d(grey.double(), sobel.double())",
             BACKWARD + "F.conv2d(images, blur_5, groups=3)",
+            BACKWARD + "F.conv2d(weight=blur_5, input=images, groups=3)",
+            BACKWARD + "F.conv2d(weight=sobel, input=grey, padding=1)",
         ],
         ["F.conv2d(images, blur_3.transpose(0, 1))"],
     ),

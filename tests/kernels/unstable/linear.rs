@@ -112,19 +112,18 @@ fn filters_of<T: Number>(rng: &mut Rng) {
         |rng| rng.i8(-3..4).into(),
     );
     let biases: Vec<f64> = (0..sizes[1]).map(|_| rng.i8(..).into()).collect();
-    let sum = |[_, channel, place @ ..]: [usize; 5]| {
-        let term = |[input, tap @ ..]: [usize; 4]| {
-            let at: [usize; 3] =
-                std::array::from_fn(|axis| (place[axis] + tap[axis]).wrapping_sub(padding[axis]));
-            let is_inside = (0..3).all(|axis| at[axis] < from[axis]);
-            let pixel = if is_inside {
-                get(&x, [0, channel / written * read + input, at[0], at[1], at[2]])
-            } else {
-                0.0
-            };
-            pixel * get(&taps, [channel, input, tap[0], tap[1], tap[2]])
-        };
-        biases[channel] + places([read, size[0], size[1], size[2]]).map(term).sum::<f64>()
+    let pixel = |[_, channel, place @ ..]: [usize; 5], [input, tap @ ..]: [usize; 4]| {
+        let at: [usize; 3] =
+            std::array::from_fn(|axis| (place[axis] + tap[axis]).wrapping_sub(padding[axis]));
+        let is_inside = (0..3).all(|axis| at[axis] < from[axis]);
+        let input = channel / written * read + input;
+        if is_inside { get(&x, [0, input, at[0], at[1], at[2]]) } else { 0.0 }
+    };
+    let reach = [read, size[0], size[1], size[2]];
+    let sum = |place: [usize; 5]| {
+        let term =
+            |tap @ [i, z, y, w]: [usize; 4]| pixel(place, tap) * get(&taps, [place[1], i, z, y, w]);
+        biases[place[1]] + places(reach).map(term).sum::<f64>()
     };
     let filters = Filters { size, padding, taps: &taps.data, biases: &biases };
     check_output::<T>(
@@ -134,6 +133,25 @@ fn filters_of<T: Number>(rng: &mut Rng) {
         &|_| 0.0,
         &|context, out| filter(context, &x.view(), &filters, out),
     );
+
+    let grad = any::<T>(rng, &sizes);
+    let weighed = |channel: usize, weight: &dyn Fn([usize; 5]) -> f64| -> f64 {
+        let own = places(to).map(|[z, y, w]| [0, channel, z, y, w]);
+        own.map(|place| get(&grad, place) * weight(place)).sum()
+    };
+    let of_biases: Vec<f64> = (0..sizes[1]).map(|channel| weighed(channel, &|_| 1.0)).collect();
+    let of_taps: Vec<f64> = places([sizes[1], read, size[0], size[1], size[2]])
+        .map(|[channel, tap @ ..]| weighed(channel, &|place| pixel(place, tap)))
+        .collect();
+    let is_clean = x.data.iter().chain(&grad.data).all(|own| own.get().is_finite());
+    for context in &contexts() {
+        let found = filter_gradients(context, [&x.view(), &grad.view()], size, padding).unwrap();
+        let found = found.biases.iter().chain(&found.taps);
+        assert_eq!(found.clone().count(), of_biases.len() + of_taps.len());
+        for (found, exact) in found.zip(of_biases.iter().chain(&of_taps)) {
+            assert!(found == exact || (found.is_nan() && !is_clean), "{found} is not {exact}");
+        }
+    }
 }
 
 pub fn scatters(rng: &mut Rng) {
