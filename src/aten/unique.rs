@@ -16,7 +16,7 @@ pub(super) const OVERRIDES: &[Override] = &[
 
 fn plan_elements<'a>(call: &'a Call) -> Plan<'a> {
     let (x, _sorted, inverse, counts): (Tensor, bool, bool, bool) = call.arguments()?;
-    call.at_least(x.len(), 4096)?;
+    call.at_least(x.len(), 100)?;
     require(x.is_contiguous(), Declined::UnusualTensor)?;
     check_values(call, &x)?;
     call.then(&[x.dtype(), DType::I64, DType::I64], move |writer| {
