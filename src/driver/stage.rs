@@ -62,6 +62,17 @@ impl Stage {
         self.target(rows * columns * width, Some((to, width, Home::Rows(grid, size))))
     }
 
+    /// A buffer laid out as `to` is, of which only some rows of `width`-byte elements will reach it.
+    pub fn standing_in<'a>(
+        &'a mut self,
+        to: TileMut<'a, u8>,
+        width: usize,
+        grid: Grid,
+        size: [usize; 2],
+    ) -> Target<'a> {
+        self.target(to.len(), Some((to, width, Home::SameRows(grid, size))))
+    }
+
     /// `bytes` bytes to write, which go on to a tensor, of elements so wide, if there is one.
     pub(super) fn target<'a>(&'a mut self, bytes: usize, to: Option<Back<'a>>) -> Target<'a> {
         self.holds = None;
@@ -75,7 +86,10 @@ type Back<'a> = (TileMut<'a, u8>, usize, Home<'a>);
 /// The elements of a tensor that a buffer stands for.
 pub(super) enum Home<'a> {
     Range(&'a Flat, Range<usize>),
+    /// Rows that lie end to end in the buffer.
     Rows(Grid, [usize; 2]),
+    /// Rows that lie in the buffer as they do in the tensor.
+    SameRows(Grid, [usize; 2]),
 }
 
 /// A tile to write: a tensor's own memory, or a buffer that stands for some of it.
@@ -98,6 +112,7 @@ impl<'a> Target<'a> {
         match home {
             Home::Range(flat, range) => flat.grids(range, copy),
             Home::Rows(grid, size) => copy(grid, Grid::packed(size[1]), size),
+            Home::SameRows(grid, size) => copy(grid, grid, size),
         }
     }
 }

@@ -201,6 +201,10 @@ fn shapes_that_span_several_tiles() {
         [3, 3, 5000],
         [70, 33, 49],
         [1200, 67, 1],
+        [1, 33, 515],
+        [2, 65, 300],
+        [700, 35, 1],
+        [400, 7, 17],
     ];
     for (i, sizes) in shapes.iter().enumerate() {
         for activation in [Activation::SymSum, ALL[1 + i % 6]] {

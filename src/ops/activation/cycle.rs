@@ -1,17 +1,20 @@
 //! The forward pass in place on long rows with an odd channel count.
 //!
 //! With `2k + 1` channels the partners form one cycle, which no tile can close. But channel `j`
-//! reads `k + 1 + j` and channel `k + j` reads `j`, so a sweep over `j` overwrites nothing that a
-//! later step needs, except channel `k`, which the last channel reads.
+//! reads `k + 1 + j`, and that reads `j + 1`, so a sweep over `j` overwrites nothing that a later
+//! step needs, except channel 0, which the middle channel reads last.
+
+use std::ops::Range;
 
 use super::kernel::{Job, Kernel, Shape};
 use super::plan::{Plan, TILE};
-use crate::driver::{Stage, TASKS, Tile, Walk};
+use crate::driver::{Stage, TASKS, Walk};
 use crate::runtime::context::Context;
 use crate::runtime::executor::joined;
 use crate::tensor::view::ViewMut;
 
-/// Columns that a task sweeps, where the rows alone are too few for the threads.
+/// Columns that a task sweeps, where the rows alone are too few for the threads. The last strip of
+/// a row takes all that is left.
 const STRIP: usize = 256;
 
 /// `x` has the plan's shape and dtype, and `kernel` reads one input and no mask.
@@ -19,44 +22,42 @@ pub(super) fn sweep(context: &Context, plan: &Plan, kernel: &dyn Kernel, x: &Vie
     let Plan { row, middle: inner, shift, dtype, .. } = *plan;
     // SAFETY: the caller has borrowed `x` exclusively, and each task keeps to its own columns.
     let walk = unsafe { Walk::writing(x, &plan.order, &[&x.view]) };
-    // A step takes several whole channels, or some neighbouring strips of the columns of one.
-    let strips = if plan.len / row >= TASKS && inner <= TILE { 1 } else { inner.div_ceil(STRIP) };
-    let strip = if strips > 1 { STRIP } else { inner };
+    let strips = if plan.len / row >= TASKS && inner <= TILE { 1 } else { (inner / STRIP).max(1) };
 
     context.run(plan.len / row * strips, row / strips * dtype.size(), &|tasks| {
-        let [middle, low, high, next, result] = &mut <[Stage; 5]>::default();
-        let mut apply = |own: Tile<u8>, partner: Tile<u8>, start: usize, len: usize| {
-            let target = walk.write(start..start + len, len.next_multiple_of(plan.lanes), result);
-            let runs = [own, partner, partner, partner];
-            kernel.run(
-                context.simd,
-                dtype,
-                &Job::new(Shape::Straight, len, [runs; 2], [target.tile; 2]),
-            );
-            target.finish();
-        };
+        let [first, near, far, ahead, new_near, new_far] = &mut <[Stage; 6]>::default();
         for (index, own) in joined(tasks, strips, TILE / STRIP) {
-            let column = own.start * strip;
-            let (start, columns) = (index * row + column, inner.min(own.end * strip) - column);
-            let advance = if columns < inner { inner } else { TILE / inner * inner };
-            let middle = copy(&walk, start + shift, columns, middle);
-            for done in (0..shift).step_by(advance) {
-                let len = if columns < inner { columns } else { advance.min(shift - done) };
-                let at = start + done;
-                let (low, high) = (copy(&walk, at, len, low), copy(&walk, at + shift, len, high));
-                apply(low, copy(&walk, at + shift + inner, len, next), at, len);
-                apply(high, low, at + shift, len);
+            let columns = own.start * STRIP..if own.end < strips { own.end * STRIP } else { inner };
+            let past = |by: usize, part: &Range<usize>| {
+                index * row + by + part.start..index * row + by + part.end
+            };
+            let room = columns.len().next_multiple_of(plan.lanes);
+            let first = walk.copy(0, [0, room], past(0, &columns), first);
+
+            // A step takes a piece of the whole end, or these columns of one channel.
+            let is_whole = columns.len() == inner;
+            for step in 0..if is_whole { plan.pieces } else { shift / inner } {
+                let part = match is_whole {
+                    true => plan.columns(step..step + 1, shift),
+                    false => step * inner + columns.start..step * inner + columns.end,
+                };
+                let (len, to_far) = (part.len(), shift + inner);
+                let far = walk.read(0, [0, len], past(to_far, &part), far);
+                let near = walk.read(0, [0, len], past(0, &part), near);
+                let runs = [near, far, far, walk.read(0, [0, len], past(inner, &part), ahead)];
+                let near = walk.write(past(0, &part), len, new_near);
+                let far = walk.write(past(to_far, &part), len, new_far);
+                let job = Job::new(Shape::Ends, len, [runs; 2], [near.tile, far.tile]);
+                kernel.run(context.simd, dtype, &job);
+                near.finish();
+                far.finish();
             }
-            apply(
-                copy(&walk, start + 2 * shift, columns, high),
-                middle,
-                start + 2 * shift,
-                columns,
-            );
+
+            let runs = [walk.copy(0, [0, room], past(shift, &columns), near), first, first, first];
+            let middle = walk.write(past(shift, &columns), room, new_near);
+            let job = Job::new(Shape::Straight, columns.len(), [runs; 2], [middle.tile; 2]);
+            kernel.run(context.simd, dtype, &job);
+            middle.finish();
         }
     });
-}
-
-fn copy<'a>(walk: &'a Walk, start: usize, len: usize, stage: &'a mut Stage) -> Tile<'a, u8> {
-    walk.copy(0, [0, TILE], start..start + len, stage)
 }

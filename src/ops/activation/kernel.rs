@@ -51,7 +51,8 @@ pub(super) enum Shape<'a> {
     /// Runs 0 and 1 are each other's partners. They hold at least a vector; a ragged end is
     /// covered by a vector that overlaps the one before.
     Pairs,
-    /// The same, but runs 0 and 1 take their partners from runs 2 and 3.
+    /// The same, but runs 0 and 1 take their partners from runs 2 and 3. Forward, run 2 is run 1,
+    /// and run 3 lies ahead of run 0, so that in place nothing is read after it is overwritten.
     Ends,
     /// Run 0 takes its partners from run 1. Both have room for whole vectors.
     Straight,
@@ -128,8 +129,8 @@ fn pairs<S: Simd, T: Float, P: Pass, const MUTUAL: bool>(simd: S, pass: P, job: 
         let (start, mut slots) = (row * job.pitch, row * job.mask_pitch);
         let (mut next, last) = (start, start + job.len - T::LANES);
         // In place, the vector before a ragged end overwrites some of it.
-        let early = MUTUAL && P::INPUTS == 1 && !P::REVERSE;
-        let end = [fetch::<S, T, P>(simd, &job, 0, last), fetch::<S, T, P>(simd, &job, 1, last)];
+        let early = P::INPUTS == 1 && !P::REVERSE;
+        let end = fetch_ends::<S, T, P, MUTUAL>(simd, &job, last);
         if const { MUTUAL && P::INPUTS == 1 && !T::IS_HALF && S::u8s::LEN == VECTOR_BYTES } {
             while !job.prefetch && next + (BURST - 1) * T::LANES <= last {
                 burst::<S, T, P>(simd, pass, &job, next, &mut slots);
@@ -145,14 +146,9 @@ fn pairs<S: Simd, T: Float, P: Pass, const MUTUAL: bool>(simd: S, pass: P, job: 
                 look_ahead::<T, P>(&job, 2 * next - start, 2 * T::LANES);
             }
             // All loads precede the stores, so an output may be an input.
-            let own = match early && next >= last {
+            let [own, partner] = match early && next >= last {
                 true => end,
-                false => [fetch::<S, T, P>(simd, &job, 0, at), fetch::<S, T, P>(simd, &job, 1, at)],
-            };
-            let partner = if MUTUAL {
-                [own[1], own[0]]
-            } else {
-                [fetch::<S, T, P>(simd, &job, 2, at), fetch::<S, T, P>(simd, &job, 3, at)]
+                false => fetch_ends::<S, T, P, MUTUAL>(simd, &job, at),
             };
             let mask = take_slots::<T, P>(job.mask, &mut slots, 2);
             let left = step::<S, T, P>(pass, [own[0], partner[0]], First::MAX, mask, 0);
@@ -165,6 +161,22 @@ fn pairs<S: Simd, T: Float, P: Pass, const MUTUAL: bool>(simd: S, pass: P, job: 
             next += T::LANES;
         }
     }
+}
+
+/// A vector of each end, and then their partners.
+#[inline(always)]
+fn fetch_ends<S: Simd, T: Float, P: Pass, const MUTUAL: bool>(
+    simd: S,
+    job: &Job<T::Stored>,
+    at: usize,
+) -> [[Loaded<T, S>; 2]; 2] {
+    let own = [fetch::<S, T, P>(simd, job, 0, at), fetch::<S, T, P>(simd, job, 1, at)];
+    if MUTUAL {
+        return [own, [own[1], own[0]]];
+    }
+    // Forward, the near end's partners are the far end.
+    let ahead = if P::REVERSE { fetch::<S, T, P>(simd, job, 2, at) } else { own[1] };
+    [own, [ahead, fetch::<S, T, P>(simd, job, 3, at)]]
 }
 
 /// Vectors of each end that are loaded before any is stored, where there are registers for them.

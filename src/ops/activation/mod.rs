@@ -19,7 +19,7 @@ use std::mem::MaybeUninit;
 use integers::Integers;
 use kernel::Kernel;
 use pass::{Backward, Forward, Jvp, Record, Unpack, Vjp};
-use plan::{Needs, Plan};
+use plan::Plan;
 use registry::with_rule;
 
 pub use registry::{Activation, Pairs};
@@ -143,10 +143,9 @@ impl Activation {
         with_rule!(self, rule => self.run(on, &Jvp(rule), inputs, tangent_y, Mask::None).map(drop))
     }
 
-    fn plan(self, kernel: &dyn Kernel, result: &View, dim: isize, pairs: bool) -> Result<Plan> {
+    fn plan(self, kernel: &dyn Kernel, result: &View, dim: isize, in_place: bool) -> Result<Plan> {
         kernel.check(result)?;
-        let needs = with_rule!(self, rule => rule.needs())?;
-        Plan::new(result, dim, Needs { costly: needs.costly || pairs, ..needs })
+        Plan::new(result, dim, with_rule!(self, rule => rule.needs())?, in_place)
     }
 
     /// Checks the operands of a pass, and runs it. The first input may be `out`, which the caller

@@ -52,8 +52,7 @@ pub(super) struct Needs {
     pub even: bool,
     /// Each two neighbouring channels are a row of their own.
     pub adjacent: bool,
-    /// Much is saved by taking both ends of a pair together: terms that they share, or in place,
-    /// a copy.
+    /// Much is saved by taking both ends of a pair together, since they share terms.
     pub costly: bool,
 }
 
@@ -79,7 +78,8 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn new(result: &View, dim: isize, needs: Needs) -> Result<Self> {
+    /// With `in_place`, rows are cut into pairs wherever they can be, since blending needs a copy.
+    pub fn new(result: &View, dim: isize, needs: Needs, in_place: bool) -> Result<Self> {
         let Needs { even, adjacent, costly } = needs;
         let (axis, sizes) = (result.axis(dim)?, result.sizes());
         let channels = sizes.get(axis).copied().unwrap_or(1);
@@ -99,14 +99,14 @@ impl Plan {
         let lanes = VECTOR_BYTES / result.dtype().size().max(size_of::<f32>());
         // Doing costly work only once a pair, as converting 16-bit floats is, repays any overlap.
         let long = if costly || result.dtype().size() == 2 { lanes } else { LONG_HALF };
-        let (cut, rows) =
-            if row > 2 * LONG_HALF || middle == 0 && (shift % lanes == 0 || shift >= long) {
-                (Cut::Pairs, (TILE / row).max(1))
-            } else {
-                // The fewest rows that fill whole vectors.
-                let period = lanes >> row.trailing_zeros().min(lanes.ilog2());
-                (Cut::Blend, (TILE / row / period).max(1) * period)
-            };
+        let suits_pairs = middle == 0 && (shift % lanes == 0 || shift >= long);
+        let (cut, rows) = if row > 2 * LONG_HALF || suits_pairs || in_place && shift >= lanes {
+            (Cut::Pairs, (TILE / row).max(1))
+        } else {
+            // The fewest rows that fill whole vectors.
+            let period = lanes >> row.trailing_zeros().min(lanes.ilog2());
+            (Cut::Blend, (TILE / row / period).max(1) * period)
+        };
         let pieces = (shift / TILE).max(1);
         // The hardware's prefetcher follows distant streams by itself, and loses two in one page.
         let width = result.dtype().size();

@@ -9,12 +9,14 @@ use smallvec::SmallVec;
 use super::kernel::{Bits, Job, Kernel, Shape};
 use super::plan::{Cut, PER_BYTE, Plan};
 use super::runs::{FirstBits, Runs};
-use crate::driver::{Shared, Stage, Target, Tile, Walk};
+use crate::driver::{Grid, Shared, Stage, Target, Tile, Walk};
 use crate::runtime::context::Context;
 use crate::tensor::view::{View, ViewMut};
 
 /// Where no tile is staged, this many elements run as one job, which hides the cost of its set-up.
 const JOINED: usize = 1 << 16;
+/// The same for odd rows in place, which must stay in cache until their middles are written.
+const JOINED_ODD: usize = 1 << 14;
 
 /// The bits of a mask that a pass reads, and those that it writes. Either may be empty.
 pub(super) type Mask<'a> = (&'a [u8], &'a mut [MaybeUninit<u8>]);
@@ -26,9 +28,8 @@ pub(super) struct Traversal<'a> {
     kernel: &'a dyn Kernel,
     walk: Walk<'a>,
     mask: (&'a [u8], Shared<'a, u8>),
-    /// Whether the input must be staged because it is the output. The two ends of an even row load
-    /// both partners before they store either; any other loop would read what it has overwritten.
-    stage_input: bool,
+    /// Whether the first input is the output.
+    in_place: bool,
     /// Elements from one back to its partner, round the row.
     behind: usize,
 }
@@ -68,10 +69,15 @@ impl<'a> Traversal<'a> {
             (walk, (mask.0, Shared::new(mask.1)))
         };
         let behind = if kernel.reverse() { plan.row - plan.shift } else { plan.shift };
-        let stage_input = in_place && (plan.middle > 0 || plan.cut == Cut::Blend);
-        let (joinable, count) = (output.is_some() && walk.is_dense() && !stage_input, plan.tiles());
-        let joined = if joinable { JOINED / (plan.len / count).max(1) } else { 1 };
-        let this = Self { context, plan, kernel, walk, mask, stage_input, behind };
+        let elements = match plan.cut {
+            _ if output.is_none() || !walk.is_dense() => 0,
+            Cut::Blend if in_place => 0,
+            Cut::Pairs if in_place && plan.middle > 0 => JOINED_ODD,
+            _ => JOINED,
+        };
+        let count = plan.tiles();
+        let joined = elements / (plan.len / count).max(1);
+        let this = Self { context, plan, kernel, walk, mask, in_place, behind };
         context.run(count, plan.len / count * plan.dtype.size(), &|tiles| {
             let (mut stages, mut tile) = (Stages::default(), tiles.start);
             while tile < tiles.end {
@@ -124,20 +130,29 @@ impl<'a> Traversal<'a> {
     }
 
     fn whole_rows(&self, rows: Range<usize>, stages: &mut Stages) {
-        let Plan { row, middle, lanes, dtype, .. } = *self.plan;
+        let Plan { row, shift, middle, lanes, dtype, .. } = *self.plan;
         let (range, mask_pitch) = (rows.start * row..rows.end * row, self.plan.row_bytes());
         // The middle's last vector may read past the rows, and spills into the far end, which is
         // written after it.
         let room = range.len() + if middle > 0 { lanes } else { 0 };
         let windows = self.windows([0, room], &range, &mut stages.inputs);
-        let target = self.walk.write(range.clone(), range.len(), &mut stages.outputs[0]);
-        for runs in [Runs::middle, Runs::ends].map(|runs| runs(self.plan, self.behind)) {
+        let [own, spare] = &mut stages.outputs;
+        let target = self.walk.write(range.clone(), range.len(), own);
+        // In place, the ends still need the old middles, so the new ones wait in a stage.
+        let middles = if self.in_place && middle > 0 {
+            let grid = Grid { start: shift, pitch: row, step: 1 };
+            spare.standing_in(target.tile, dtype.size(), grid, [rows.len(), middle])
+        } else {
+            Target::direct(target.tile)
+        };
+        let [middle, ends] = [Runs::middle, Runs::ends].map(|runs| runs(self.plan, self.behind));
+        for (runs, to) in [(middle, middles.tile), (ends, target.tile)] {
             if runs.len == 0 {
                 continue;
             }
             let starts = runs.starts.map(|at| at * dtype.size());
             let inputs = windows.map(|window| starts.map(|start| window.skip(start)));
-            let outputs = [0, 1].map(|run| target.tile.skip(starts[run]));
+            let outputs = [0, 1].map(|run| to.skip(starts[run]));
             self.execute(&Job {
                 rows: rows.len(),
                 pitch: row,
@@ -147,6 +162,7 @@ impl<'a> Traversal<'a> {
                 ..Job::new(runs.shape, runs.len, inputs, outputs)
             });
         }
+        middles.finish();
         target.finish();
     }
 
@@ -184,7 +200,9 @@ impl<'a> Traversal<'a> {
         range: &Range<usize>,
         stages: &'s mut [[Stage; 4]; 2],
     ) -> [Tile<'s, u8>; 2] {
-        let read = if self.stage_input { Walk::copy } else { Walk::read };
+        // In place, the blending loop would read what it has overwritten.
+        let copies = self.in_place && self.plan.cut == Cut::Blend;
+        let read = if copies { Walk::copy } else { Walk::read };
         let mut windows = [Tile::EMPTY; 2];
         for (input, [stage, ..]) in stages.iter_mut().enumerate().take(self.walk.inputs()) {
             windows[input] = read(&self.walk, input, room, range.clone(), stage);
