@@ -44,7 +44,7 @@ impl Shape {
         let is_plain = stride.iter().chain(&dilation).all(|&own| own == 1)
             && extra.iter().all(|&own| own == 0);
         require(
-            is_plain && !transposed && [&stride, &padding, &dilation].into_iter().all(fits),
+            is_plain && !transposed && [&stride, &padding, &dilation, &extra].into_iter().all(fits),
             Declined::Arguments,
         )?;
         require((1..=MOST_TAPS).contains(&(weight.len() / outputs.max(1))), Declined::Arguments)?;
@@ -145,8 +145,9 @@ fn plan_backward<'a>(call: &'a Call) -> Plan<'a> {
         let context = &writer.context;
         if of_taps {
             let found = filter_gradients(context, [&images, &grad], size, padding)?;
-            // Which taps an infinity reaches depends on how the padding is treated.
-            if !found.taps.iter().all(|tap| tap.is_finite()) {
+            // Which taps an infinity reaches depends on how the padding is treated, and whether a
+            // sum overflows on its order.
+            if !found.taps.iter().chain(&found.biases).all(|sum| sum.is_finite()) {
                 return writer.use_torchs_kernel();
             }
             let mut to = writer.result(1, dtype, weight.sizes())?;

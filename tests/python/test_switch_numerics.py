@@ -67,6 +67,21 @@ def test_an_infinity_reaches_the_same_taps_as_in_torch(corner, spoilt):
     torch.testing.assert_close(ours, theirs, equal_nan=True)
 
 
+def test_a_biass_gradient_overflows_only_where_torchs_does():
+    x, grad = torch.rand(4, 1, 64, 64) * 1e-6, torch.full((4, 4, 64, 64), 1e36)
+    grad[..., 1::2] *= -1
+    taps, biases = torch.rand(4, 1, 5, 5), torch.rand(4)
+    ours, theirs = both("convolution", lambda: filter_gradients(x, taps, biases, grad))
+    torch.testing.assert_close(ours, theirs, equal_nan=True)
+
+
+@pytest.mark.parametrize("extra", [[], [0, 0, 0]])
+def test_a_filter_refuses_output_padding_of_another_rank(extra):
+    x, taps = torch.rand(1, 1, 64, 64), torch.rand(1, 1, 3, 3)
+    with symsum.accelerate(min_elements=0), pytest.raises(RuntimeError, match="output_padding"):
+        torch.convolution(x, taps, None, [1, 1], [1, 1], [1, 1], False, extra, 1)
+
+
 def test_autocast_and_a_lower_precision_keep_their_meaning():
     x, weights = torch.randn(4, 512), torch.randn(512, 512)
     with torch.autocast("cpu"):
