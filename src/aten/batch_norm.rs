@@ -50,7 +50,7 @@ fn plan_forward<'a>(call: &'a Call) -> Plan<'a> {
     } else {
         [&running_mean, &running_var].map(|each| values(each, count, 0.0))
     };
-    require(variances.iter().all(|variance| variance.is_finite()), Declined::NotFinite)?;
+    require(variances.iter().all(|variance| variance.is_finite()), Declined::SpecialValue)?;
     let inverses = variances.iter().map(|variance| (variance + eps).sqrt().recip());
     let channels = channels(&means, inverses, &weight, &bias);
     let all_contiguous = parameters.into_iter().flatten().all(|each| each.is_contiguous());

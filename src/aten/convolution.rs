@@ -78,7 +78,7 @@ impl Shape {
             shape.out[axis] -= size;
         }
         // Torch may skip the padding, where we would multiply it by the weight.
-        require(shape.taps.iter().all(|tap| tap.is_finite()), Declined::NotFinite)?;
+        require(shape.taps.iter().all(|tap| tap.is_finite()), Declined::SpecialValue)?;
         let area: usize = shape.out[2..].iter().rev().take(2).product();
         call.wins_with_avx2(area >= 256 && shape.out[rank - 1] >= shape.size[2].max(8))?;
         Ok(shape)

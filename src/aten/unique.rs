@@ -52,7 +52,7 @@ fn check_values(call: &Call, x: &Tensor) -> Planned<()> {
                     .fold(false, |any, bits| any | (bits == K::MIN) | (bits & K::MAX > infinity))
             })
         });
-    require(!is_odd, Declined::NotFinite)
+    require(!is_odd, Declined::SpecialValue)
 }
 
 /// Writes the distinct `rows`, each in the shape `inner`, and what else is wanted.

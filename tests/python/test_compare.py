@@ -150,6 +150,15 @@ def test_a_step_whose_results_differ_says_so(result, monkeypatch):
     assert "DIFFER" in str(report)
 
 
+def test_a_difference_that_no_call_is_to_blame_for_is_explained():
+    def report(**record):
+        calls = Calls(1, 0, {"sum": Record({}, taken=1, ours_nearer=1, **record)}, {})
+        return str(step.Comparison([step.Turn(1, 0)], [step.Turn(1, 0)], False, True, calls))
+
+    assert "Each call taken" in report()
+    assert "Each call taken" not in report(disagreeing=1)
+
+
 def test_a_training_step_is_judged_by_its_calls(monkeypatch):
     monkeypatch.setattr(step, "TURN", 1e-9)
     model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.BatchNorm2d(4))

@@ -74,6 +74,12 @@ class Comparison:
             f"Speed-up: {self.speed_up:.2f}× ({low:.2f} to {high:.2f} over {len(self.on)} rounds). "
             f"The {compared} {'agree' if self.agree else 'DIFFER'}."
         )
+        records = self.calls.covered.values()
+        is_explained = any(r.ours_nearer for r in records) and not any(
+            r.disagreeing for r in records
+        )
+        if not self.agree and is_explained:
+            console.print("Each call taken is within rounding of torch's, or nearer to float64.")
         return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
