@@ -142,6 +142,19 @@ def test_the_random_calls_agree_off_and_on(code):
     harness.check(code, *results, contest.tolerance)
 
 
+def test_the_switchs_small_cases_agree_off_and_forced():
+    small = [case for case in accelerate.cases(False, "cpu") if case.input_bytes <= 4 * 64_000]
+    assert small
+    for case in small:
+        results = []
+        for enabled in (False, True):
+            torch.manual_seed(0)
+            contest = case.prepare()
+            with symsum.accelerate(enabled, min_elements=0):
+                results.append(contest.ours())
+        harness.check(case.label, *results, contest.tolerance)
+
+
 def test_a_missing_peer_is_named_and_skipped(bench, monkeypatch):
     find = importlib.util.find_spec
     monkeypatch.setattr(

@@ -19,8 +19,8 @@ def _rows(width: int) -> Shape:
     return lambda size: (max(size // width, 1), width)
 
 
-def _images(batch: int, channels: int) -> Shape:
-    return lambda size: (batch, channels, *[max(math.isqrt(size // (batch * channels)), 2)] * 2)
+def _images(batch: int, channels: int, least: int = 2) -> Shape:
+    return lambda size: (batch, channels, *[max(math.isqrt(size // (batch * channels)), least)] * 2)
 
 
 def _random(
@@ -86,6 +86,7 @@ def _turned_grid(size: int) -> Tensor:
 #: What the names in the code stand for, given a number of elements. Most are half zeros.
 OPERANDS: dict[str, Callable[[int], Tensor]] = {
     **dict.fromkeys(["x", "a", "b"], _random()),
+    "turned": _random(lambda size: _square(size)[::-1]),
     "sparse": _random(density=0.01),
     "bfloats": _random(dtype=torch.bfloat16),
     **dict.fromkeys(["longs", "longs2"], _random(dtype=torch.int64, density=0.99)),
@@ -98,7 +99,8 @@ OPERANDS: dict[str, Callable[[int], Tensor]] = {
     "dense": _random(density=1),
     "points": _random(_rows(3), density=1),
     "logits": lambda size: torch.randn(_images(2, 21)(size)),
-    "images": lambda size: torch.randn(_images(4, 3)(size)),
+    # The largest blur must fit.
+    "images": lambda size: torch.randn(_images(4, 3, least=11)(size)),
     "nchw": lambda size: torch.randn(_images(16, 64)(size)),
     "nhwc": _nhwc(_images(16, 64)),
     **dict.fromkeys(["mean", "variance", "weight", "bias"], lambda _: torch.ones(64)),
