@@ -30,7 +30,7 @@ struct Shape {
 
 impl Shape {
     fn new(call: &Call, x: &Tensor, weight: &Tensor, settings: Settings) -> Planned<Self> {
-        call.at_least(x.len(), 4096)?;
+        call.at_least(x.len(), 16)?;
         let ((stride, padding, dilation, transposed, extra, groups), rank) =
             (settings, x.sizes().len());
         require((3..=5).contains(&rank) && weight.sizes().len() == rank, Declined::Refused)?;
@@ -80,7 +80,13 @@ impl Shape {
         // Torch may skip the padding, where we would multiply it by the weight.
         require(shape.taps.iter().all(|tap| tap.is_finite()), Declined::SpecialValue)?;
         let area: usize = shape.out[2..].iter().rev().take(2).product();
-        call.wins_with_avx2(area >= 256 && shape.out[rank - 1] >= shape.size[2].max(8))?;
+        let planes = shape.out.iter().product::<usize>() / (outputs * area);
+        // We pay for each plane and each row. Torch pays much for each call, except for float64 on
+        // one channel, which it takes as a matrix product.
+        let least = if x.dtype() == DType::F64 && inputs == 1 { 512 } else { 256 };
+        let is_large = area >= least && shape.out[rank - 1] >= shape.size[2].max(8);
+        let is_few = planes <= 8 && ((weight.len() / outputs).max(16)..least).contains(&area);
+        call.wins_with_avx2(is_large || is_few)?;
         Ok(shape)
     }
 }
