@@ -27,12 +27,12 @@ fn plan_elements<'a>(call: &'a Call) -> Plan<'a> {
 
 fn plan_rows<'a>(call: &'a Call) -> Plan<'a> {
     let (x, dim): (Tensor, i64) = call.arguments()?;
-    call.at_least(x.len(), 256)?;
+    call.at_least(x.len(), 16)?;
     require(!x.sizes().is_empty() && x.axis(dim as isize)? == 0, Declined::Arguments)?;
     require(x.is_dense, Declined::UnusualTensor)?;
     let rows = x.as_rows().ok_or(Declined::UnusualTensor)?;
     // We pay for each column, and torch for each row.
-    call.wins_if(rows.sizes()[1] <= 16 && rows.sizes()[0] >= 64)?;
+    call.wins_if(rows.sizes()[1] <= 16 && rows.sizes()[0] >= 8)?;
     check_values(call, &x)?;
     // Here torch makes all three results, whichever are asked for.
     call.then(&[x.dtype(), DType::I64, DType::I64], move |writer| {
