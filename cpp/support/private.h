@@ -122,6 +122,8 @@ typedef struct SymsumOverride {
   const char *name;
   // When it gives torch's bits.
   SymsumExactness exact;
+  // Unless the user has set a threshold, it takes no call on fewer elements.
+  size_t floor;
 } SymsumOverride;
 
 // One of torch's tensors.

@@ -23,6 +23,12 @@ class Adapter<Op, theirs, Return(Arguments...)> {
 
   static Return call(Arguments... arguments) {
     if (target.is_off()) return theirs(arguments...);
+    SizeBound size;
+    (size.add(std::as_const(arguments)), ...);
+    if (target.is_too_small(size)) {
+      const Scoped nested(allowed, target.allowed_within());
+      return theirs(arguments...);
+    }
     Packer pack;
     const SymsumArgument packed[] = {pack(std::as_const(arguments))...};
     const auto run_theirs = [&](compare::Widen dtype) {

@@ -47,6 +47,25 @@ inline bool is_usual(const Tensor& x) {
           looks_last ? SYMSUM_FORMAT_CHANNELS_LAST : SYMSUM_FORMAT_CONTIGUOUS};
 }
 
+/// A quick upper bound on the elements of some tensors, each alone or all broadcast together.
+class SizeBound {
+ public:
+  size_t elements() const { return elements_; }
+
+  void add(const auto&) {}
+  void add(const Tensor& x) {
+    if (!x.defined() || x.sizes() == last_) return;
+    last_ = x.sizes();
+    elements_ = std::min(elements_ * std::clamp<size_t>(x.numel(), 1, kLarge), kLarge);
+  }
+
+ private:
+  /// Counting stops here, so that it cannot overflow.
+  static constexpr size_t kLarge = 1 << 30;
+  size_t elements_ = 1;
+  at::IntArrayRef last_;
+};
+
 /// Makes a `SymsumArgument` of each type that a schema can have. It holds the items of lists, and
 /// borrows the rest.
 class Packer {

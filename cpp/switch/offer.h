@@ -51,6 +51,14 @@ struct Target {
            (allowed == Allowed::kExact && ours.exact == SYMSUM_EXACTNESS_NEVER);
   }
 
+  /// Whether a call can be declined by its `size` alone. `compare` wants to hear of every call.
+  bool is_too_small(const SizeBound& size) const {
+    return size.elements() < ours.floor && min_elements < 0 && !comparing;
+  }
+
+  /// Which overrides may take the calls that torch's kernel makes, once this one has declined.
+  Allowed allowed_within() const { return row->skipped ? Allowed::kNone : Allowed::kExact; }
+
   [[gnu::noinline]] Results serve(const Call& call) const {
     const bool exact = exact_only || allowed == Allowed::kExact;
     const Scoped nested(allowed, Allowed::kNone);
@@ -59,7 +67,7 @@ struct Target {
     } else if (Services services(call, nullptr); !offer(call, exact, services)) {
       return std::move(services.results);
     }
-    if (!row->skipped) allowed = Allowed::kExact;
+    allowed = allowed_within();
     return call.theirs({});
   }
 

@@ -12,7 +12,7 @@ use crate::tensor::view::{View, ViewMut};
 
 pub(super) const OVERRIDES: &[Override] = &[
     Override::inexact(c"batch_norm", &["native_batch_norm"], plan_forward),
-    Override::inexact(c"batch_norm", &["native_batch_norm_backward"], plan_backward),
+    Override::inexact(c"batch_norm", &["native_batch_norm_backward"], plan_backward).at_any_size(),
 ];
 
 const LEAST: usize = 8192;

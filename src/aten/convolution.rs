@@ -9,8 +9,8 @@ use crate::tensor::dtype::DType;
 use crate::tensor::view::View;
 
 pub(super) const OVERRIDES: &[Override] = &[
-    Override::inexact(c"convolution", &["convolution"], plan),
-    Override::inexact(c"convolution", &["convolution_backward"], plan_backward),
+    Override::inexact(c"convolution", &["convolution"], plan).at_any_size(),
+    Override::inexact(c"convolution", &["convolution_backward"], plan_backward).at_any_size(),
 ];
 
 /// The most channels of the input and of the output.

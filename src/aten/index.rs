@@ -10,7 +10,7 @@ use crate::tensor::layout::{Dims, row_major};
 use crate::tensor::view::ViewMut;
 
 pub(super) const OVERRIDES: &[Override] = &[
-    Override::exact(c"index", &["index.Tensor"], plan),
+    Override::exact(c"index", &["index.Tensor"], plan).at_any_size(),
     Override::exact(c"index_select", &["index_select"], plan_select),
 ];
 

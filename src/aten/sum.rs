@@ -11,7 +11,7 @@ use crate::tensor::view::View;
 pub(super) const OVERRIDES: &[Override] = &[
     Override::inexact(c"sum", &["sum.dim_IntList", "sum.IntList_out"], plan_sum),
     Override::inexact(c"mean", &["mean.dim", "mean.out"], plan_mean),
-    Override::exact(c"count_nonzero", &["count_nonzero.dim_IntList"], plan_count),
+    Override::exact(c"count_nonzero", &["count_nonzero.dim_IntList"], plan_count).at_any_size(),
 ];
 
 fn plan_sum<'a>(call: &'a Call) -> Plan<'a> {

@@ -9,8 +9,8 @@ use crate::tensor::error::Result;
 use crate::tensor::view::View;
 
 pub(super) const OVERRIDES: &[Override] = &[
-    Override::exact(c"unique", &["_unique2"], plan_elements),
-    Override::exact(c"unique", &["unique_dim"], plan_rows),
+    Override::exact(c"unique", &["_unique2"], plan_elements).at_any_size(),
+    Override::exact(c"unique", &["unique_dim"], plan_rows).at_any_size(),
     Override::exact(c"isin", &["isin.Tensor_Tensor"], plan_is_in),
 ];
 

@@ -16,6 +16,8 @@ pub struct SymsumOverride {
     pub name: *const c_char,
     /// When it gives torch's bits.
     pub exact: SymsumExactness,
+    /// Unless the user has set a threshold, it takes no call on fewer elements.
+    pub floor: usize,
 }
 
 /// The override of an overload of ATen's, such as "sum.dim_IntList".
@@ -28,6 +30,7 @@ pub unsafe extern "C" fn symsum_find_override(overload: *const c_char) -> Symsum
         handle: found.map_or(std::ptr::null(), |own| std::ptr::from_ref(own).cast()),
         name: found.map_or(c"", |own| own.name).as_ptr(),
         exact: found.map_or(SymsumExactness::Never, |own| own.exact),
+        floor: found.map_or(0, |own| own.floor),
     }
 }
 

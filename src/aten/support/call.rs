@@ -64,7 +64,7 @@ impl<'a> Call<'a> {
     }
 
     /// Declines a call on no `elements`, or on fewer than the `least` on which the override ever
-    /// wins. Every plan asks this first.
+    /// wins. Every plan asks this first. A low threshold also needs [`Override::at_any_size`].
     pub fn at_least(&self, elements: usize, least: usize) -> Planned<()> {
         self.elements.set(elements);
         let least = usize::try_from(self.raw.min_elements).unwrap_or(least);

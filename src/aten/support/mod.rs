@@ -29,6 +29,9 @@ use crate::tensor::error::{Error, Result};
 /// the benchmark's "forced" contender wins in every case of that kind.
 pub(crate) const NEVER: usize = usize::MAX;
 
+/// The layer declines a call on fewer elements by itself, which is quicker than describing it.
+const USUAL_FLOOR: usize = 1000;
+
 /// Stands in for some overloads of torch's.
 pub(crate) struct Override {
     /// What `skip` and `compare` call it. Several may share a name.
@@ -37,6 +40,8 @@ pub(crate) struct Override {
     /// Their names in ATen. An argument that one of them lacks reads as absent.
     pub overloads: &'static [&'static str],
     pub plan: Planner,
+    /// It is not offered a call whose tensors, even broadcast together, have fewer elements.
+    pub floor: usize,
 }
 
 pub(crate) type Planner = for<'a> fn(&'a Call<'a>) -> Plan<'a>;
@@ -44,12 +49,12 @@ pub(crate) type Planner = for<'a> fn(&'a Call<'a>) -> Plan<'a>;
 impl Override {
     /// One that gives torch's bits.
     pub const fn exact(name: &'static CStr, overloads: &'static [&str], plan: Planner) -> Self {
-        Self { name, exact: SymsumExactness::Always, overloads, plan }
+        Self { name, exact: SymsumExactness::Always, overloads, plan, floor: USUAL_FLOOR }
     }
 
     /// One whose results may round differently, have another sign of zero, or order ties otherwise.
     pub const fn inexact(name: &'static CStr, overloads: &'static [&str], plan: Planner) -> Self {
-        Self { name, exact: SymsumExactness::Never, overloads, plan }
+        Self { name, exact: SymsumExactness::Never, overloads, plan, floor: USUAL_FLOOR }
     }
 
     /// One whose plan tells [`Call::is_exact`] which it is.
@@ -58,7 +63,12 @@ impl Override {
         overloads: &'static [&str],
         plan: Planner,
     ) -> Self {
-        Self { name, exact: SymsumExactness::Sometimes, overloads, plan }
+        Self { name, exact: SymsumExactness::Sometimes, overloads, plan, floor: USUAL_FLOOR }
+    }
+
+    /// The same, for one that may take calls under [`USUAL_FLOOR`], or counts the tensors of a list.
+    pub const fn at_any_size(self) -> Self {
+        Self { floor: 0, ..self }
     }
 }
 
