@@ -20,13 +20,17 @@ inline uint32_t code_of(at::ScalarType dtype) {
   return known ? static_cast<uint32_t>(*known) : ~0u;
 }
 
-/// Whether the kernels can take a tensor for what its memory says: not negated, named, wrapped or
-/// all zeros by a flag, nor outside its storage, nor of a rank near the limits of torch's kernels.
-inline bool is_usual(const Tensor& x) {
-  constexpr c10::DispatchKeySet usual(
+/// Whether a tensor is a dense one on the CPU: not negated, named, wrapped or all zeros by a flag.
+/// Others reach the kernels that torch shares between devices, and may not even have plain sizes.
+inline bool is_plain(const Tensor& x) {
+  constexpr c10::DispatchKeySet plain(
       {Key::CPU, Key::AutogradCPU, Key::ADInplaceOrView, Key::AutocastCPU});
-  return (x.key_set() | usual) == usual && x.dim() <= 16 && fits_storage(x);
+  return (x.key_set() | plain) == plain;
 }
+
+/// Whether the kernels can take a tensor for what its memory says: it is plain, inside its storage,
+/// and of no rank near the limits of torch's kernels.
+inline bool is_usual(const Tensor& x) { return is_plain(x) && x.dim() <= 16 && fits_storage(x); }
 
 /// It borrows a usual tensor.
 [[gnu::noinline]] inline SymsumOperand describe(const Tensor& x) {
@@ -54,7 +58,8 @@ class SizeBound {
 
   void add(const auto&) {}
   void add(const Tensor& x) {
-    if (!x.defined() || x.sizes() == last_) return;
+    if (!is_plain(x)) elements_ = kLarge;
+    if (elements_ == kLarge || !x.defined() || x.sizes() == last_) return;
     last_ = x.sizes();
     elements_ = std::min(elements_ * std::clamp<size_t>(x.numel(), 1, kLarge), kLarge);
   }

@@ -10,8 +10,8 @@ use crate::tensor::view::View;
 
 pub(super) const OVERRIDES: &[Override] = &[
     Override::inexact(c"sum", &["sum.dim_IntList", "sum.IntList_out"], plan_sum),
-    Override::inexact(c"mean", &["mean.dim", "mean.out"], plan_mean),
-    Override::exact(c"count_nonzero", &["count_nonzero.dim_IntList"], plan_count).at_any_size(),
+    Override::inexact(c"mean", &["mean.dim", "mean.out"], plan_mean).at_any_size(),
+    Override::exact(c"count_nonzero", &["count_nonzero.dim_IntList"], plan_count),
 ];
 
 fn plan_sum<'a>(call: &'a Call) -> Plan<'a> {

@@ -14,6 +14,7 @@ from switch_calls import MAKERS
 from table import needs_torchscript
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.testing import assert_close
 
 import symsum
@@ -172,6 +173,22 @@ def test_tensors_that_are_not_plain_memory():
         for each, theirs in zip(others, expected, strict=True):
             found = each.sum(-1)
             assert_close(*(y.values() if y.is_nested else y for y in (found, theirs)))
+
+
+def test_tensors_with_symbolic_sizes():
+    FakeTensorMode.cache_clear()
+    mode = FakeTensorMode(shape_env=ShapeEnv())
+    x = mode.from_tensor(torch.randn(5, 7), static_shapes=False)
+    with symsum.accelerate(), mode:
+        assert torch.empty_like(x).copy_(x).shape == x.shape
+        assert x.t().contiguous().is_contiguous()
+
+
+def test_small_operands_are_taken_where_that_wins():
+    column, row, rows = torch.randn(300, 1), torch.randn(300), torch.randn(50, 10)
+    with symsum.accelerate(), taking("lt", "mean"):
+        found = column < row, rows.mean(1)
+    assert_close(found, (column < row, rows.mean(1)))
 
 
 def test_the_cast_inside_arithmetic_is_taken():

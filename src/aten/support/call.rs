@@ -27,12 +27,14 @@ pub(crate) struct Call<'a> {
     context: Context<'a>,
     /// What [`Self::at_least`] was told.
     elements: Cell<usize>,
+    /// The override's.
+    floor: usize,
 }
 
 impl<'a> Call<'a> {
     /// Plans and runs a call, unless it is declined.
     pub fn offer(raw: &SymsumCall, to: &Override) -> Result<Planned<()>> {
-        let call = Call { raw, context: Context::new()?, elements: Cell::new(0) };
+        let call = Call { raw, context: Context::new()?, elements: Cell::new(0), floor: to.floor };
         let run = match call.check_tensors().and_then(|()| (to.plan)(&call)) {
             Ok(run) => run,
             Err(declined) => return Ok(Err(declined)),
@@ -66,6 +68,7 @@ impl<'a> Call<'a> {
     /// Declines a call on no `elements`, or on fewer than the `least` on which the override ever
     /// wins. Every plan asks this first. A low threshold also needs [`Override::at_any_size`].
     pub fn at_least(&self, elements: usize, least: usize) -> Planned<()> {
+        assert!(least >= self.floor, "a threshold of {least} needs `at_any_size`");
         self.elements.set(elements);
         let least = usize::try_from(self.raw.min_elements).unwrap_or(least);
         require(elements >= least.max(1), Declined::Small)
