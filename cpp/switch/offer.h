@@ -7,6 +7,7 @@
 
 #include "../support/fork.h"
 #include "../support/interrupt.h"
+#include "../support/scoped.h"
 #include "services.h"
 
 namespace symsum::overrides {
@@ -27,19 +28,6 @@ struct Row {
 /// `sum`. One that we declined must still give torch's bits, and one that is skipped is left whole.
 enum class Allowed { kAll, kExact, kNone };
 inline thread_local Allowed allowed = Allowed::kAll;
-
-/// Sets a variable until the end of a scope.
-template <class Value>
-class Scoped {
- public:
-  Scoped(Value& variable, Value value)
-      : variable_(variable), before_(std::exchange(variable, value)) {}
-  ~Scoped() { variable_ = before_; }
-
- private:
-  Value& variable_;
-  Value before_;
-};
 
 /// An override in Rust, and its row.
 struct Target {
