@@ -56,6 +56,8 @@ test-rust: $(VENV)/.base
 test-python: install $(VENV)/.dev
 	$(PYTEST)
 
+# Building a test beside `consumer-torch` gives its dependencies the features that they have in
+# `test-rust`. Otherwise Cargo would compile the kernels and the layer again.
 test-consumers: $(VENV)/.dev
 	cmake -S cpp -B build/layer -DCMAKE_PREFIX_PATH=$(TORCH_DIR) -DCMAKE_INSTALL_PREFIX=$(CURDIR)/build/prefix
 	cmake --build build/layer --target install
@@ -65,7 +67,8 @@ test-consumers: $(VENV)/.dev
 	$(CC) -std=c11 -Wall -Wextra -Werror tests/consumers/c/main.c -Icpp/include build/prefix/lib/libsymsum.a -lm -o build/c-consumer
 	build/c-consumer
 	cargo run --locked --release --package consumer
-	LD_LIBRARY_PATH=$(TORCH_DIR)/lib cargo run --locked --package consumer-torch
+	cargo build --locked --workspace --features torch --bin consumer-torch --test torch
+	LD_LIBRARY_PATH=$(TORCH_DIR)/lib target/debug/consumer-torch
 
 wheel: $(VENV)/.base
 	$(VENV)/bin/uv build --wheel --out-dir dist
