@@ -68,7 +68,7 @@ test-consumers: $(VENV)/.dev
 	build/c-consumer
 	cargo run --locked --release --package consumer
 	cargo build --locked --workspace --features torch --bin consumer-torch --test torch
-	LD_LIBRARY_PATH=$(TORCH_DIR)/lib target/debug/consumer-torch
+	LD_LIBRARY_PATH=$(TORCH_DIR)/lib "$${CARGO_TARGET_DIR:-target}/debug/consumer-torch"
 
 wheel: $(VENV)/.base
 	$(VENV)/bin/uv build --wheel --out-dir dist
