@@ -15,7 +15,8 @@
 
 use std::ops::Range;
 
-use super::plan::{Batch, FEW_ROWS, Loop, Place, along};
+use super::plan::FEW_ROWS;
+use super::plan::batches::{Batch, Loop, Place, along};
 use super::{Partial, Reducer};
 use crate::driver::{Rows, Tile, TileMut};
 use crate::runtime::scratch::Scratch;

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use smallvec::SmallVec;
 
 use super::kernel::{Job, Kernel, fold_joined};
-use super::plan::{Batch, Patch, Plan, Row};
+use super::plan::batches::Batch;
+use super::plan::{Patch, Plan, Row};
 use super::{Finish, Partial, State};
 use crate::driver::{Shared, Shares, Stage, Tile, TileMut};
 use crate::runtime::context::Context;
