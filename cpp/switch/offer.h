@@ -64,6 +64,9 @@ struct Target {
   const char* offer(const Call& call, bool exact, Services& services) const {
     if (row->skipped) return "skipped";
     if (exact && ours.exact == SYMSUM_EXACTNESS_NEVER) return "not exact";
+    // The tracer turns itself off inside each op that it records. Others, such as `convolution`,
+    // it knows only by the ops that torch's kernel goes on to call.
+    if (c10::impl::tls_is_dispatch_key_included(Key::Tracer)) return "being traced";
     const int threads = at::get_num_threads();
     if (forks::pool_in_doubt && threads > 1) return "forked before symsum was imported";
     const SymsumCall described{call.arguments.data(),
