@@ -5,11 +5,13 @@ It lies outside the package so that, without the variable, none of symsum is imp
 
 import logging
 import os
+import sys
 
 # A warning would be an exception under `-W error`, and no exception may leave `import torch`.
 _log = logging.getLogger("symsum")
-#: The process in which torch was imported.
-PROCESS = os.getpid()
+#: The process in which torch is imported. It is unknown if torch came first, and did not call
+#: `start`, as with `TORCH_DEVICE_BACKEND_AUTOLOAD=0`.
+importer = None if "torch" in sys.modules else os.getpid()
 _ON, _OFF = ("1", "true", "yes", "on", "exact"), ("", "0", "false", "no", "off")
 
 
@@ -18,6 +20,8 @@ def _value() -> str:
 
 
 def start() -> None:
+    global importer
+    importer = os.getpid()
     if _value() in _OFF:
         return
     if _value() not in _ON:

@@ -23,7 +23,7 @@ std::string layer_file() {
 void define(torch::Library& library) {
   library.def("_simd_level() -> str", simd_level);
   library.def("_layer_file() -> str", layer_file);
-  library.def("_doubt_thread_pool() -> ()", [] { forks::pool_in_doubt = true; });
+  library.def("_torch_was_imported(bool here) -> ()", forks::learn_of_torchs_import);
 }
 
 }  // namespace symsum::info

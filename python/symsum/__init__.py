@@ -65,8 +65,8 @@ __all__ = [
 ]
 __version__ = (_layer.NATIVE / "version").read_text()
 
-if os.getpid() != _symsum_autoload.PROCESS:
+if _symsum_autoload.importer is not None:
     # See `cpp/support/fork.h`.
-    _ops.ops._doubt_thread_pool()
+    _ops.ops._torch_was_imported(os.getpid() == _symsum_autoload.importer)
 if _symsum_autoload.is_asked_for():
     accelerate(exact=_symsum_autoload.wants_exact())

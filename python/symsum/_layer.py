@@ -163,7 +163,7 @@ def load() -> Path:
 
     if not hasattr(torch.ops.symsum, "symsum"):
         _load_or_build(torch.__version__)
-    if not hasattr(torch.ops.symsum, "_empty_cache"):
+    if not hasattr(torch.ops.symsum, "_torch_was_imported"):
         raise ImportError(
             "this process has loaded the operators or the kernels of an older symsum, which this "
             "one cannot use. Load only one, or rebuild the other from this version."

@@ -4,6 +4,7 @@ import itertools
 import subprocess
 import threading
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -111,6 +112,42 @@ def fork(child):
 )
 def test_a_forked_child_hangs_on_nothing_that_torch_does_not(python, program):
     assert python("-c", f"{FORK}{program}; print(x.T.contiguous().sum().item())") == "1000000.0\n"
+
+
+@pytest.mark.parametrize(
+    ("parent", "environment"),
+    [
+        ("import torch; torch.ones(10**6).exp()", {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}),
+        ("import ctypes as c; c.CDLL(GOMP).GOMP_parallel(c.CDLL(None).getpid, None, 2, 0)", {}),
+    ],
+)
+def test_a_child_that_inherits_openmp_can_import_and_fork(python, parent, environment):
+    maps = Path("/proc/self/maps").read_text().split()
+    library = next(name for name in maps if "libgomp" in name)
+    script = f"""
+import os, signal
+GOMP = {library!r}
+{parent}
+if os.fork() == 0:
+    signal.alarm(60)
+    import symsum
+    os._exit(0 if os.fork() == 0 else os.wait()[1])
+print(os.wait()[1])
+"""
+    assert python("-c", script, OMP_NUM_THREADS="2", **environment) == "0\n"
+
+
+@pytest.mark.parametrize("autoload", ["0", "1"])
+def test_a_child_that_is_the_first_to_import_torch_gets_the_switch(python, autoload):
+    script = """
+import os
+if os.fork() == 0:
+    import symsum, torch
+    symsum.accelerate(), torch.set_num_threads(2), torch.ones(10**6).nonzero()
+    os._exit(torch.ops.symsum._calls_taken("nonzero"))
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert python("-c", script, TORCH_DEVICE_BACKEND_AUTOLOAD=autoload) == "1\n"
 
 
 def freed(x, keep=0):
