@@ -58,7 +58,8 @@ def sources_id(cpp: Path) -> str:
 
 def compile_for_release(native: Path, torch_folder: Path) -> None:
     version = runpy.run_path(str(torch_folder / "version.py"))["__version__"]
-    layer["compile_layer"](native, torch_folder, native / layer["release_name"](version))
+    target = native / layer["release_name"](version)
+    layer["compile_layer"](native, torch_folder, target, [str(torch_folder / "include")])
 
 
 class NativeHook(BuildHookInterface):  # type: ignore[type-arg]

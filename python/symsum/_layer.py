@@ -17,6 +17,7 @@ import struct
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 NATIVE = Path(__file__).parent / "_native"
@@ -45,13 +46,16 @@ def _compiler() -> list[str]:
     return shlex.split(os.environ.get("CXX", "")) or ["c++"]
 
 
-def compile_layer(native: Path, torch_folder: Path, target: Path, cxx11_abi: bool = True) -> None:
+def compile_layer(
+    native: Path, torch_folder: Path, target: Path, headers: Sequence[str], cxx11_abi: bool = True
+) -> None:
     command = [
         *_compiler(),
         *("-std=c++20", "-O2", "-fPIC", "-shared", "-fvisibility=hidden", "-pthread"),
         f"-D_GLIBCXX_USE_CXX11_ABI={int(cxx11_abi)}",
         *(f"-ffile-prefix-map={native}=symsum", f"-ffile-prefix-map={torch_folder}=torch"),
-        *("-isystem", str(torch_folder / "include"), f"-I{native / 'cpp/include'}"),
+        *(f"-isystem{folder}" for folder in headers),
+        f"-I{native / 'cpp/include'}",
         *(str(native / "cpp/layer.cpp"), str(native / KERNELS)),
         *(f"-L{torch_folder / 'lib'}", "-ltorch_cpu", "-lc10", "-ldl"),
         "-Wl,-rpath,$ORIGIN,--gc-sections,--no-undefined,--strip-debug",
@@ -69,10 +73,15 @@ def compile_layer(native: Path, torch_folder: Path, target: Path, cxx11_abi: boo
 def compile_for_running_torch(native: Path, target: Path) -> None:
     """Only a finished file gets the name `target`, so builds may race or be killed."""
     import torch
+    from torch.utils.cpp_extension import include_paths
 
+    # Not every build keeps its headers in its own folder: conda-forge's are in the environment's.
+    # As a system folder, the compiler's own would be searched too early for its C++ library.
+    headers = [folder for folder in include_paths() if folder != "/usr/include"]
+    torch_folder = Path(torch.__file__).parent
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         partial = Path(folder, target.name)
-        compile_layer(native, Path(torch.__file__).parent, partial, torch.compiled_with_cxx11_abi())
+        compile_layer(native, torch_folder, partial, headers, torch.compiled_with_cxx11_abi())
         with partial.open("rb") as file:
             os.fsync(file.fileno())
         partial.replace(target)

@@ -146,6 +146,13 @@ fcntl.flock = flock
     assert output.endswith("[[-2.0, 0.0]]\n"), error
 
 
+def test_the_headers_are_where_torch_says(start, tmp_path):
+    """conda-forge's build keeps them outside torch's folder, and patches this function."""
+    move = "import torch.utils.cpp_extension as e; e.include_paths = lambda: ['/elsewhere']; "
+    error = start("-c", move + USE, CXX="false").communicate()[1]
+    assert "-isystem/elsewhere" in error
+
+
 def test_a_layer_that_needs_a_newer_libstdcxx(start, compiler, tmp_path):
     (tmp_path / "versions").write_text("GLIBCXX_9.9 { global: future; };")
     for source, flags in [
