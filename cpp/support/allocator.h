@@ -7,11 +7,25 @@
 #include <atomic>
 #include <limits>
 
+#include "caller.h"
 #include "private.h"
 
 namespace symsum::memory {
 
 inline constexpr size_t kNothing = std::numeric_limits<size_t>::max();
+/// From this size, glibc gives every block a new mapping.
+inline constexpr size_t kAlwaysMapped = 32 << 20;
+
+/// A block from the pool, or null.
+inline void* from_pool(size_t bytes) {
+  // Programs rely on a large `torch.empty` to be zeros that take no memory, as it is with glibc. So
+  // does torch's own fused SGD.
+  const bool fresh = bytes >= kAlwaysMapped && !caller::is_a_kernel();
+  bool lacks_huge_pages = false;
+  void* data = symsum_memory_allocate(bytes, fresh, &lacks_huge_pages);
+  if (lacks_huge_pages && caller::is_a_kernel()) symsum_memory_will_fill(data);
+  return data;
+}
 
 /// Takes blocks of `least` bytes and more from the pool, and the rest from torch's own allocator.
 class Allocator final : public c10::Allocator {
@@ -22,7 +36,7 @@ class Allocator final : public c10::Allocator {
 
   c10::DataPtr allocate(size_t bytes) override {
     if (bytes >= least.load(std::memory_order_relaxed)) {
-      if (void* data = symsum_memory_allocate(bytes)) {
+      if (void* data = from_pool(bytes)) {
         c10::profiledCPUMemoryReporter().New(data, bytes);
         return {data, data, release, c10::Device(c10::kCPU)};
       }
@@ -81,7 +95,7 @@ inline void use_pool(bool wanted) {
 /// The allocator for the results of our own operators. With the pool off, it still gives huge pages
 /// to those for which glibc would map fresh memory in any case.
 inline c10::Allocator* for_results() {
-  static Allocator& allocator = *new Allocator(32 << 20);
+  static Allocator& allocator = *new Allocator(kAlwaysMapped);
   c10::Allocator* current = c10::GetCPUAllocator();
   const bool is_idle = current == &for_torch() && for_torch().least == kNothing;
   return is_idle || may_replace_torchs() ? &allocator : current;

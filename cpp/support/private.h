@@ -231,8 +231,12 @@ typedef struct SymsumCall {
 extern "C" {
 #endif // __cplusplus
 
-// `bytes` bytes from the pool, or NULL if there are none.
-void *symsum_memory_allocate(size_t bytes);
+// `bytes` bytes from the pool, or NULL if there are none. With `fresh`, they are a new mapping.
+// Sets whether `symsum_memory_will_fill` would do anything for them.
+void *symsum_memory_allocate(size_t bytes, bool fresh, bool *lacks_huge_pages);
+
+// Says that all of a new block is about to be written, so that it can have huge pages at once.
+void symsum_memory_will_fill(void *data);
 
 // Frees `data` if it came from the pool, and returns whether it did.
 bool symsum_memory_free(void *data);

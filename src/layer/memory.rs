@@ -5,11 +5,23 @@ use std::panic::catch_unwind;
 
 use crate::memory;
 
-/// `bytes` bytes from the pool, or NULL if there are none.
+/// `bytes` bytes from the pool, or NULL if there are none. With `fresh`, they are a new mapping.
+/// Sets whether `symsum_memory_will_fill` would do anything for them.
 #[unsafe(no_mangle)]
-pub extern "C" fn symsum_memory_allocate(bytes: usize) -> *mut c_void {
-    let address = catch_unwind(|| memory::allocate(bytes)).ok().flatten();
-    std::ptr::with_exposed_provenance_mut(address.unwrap_or(0))
+pub extern "C" fn symsum_memory_allocate(
+    bytes: usize,
+    fresh: bool,
+    lacks_huge_pages: &mut bool,
+) -> *mut c_void {
+    let block = catch_unwind(|| memory::allocate(bytes, fresh)).ok().flatten().unwrap_or_default();
+    *lacks_huge_pages = block.lacks_huge_pages;
+    std::ptr::with_exposed_provenance_mut(block.address)
+}
+
+/// Says that all of a new block is about to be written, so that it can have huge pages at once.
+#[unsafe(no_mangle)]
+pub extern "C" fn symsum_memory_will_fill(data: *mut c_void) {
+    _ = catch_unwind(|| memory::will_fill(data.addr()));
 }
 
 /// Frees `data` if it came from the pool, and returns whether it did.

@@ -9,11 +9,17 @@ pub(super) struct Extents {
     ends: BTreeMap<usize, usize>,
     /// Each one's length and start.
     by_len: BTreeSet<(usize, usize)>,
+    bytes: usize,
 }
 
 impl Extents {
     pub const fn new() -> Self {
-        Self { ends: BTreeMap::new(), by_len: BTreeSet::new() }
+        Self { ends: BTreeMap::new(), by_len: BTreeSet::new(), bytes: 0 }
+    }
+
+    /// The length of them all.
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Range<usize>> {
@@ -33,13 +39,15 @@ impl Extents {
         range
     }
 
-    /// Removes a range that lies in the set.
-    pub fn remove(&mut self, range: Range<usize>) {
-        let around = self.last_before(range.end).filter(|around| around.start <= range.start);
-        let around =
-            self.unlink(around.filter(|around| range.end <= around.end).expect("it is free"));
-        self.link(around.start..range.start);
-        self.link(range.end..around.end);
+    /// Removes whatever the set has of a range, and returns whether that was anything.
+    pub fn remove(&mut self, range: Range<usize>) -> bool {
+        let before = self.bytes;
+        while let Some(extent) = self.last_before(range.end).filter(|last| last.end > range.start) {
+            let extent = self.unlink(extent);
+            self.link(extent.start..range.start);
+            self.link(range.end..extent.end);
+        }
+        self.bytes < before
     }
 
     /// Removes `len` addresses from the top of the shortest extent that has so many. Linux maps new
@@ -57,12 +65,14 @@ impl Extents {
 
     fn link(&mut self, extent: Range<usize>) {
         if !extent.is_empty() {
+            self.bytes += extent.len();
             self.ends.insert(extent.start, extent.end);
             self.by_len.insert((extent.len(), extent.start));
         }
     }
 
     fn unlink(&mut self, extent: Range<usize>) -> Range<usize> {
+        self.bytes -= extent.len();
         self.ends.remove(&extent.start);
         self.by_len.remove(&(extent.len(), extent.start));
         extent

@@ -2,22 +2,32 @@
 //!
 //! glibc hands a large block back to Linux when it is freed, so the next one starts with a page
 //! fault for every 4 KiB, which costs several times the arithmetic that fills it. [`pool`] decides
-//! what to keep, [`extents`] finds room in it, and [`system`] talks to Linux. This file holds the
-//! process's one pool, and the thread that returns what it no longer uses.
+//! what to keep, [`extents`] finds room in it, [`promotion`] puts it on huge pages, and [`system`]
+//! talks to Linux. This file holds the process's one pool, and the thread that returns what it no
+//! longer uses.
 
 mod extents;
 mod pool;
+mod promotion;
 mod system;
 
 use std::cell::RefCell;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use pool::Pool;
+use pool::{Allocated, Pool};
 
 /// Memory goes back to Linux once it has been idle for this long. A step that takes longer loses
 /// next to nothing by faulting it in again.
 const IDLE_LIMIT: Duration = Duration::from_secs(5);
+
+/// Memory that the sweeper has given back, and that the pool's records still list.
+#[derive(Clone, Copy)]
+enum Swept {
+    Nothing,
+    IdleSince(Instant),
+    AllThatIsFree,
+}
 
 struct State {
     pool: Pool,
@@ -25,23 +35,41 @@ struct State {
     keeps: bool,
     /// When a block was last allocated or freed, for as long as the sweeper is running.
     last_use: Option<Instant>,
+    swept: Swept,
 }
 
-static STATE: Mutex<State> = Mutex::new(State { pool: Pool::new(), keeps: false, last_use: None });
+static STATE: Mutex<State> =
+    Mutex::new(State { pool: Pool::new(), keeps: false, last_use: None, swept: Swept::Nothing });
 
-fn state() -> MutexGuard<'static, State> {
+fn lock() -> MutexGuard<'static, State> {
     STATE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The address of `bytes` bytes at the start of a page, unless Linux has none to give even once all
-/// idle memory is released.
-pub(crate) fn allocate(bytes: usize) -> Option<usize> {
+/// The state, with its records brought up to date. The sweeper cannot do that, for it takes the heap.
+fn state() -> MutexGuard<'static, State> {
+    let mut state = lock();
+    match std::mem::replace(&mut state.swept, Swept::Nothing) {
+        Swept::Nothing => {}
+        Swept::IdleSince(time) => state.pool.release_idle_since(time),
+        Swept::AllThatIsFree => state.pool.release_all(),
+    }
+    state
+}
+
+/// A block of `bytes` bytes at the start of a page, unless Linux has none to give even once all idle
+/// memory is released. A `fresh` one is all zeros, and resident only where it is written.
+pub(crate) fn allocate(bytes: usize, fresh: bool) -> Option<Allocated> {
     let State { pool, last_use, .. } = &mut *state();
     *last_use = last_use.map(|_| Instant::now());
-    pool.allocate(bytes).or_else(|| {
+    pool.allocate(bytes, fresh).or_else(|| {
         pool.release_all();
-        pool.allocate(bytes)
+        pool.allocate(bytes, fresh)
     })
+}
+
+/// Puts the block at `address` on huge pages now, since all of it is about to be written.
+pub(crate) fn will_fill(address: usize) {
+    state().pool.will_fill(address);
 }
 
 /// Frees the block at `address`, and returns whether it was the pool's.
@@ -54,7 +82,7 @@ pub(crate) unsafe fn free(address: usize) -> bool {
     if !unsafe { state.pool.free(address, now) } {
         return false;
     }
-    if state.keeps && (state.last_use.is_some() || start_sweeper()) {
+    if state.keeps && (state.last_use.is_some() || system::spawn(sweep)) {
         state.last_use = Some(now);
     } else {
         state.pool.release_idle_since(now);
@@ -75,21 +103,19 @@ pub(crate) fn release() {
     state().pool.release_all();
 }
 
-/// Starts a thread that releases idle memory, until the pool falls out of use.
-fn start_sweeper() -> bool {
-    let sweep = || {
-        system::block_signals();
-        loop {
-            std::thread::sleep(IDLE_LIMIT / 5);
-            let mut state = state();
-            let Some(long_ago) = Instant::now().checked_sub(IDLE_LIMIT) else { continue };
-            if state.last_use.take_if(|last_use| *last_use <= long_ago).is_some() {
-                return state.pool.release_all();
-            }
-            state.pool.release_idle_since(long_ago);
+/// The sweeper's thread, which gives idle memory back until the pool falls out of use.
+fn sweep() {
+    loop {
+        std::thread::sleep(IDLE_LIMIT / 5);
+        let mut state = lock();
+        let Some(long_ago) = Instant::now().checked_sub(IDLE_LIMIT) else { continue };
+        if state.last_use.take_if(|last_use| *last_use <= long_ago).is_some() {
+            state.swept = Swept::AllThatIsFree;
+            return state.pool.discard_idle_since(None);
         }
-    };
-    std::thread::Builder::new().name("symsum-memory".into()).spawn(sweep).is_ok()
+        state.swept = Swept::IdleSince(long_ago);
+        state.pool.discard_idle_since(Some(long_ago));
+    }
 }
 
 /// Makes the pool safe across `fork`. Call it once.

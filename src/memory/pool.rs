@@ -8,13 +8,18 @@
 //!
 //! For example, blocks of 10, 4 and 10 MiB are allocated, and the outer two freed. One of 16 MiB
 //! fits in neither gap, so eight of the ten idle pages move to a new mapping, and nothing faults.
+//!
+//! A *gap*, which is free memory that shares its huge page with a block, cannot move. So whenever the
+//! pool would hold much more than was ever in use, it gives some free memory back, gaps first.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Instant;
 
 use super::extents::Extents;
-use super::system::{self, HUGE_PAGE};
+use super::promotion::Promotions;
+use super::system::{self, HUGE_PAGE, pages_touching};
 
 /// Idle pages that Linux cannot take back. Blocks that come and go within them need no system call.
 const MOST_WITHHELD: usize = 16;
@@ -23,17 +28,44 @@ const PADDING: usize = 64;
 /// Each page that moves may become a mapping of its own, and Linux allows a process 65,530. So above
 /// this many bytes in use, idle pages are released instead.
 const MOVING_LIMIT: usize = 16384 * HUGE_PAGE;
+/// To give back a gap breaks up its huge page. For a narrower one, that is the last resort.
+const WIDE_GAP: usize = HUGE_PAGE / 8;
+
+/// How many bytes more than its `peak` use the pool may hold. Blocks never pack perfectly, and with
+/// no slack each step of a program would fault in what the step before gave back.
+fn slack(peak: usize) -> usize {
+    peak / 16 + (16 << 20)
+}
+
+/// A new block.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Allocated {
+    pub address: usize,
+    /// Whether it covers a whole huge page that has not been promoted.
+    pub lacks_huge_pages: bool,
+}
+
+struct Block {
+    end: usize,
+    /// Whether it is a mapping of its own, which is never reused.
+    is_fresh: bool,
+}
 
 pub(super) struct Pool {
-    /// Each block's end, by its start.
-    blocks: BTreeMap<usize, usize>,
+    /// Each block, by its start.
+    blocks: BTreeMap<usize, Block>,
     bytes_in_use: usize,
+    /// The most that has been in use at once, since all free memory was last released.
+    peak: usize,
     /// All that is mapped, and in no block.
     free: Extents,
+    /// The part of that which a block may have made resident.
+    dirty: Extents,
     /// Each huge page that is wholly free, and since when.
     idle: BTreeMap<usize, Instant>,
     /// Those of them that have not been offered back to Linux.
     withheld: BTreeSet<usize>,
+    promotions: Promotions,
 }
 
 impl Pool {
@@ -41,28 +73,72 @@ impl Pool {
         Self {
             blocks: BTreeMap::new(),
             bytes_in_use: 0,
+            peak: 0,
             free: Extents::new(),
+            dirty: Extents::new(),
             idle: BTreeMap::new(),
             withheld: BTreeSet::new(),
+            promotions: Promotions::new(),
         }
     }
 
-    /// The address of a new block.
-    pub fn allocate(&mut self, bytes: usize) -> Option<usize> {
+    pub fn allocate(&mut self, bytes: usize, is_fresh: bool) -> Option<Allocated> {
         let len = bytes.checked_add(PADDING)?.checked_next_multiple_of(system::page_size())?;
-        let block = self.free.take_best_fit(len).or_else(|| self.grow(len))?;
+        let block = match is_fresh {
+            true => system::map(len.checked_next_multiple_of(HUGE_PAGE)?)?,
+            false => self.free.take_best_fit(len).or_else(|| self.grow(len))?,
+        };
         for page in pages_touching(&block) {
             self.idle.remove(&page);
             self.withheld.remove(&page);
         }
-        self.blocks.insert(block.start, block.end);
-        self.bytes_in_use += len;
-        Some(block.start)
+        self.dirty.remove(block.clone());
+        self.blocks.insert(block.start, Block { end: block.end, is_fresh });
+        self.bytes_in_use += block.len();
+        self.peak = self.peak.max(self.bytes_in_use);
+        self.promotions.promote_full(&block);
+        let (unused, slack) = (self.peak - self.bytes_in_use, slack(self.peak));
+        if self.dirty.bytes() > unused + slack {
+            self.trim(unused + slack / 2);
+        }
+        let lacks_huge_pages = self.promotions.awaited_within(&block).next().is_some();
+        Some(Allocated { address: block.start, lacks_huge_pages })
+    }
+
+    pub fn will_fill(&mut self, address: usize) {
+        if let Some(block) = self.blocks.get(&address) {
+            self.promotions.promote_within(&(address..block.end));
+        }
+    }
+
+    /// Gives free memory back until no more than `most` bytes of it may be resident.
+    fn trim(&mut self, most: usize) {
+        let mut pieces = Vec::new();
+        for extent in self.dirty.iter() {
+            let within = |page: usize| extent.start.max(page)..extent.end.min(page + HUGE_PAGE);
+            pieces.extend(pages_touching(&extent).map(|page| (page, within(page))));
+        }
+        pieces.sort_by_cached_key(|(page, piece)| {
+            let is_idle = self.idle.contains_key(page);
+            (!is_idle && piece.len() < WIDE_GAP, is_idle, Reverse(piece.len()))
+        });
+        for (page, piece) in pieces {
+            if self.dirty.bytes() <= most {
+                break;
+            } else if self.idle.contains_key(&page) {
+                self.release(&[page]);
+            } else if self.dirty.remove(piece.clone()) {
+                self.promotions.demote(&piece);
+                // SAFETY: it is a gap, so no block lies there.
+                unsafe { system::discard(piece) };
+            }
+        }
     }
 
     /// Maps room for a block of `len` bytes, and takes that from it.
     fn grow(&mut self, len: usize) -> Option<Range<usize>> {
         let mapped = system::map(len.checked_next_multiple_of(HUGE_PAGE)?)?;
+        self.promotions.demote(&mapped);
         let spare: Vec<usize> = self.idle.keys().copied().take(mapped.len() / HUGE_PAGE).collect();
         if self.bytes_in_use > MOVING_LIMIT {
             self.release(&spare);
@@ -78,8 +154,13 @@ impl Pool {
                         system::unmap(mapped.start..to);
                         system::unmap(to + HUGE_PAGE..mapped.end);
                     }
+                    pages_touching(&mapped).for_each(|page| self.forget(page));
                     return None;
                 }
+                if self.dirty.remove(*from..*from + HUGE_PAGE) {
+                    self.dirty.insert(to..to + HUGE_PAGE);
+                }
+                self.promotions.follow(*from, to);
                 self.forget(*from);
             }
         }
@@ -94,8 +175,14 @@ impl Pool {
     /// # Safety
     /// Nothing uses that block again.
     pub unsafe fn free(&mut self, address: usize, now: Instant) -> bool {
-        let Some(end) = self.blocks.remove(&address) else { return false };
+        let Some(Block { end, is_fresh }) = self.blocks.remove(&address) else { return false };
         self.bytes_in_use -= end - address;
+        if is_fresh {
+            // SAFETY: the block was a mapping of its own, and the caller has done with it.
+            unsafe { system::unmap(address..end) };
+            return true;
+        }
+        self.dirty.insert(address..end);
         self.add_free(address..end, now);
         if self.withheld.len() > MOST_WITHHELD {
             self.offer_back();
@@ -130,11 +217,24 @@ impl Pool {
         self.release(&old.collect::<Vec<_>>());
     }
 
+    /// Gives back the memory that [`Self::release_idle_since`] would, or with no `time` that of
+    /// [`Self::release_all`]. It keeps the addresses and the records, and so does not use the heap.
+    pub fn discard_idle_since(&self, time: Option<Instant>) {
+        let discard = |range: Range<usize>| {
+            system::forbid_huge_pages(&range);
+            // SAFETY: it is free, so no block lies there.
+            unsafe { system::discard(range) };
+        };
+        let Some(time) = time else { return self.dirty.iter().for_each(discard) };
+        let old = self.idle.iter().filter(|&(_, &since)| since <= time);
+        old.for_each(|(&page, _)| discard(page..page + HUGE_PAGE));
+    }
+
     /// Gives back all free memory, even that which shares a huge page with a block.
     pub fn release_all(&mut self) {
         self.release_idle_since(Instant::now());
-        // SAFETY: no block lies there.
-        self.free.iter().for_each(|extent| unsafe { system::discard(extent) });
+        self.trim(0);
+        self.peak = self.bytes_in_use;
     }
 
     /// Unmaps some idle pages, given in ascending order.
@@ -148,11 +248,9 @@ impl Pool {
         self.idle.remove(&idle_page);
         self.withheld.remove(&idle_page);
         self.free.remove(idle_page..idle_page + HUGE_PAGE);
+        self.dirty.remove(idle_page..idle_page + HUGE_PAGE);
+        self.promotions.forget(idle_page);
     }
-}
-
-fn pages_touching(range: &Range<usize>) -> impl Iterator<Item = usize> + use<> {
-    (range.start - range.start % HUGE_PAGE..range.end).step_by(HUGE_PAGE)
 }
 
 /// Ascending huge pages, with neighbours joined.
@@ -165,7 +263,7 @@ mod tests {
     use super::*;
 
     fn mapped(pool: &Pool) -> usize {
-        pool.bytes_in_use + pool.free.iter().map(|extent| extent.len()).sum::<usize>()
+        pool.bytes_in_use + pool.free.bytes()
     }
 
     /// One word in each 64 KiB of a block.
@@ -180,7 +278,10 @@ mod tests {
         for stamp in 0..3000 {
             if blocks.len() < rng.usize(4..24) {
                 let bytes = 2f64.powf(16.0 + 8.5 * rng.f64()) as usize;
-                let address = pool.allocate(bytes).unwrap();
+                let address = pool.allocate(bytes, false).unwrap().address;
+                if rng.bool() {
+                    pool.will_fill(address);
+                }
                 // SAFETY: they lie in the block.
                 samples(address, bytes).for_each(|word| unsafe { word.write(stamp) });
                 blocks.push((address, bytes, stamp));
@@ -199,6 +300,7 @@ mod tests {
             // A block has a partly used page at each end.
             peak = peak.max(pool.bytes_in_use + 2 * HUGE_PAGE * blocks.len());
             assert!(mapped(&pool) <= peak);
+            assert!(pool.bytes_in_use + pool.dirty.bytes() <= pool.peak + slack(pool.peak));
         }
         // SAFETY: the blocks are not used again.
         assert!(blocks.iter().all(|block| unsafe { pool.free(block.0, Instant::now()) }));
@@ -209,7 +311,8 @@ mod tests {
     #[test]
     fn too_much_is_refused() {
         for bytes in [1 << 60, usize::MAX - HUGE_PAGE, usize::MAX] {
-            assert_eq!(Pool::new().allocate(bytes), None);
+            assert_eq!(Pool::new().allocate(bytes, false), None);
+            assert_eq!(Pool::new().allocate(bytes, true), None);
         }
     }
 }

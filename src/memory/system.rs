@@ -7,6 +7,11 @@ use std::sync::LazyLock;
 pub(super) use crate::runtime::pages::HUGE_PAGE;
 use crate::runtime::pages::advise_whole_pages;
 
+/// The start of each huge page that has some of a range.
+pub(super) fn pages_touching(range: &Range<usize>) -> impl Iterator<Item = usize> + use<> {
+    (range.start - range.start % HUGE_PAGE..range.end).step_by(HUGE_PAGE)
+}
+
 fn pointer(address: usize) -> *mut c_void {
     std::ptr::with_exposed_provenance_mut(address)
 }
@@ -34,8 +39,40 @@ pub(super) fn map(len: usize) -> Option<Range<usize>> {
         unmap(padded.start..end - len);
         unmap(end..padded.end);
     }
-    advise_whole_pages(pointer(end - len).cast(), len);
     Some(end - len..end)
+}
+
+/// Asks for one huge page at `page`. Memory that is there already is copied to it if `now`, and
+/// otherwise when Linux finds the time, which is also what happens before Linux 6.1.
+pub(super) fn make_huge(page: usize, now: bool) {
+    /// The `libc` crate has it for glibc alone.
+    const MADV_COLLAPSE: libc::c_int = 25;
+    // Linux would do as it is told even where huge pages have been turned off.
+    static ALLOWED: LazyLock<bool> = LazyLock::new(|| {
+        std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled")
+            .is_ok_and(|modes| !modes.contains("[never]"))
+    });
+    if advise_whole_pages(pointer(page).cast(), HUGE_PAGE) && now && *ALLOWED {
+        // SAFETY: it changes no contents. A refusal only costs speed.
+        unsafe { libc::madvise(pointer(page), HUGE_PAGE, MADV_COLLAPSE) };
+    }
+}
+
+/// Keeps Linux from making a huge page of any that a range touches.
+pub(super) fn forbid_huge_pages(range: &Range<usize>) {
+    let start = range.start - range.start % HUGE_PAGE;
+    let len = (range.end - start).next_multiple_of(HUGE_PAGE);
+    // SAFETY: it changes no contents. It is refused where there are no huge pages to forbid.
+    unsafe { libc::madvise(pointer(start), len, libc::MADV_NOHUGEPAGE) };
+}
+
+/// How much of the huge page's worth of memory at `page` is resident, from 0 to 1.
+pub(super) fn resident_share(page: usize) -> f64 {
+    let mut flags = [0u8; HUGE_PAGE / 4096];
+    let flags = &mut flags[..HUGE_PAGE / page_size()];
+    // SAFETY: it writes a flag for each ordinary page. If it fails, none is set.
+    unsafe { libc::mincore(pointer(page), HUGE_PAGE, flags.as_mut_ptr()) };
+    flags.iter().filter(|&&flag| flag & 1 == 1).count() as f64 / flags.len() as f64
 }
 
 /// # Safety
@@ -94,12 +131,28 @@ pub(super) fn mappings_are_limited() -> bool {
     *STRICT || is_limited(libc::RLIMIT_AS) || is_limited(libc::RLIMIT_DATA)
 }
 
-/// Leaves all signals to the program's own threads.
-pub(super) fn block_signals() {
-    let mut all = std::mem::MaybeUninit::uninit();
-    // SAFETY: the first call fills the set, and the second changes only this thread's mask.
+/// Runs `body` on a new thread, which takes no signals, and returns whether that started.
+///
+/// Unlike Rust's threads, it does not use the heap unless `body` does. A thread's first use of the
+/// heap takes 64 MiB of addresses, at a moment that a program under `ulimit -v` cannot foresee.
+pub(super) fn spawn(body: fn()) -> bool {
+    extern "C" fn start(body: *mut c_void) -> *mut c_void {
+        let mut all = std::mem::MaybeUninit::uninit();
+        // SAFETY: the first call fills the set, and the next two change only this thread. `body` is
+        // the function that `spawn` was given.
+        let body = unsafe {
+            libc::sigfillset(all.as_mut_ptr());
+            libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), std::ptr::null_mut());
+            libc::prctl(libc::PR_SET_NAME, c"symsum-memory".as_ptr());
+            std::mem::transmute::<*mut c_void, fn()>(body)
+        };
+        _ = std::panic::catch_unwind(body);
+        std::ptr::null_mut()
+    }
+    let mut thread = std::mem::MaybeUninit::uninit();
+    // SAFETY: `start` does not unwind, and the thread is detached only if it was made.
     unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), std::ptr::null_mut());
+        libc::pthread_create(thread.as_mut_ptr(), std::ptr::null(), start, body as *mut c_void) == 0
+            && libc::pthread_detach(thread.assume_init()) == 0
     }
 }

@@ -17,19 +17,18 @@ pub fn advise_huge_pages(data: *const u8, bytes: usize) {
     }
 }
 
-/// The same, for any number of whole, aligned huge pages.
-#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
-pub(crate) fn advise_whole_pages(data: *const u8, bytes: usize) {
-    #[cfg(target_os = "linux")]
-    {
-        use std::sync::LazyLock;
+/// The same, for any number of whole, aligned huge pages. Returns whether Linux took the advice.
+#[cfg(target_os = "linux")]
+pub(crate) fn advise_whole_pages(data: *const u8, bytes: usize) -> bool {
+    use std::sync::LazyLock;
 
-        static ENABLED: LazyLock<bool> =
-            LazyLock::new(|| std::env::var_os("SYMSUM_HUGEPAGES").is_none_or(|value| value != "0"));
-        if *ENABLED {
-            // SAFETY: this advice changes no contents and no permissions, whatever the range.
-            // A refusal only costs speed, so the result is ignored.
-            unsafe { libc::madvise(data.cast_mut().cast(), bytes, libc::MADV_HUGEPAGE) };
-        }
-    }
+    static ENABLED: LazyLock<bool> =
+        LazyLock::new(|| std::env::var_os("SYMSUM_HUGEPAGES").is_none_or(|value| value != "0"));
+    // SAFETY: this advice changes no contents and no permissions, whatever the range.
+    *ENABLED && unsafe { libc::madvise(data.cast_mut().cast(), bytes, libc::MADV_HUGEPAGE) == 0 }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn advise_whole_pages(_data: *const u8, _bytes: usize) -> bool {
+    false
 }
