@@ -7,6 +7,7 @@ use super::support::{
 };
 use crate::ops::batch_norm::{Channel, batch_norm, batch_norm_backward};
 use crate::ops::reductions::{Spread, variance};
+use crate::runtime::scratch::{collect, repeat};
 use crate::tensor::dtype::DType;
 use crate::tensor::view::{View, ViewMut};
 
@@ -165,7 +166,7 @@ fn result_format(x: &Tensor, others_are_contiguous: bool) -> SymsumFormat {
 /// Each channel's mean and variance.
 fn statistics(call: &Call, x: &View) -> Planned<[Vec<f64>; 2]> {
     let (count, rank) = (x.sizes()[1], x.sizes().len() as isize);
-    let (mut means, mut variances) = (vec![0.0; count], vec![0.0; count]);
+    let (mut means, mut variances) = (repeat(0.0, count), repeat(0.0, count));
     let dims: Dims = (0..rank).filter(|&dim| dim != 1).collect();
     let (mean, out) =
         (&mut ViewMut::new(&mut means, &[count])?, &mut ViewMut::new(&mut variances, &[count])?);
@@ -174,18 +175,18 @@ fn statistics(call: &Call, x: &View) -> Planned<[Vec<f64>; 2]> {
 }
 
 fn values(parameter: &Parameter, count: usize, otherwise: f64) -> Vec<f64> {
-    parameter.as_ref().map_or_else(|| vec![otherwise; count], |given| read_floats(given))
+    parameter.as_ref().map_or_else(|| repeat(otherwise, count), |given| read_floats(given))
 }
 
 fn channels(
     means: &[f64],
-    inverses: impl Iterator<Item = f64>,
+    inverses: impl ExactSizeIterator<Item = f64>,
     weight: &Parameter,
     bias: &Parameter,
 ) -> Vec<Channel> {
     let affine = values(weight, means.len(), 1.0).into_iter().zip(values(bias, means.len(), 0.0));
     let channel = |((&mean, inverse), (weight, bias))| Channel { mean, inverse, weight, bias };
-    means.iter().zip(inverses).zip(affine).map(channel).collect()
+    collect(means.iter().zip(inverses).zip(affine).map(channel))
 }
 
 #[derive(Clone, Copy)]

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use super::TileMut;
 use super::reduce::State;
+use crate::runtime::scratch::{collect, repeat};
 use crate::tensor::view::ViewMut;
 
 /// The threads that a large call should be able to keep busy. With fewer tasks than this, kernels
@@ -54,12 +55,12 @@ pub(crate) struct Shares<T> {
 impl<T: State> Shares<T> {
     /// A place for each part of `tasks` tasks; or none, if they are in one part.
     pub fn new(tasks: usize, parts: usize) -> Self {
-        Self { shares: vec![OnceLock::new(); if parts > 1 { tasks * parts } else { 0 }], parts }
+        Self { shares: repeat(OnceLock::new(), if parts > 1 { tasks * parts } else { 0 }), parts }
     }
 
     /// `part` is counted over all tasks.
     pub fn put(&self, part: usize, share: &[T]) {
-        self.shares[part].get_or_init(|| share.to_vec());
+        self.shares[part].get_or_init(|| collect(share.iter().copied()));
     }
 
     /// The totals of one task, once all its parts have been put.
@@ -67,8 +68,7 @@ impl<T: State> Shares<T> {
     pub fn total(&self, task: usize, totals: &mut Vec<T>) {
         let mut parts =
             self.shares[task * self.parts..][..self.parts].iter().filter_map(OnceLock::get);
-        totals.clear();
-        totals.extend(parts.next().into_iter().flatten());
+        *totals = collect(parts.next().map_or(&[][..], Vec::as_slice).iter().copied());
         for part in parts {
             for (total, &share) in totals.iter_mut().zip(part) {
                 *total = total.combine(share);

@@ -5,9 +5,11 @@ use std::ffi::{CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::runtime::interrupt::Interrupted;
+use crate::runtime::scratch::NoMemory;
 use crate::{Error, Result};
 
-/// How a call ended. Unless it is `INTERNAL` or `INTERRUPTED`, a call that failed wrote nothing.
+/// How a call ended. One that failed for its arguments wrote nothing. After `INTERNAL`,
+/// `INTERRUPTED` or `OUT_OF_MEMORY`, its outputs may be partly written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum SymsumStatus {
@@ -47,6 +49,10 @@ pub(crate) fn guard(body: impl FnOnce() -> Result<()>) -> SymsumStatus {
         Ok(Err(error)) => (SymsumStatus::BadArgument, error.to_string()),
         Err(panic) if panic.is::<Interrupted>() => {
             (SymsumStatus::Interrupted, "interrupted".into())
+        }
+        Err(panic) if panic.is::<NoMemory>() => {
+            let bytes = panic.downcast_ref().map_or(0, |&NoMemory(bytes)| bytes);
+            (SymsumStatus::OutOfMemory, format!("not enough memory for a buffer of {bytes} bytes"))
         }
         Err(panic) => {
             let text = panic.downcast_ref::<String>().map(String::as_str);

@@ -5,6 +5,39 @@ use crate::tensor::error::{Error, Result};
 /// Bytes in a cache line, at the start of which a buffer lies.
 const LINE: usize = 64;
 
+/// What a call unwinds with when there is no room for so many bytes of working memory.
+///
+/// A plain `Vec` would abort the process. Tasks have no way to return an error, so they unwind, as
+/// an interrupted call does, and the C ABI makes that a status.
+pub(crate) struct NoMemory(pub usize);
+
+/// `Vec::resize`, for a length that the caller's tensors decide. It may unwind with [`NoMemory`].
+#[inline]
+pub(crate) fn resize<T: Clone>(buffer: &mut Vec<T>, len: usize, value: T) {
+    make_room(buffer, len);
+    buffer.resize(len, value);
+}
+
+/// `Iterator::collect`, in the same way.
+pub(crate) fn collect<T>(values: impl ExactSizeIterator<Item = T>) -> Vec<T> {
+    let mut buffer = Vec::new();
+    make_room(&mut buffer, values.len());
+    buffer.extend(values);
+    buffer
+}
+
+/// `vec![value; len]`, in the same way.
+pub(crate) fn repeat<T: Clone>(value: T, len: usize) -> Vec<T> {
+    collect(std::iter::repeat_n(value, len))
+}
+
+#[inline]
+fn make_room<T>(buffer: &mut Vec<T>, len: usize) {
+    if len > buffer.capacity() && buffer.try_reserve_exact(len - buffer.len()).is_err() {
+        std::panic::resume_unwind(Box::new(NoMemory(len.saturating_mul(size_of::<T>()))));
+    }
+}
+
 /// An aligned buffer that costs nothing until it is used.
 pub(crate) struct Scratch<T>(Vec<T>);
 
@@ -20,7 +53,7 @@ impl<T: Copy> Scratch<T> {
     pub fn reserve(&mut self, len: usize, filler: T) -> &mut [T] {
         let spare = LINE / size_of::<T>();
         if self.0.len() < len + spare {
-            self.0.resize(len + spare, filler);
+            resize(&mut self.0, len + spare, filler);
         }
         let skip = self.0.as_ptr().addr().wrapping_neg() % LINE / size_of::<T>();
         &mut self.0[skip..][..len]

@@ -20,7 +20,8 @@
 // this header, or an earlier one.
 #define SYMSUM_ABI_VERSION 2
 
-// How a call ended. Unless it is `INTERNAL` or `INTERRUPTED`, a call that failed wrote nothing.
+// How a call ended. One that failed for its arguments wrote nothing. After `INTERNAL`,
+// `INTERRUPTED` or `OUT_OF_MEMORY`, its outputs may be partly written.
 enum SymsumStatus
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
   : uint32_t

@@ -4,6 +4,7 @@ use half::{bf16, f16};
 
 use crate::driver::map;
 use crate::runtime::context::Context;
+use crate::runtime::scratch::{collect, repeat};
 use crate::tensor::dtype::DType;
 use crate::tensor::layout::{Axes, Axis};
 use crate::tensor::view::{View, ViewMut};
@@ -86,7 +87,7 @@ pub(crate) fn read_floats(x: &View) -> Vec<f64> {
         x.sizes().iter().zip(x.strides()).map(|(&size, &stride)| Axis::new(size, [stride])),
     );
     let mut offsets = axes.offsets(0);
-    (0..x.len()).map(|_| Scalar::element(x, offsets.step()[0]).to_f64()).collect()
+    collect((0..x.len()).map(|_| Scalar::element(x, offsets.step()[0]).to_f64()))
 }
 
 /// Fills a short vector.
@@ -96,6 +97,8 @@ pub(crate) fn write_floats(
     out: &mut ViewMut,
 ) {
     let dtype = out.as_view().dtype();
-    let bytes: Vec<u8> = values.flat_map(|value| Scalar::Real(value).to_bytes(dtype)).collect();
+    let mut bytes = repeat(0, out.as_view().len() * dtype.size());
+    let written = values.flat_map(|value| Scalar::Real(value).to_bytes(dtype));
+    bytes.iter_mut().zip(written).for_each(|(place, byte)| *place = byte);
     map::copy(context, &View::of_bytes(&bytes, dtype), out);
 }

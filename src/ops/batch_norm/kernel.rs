@@ -19,7 +19,7 @@ use fearless_simd::prelude::*;
 
 use crate::driver::{Bands, Shares, Stage, TASKS, Tile, TileMut, Walk};
 use crate::runtime::context::Context;
-use crate::runtime::scratch::filled_buffer;
+use crate::runtime::scratch::{filled_buffer, repeat};
 use crate::simd::{Float, Lanes, Real, Vector, dispatch, mask_of};
 use crate::tensor::error::Result;
 use crate::tensor::layout::{self, Dims};
@@ -185,7 +185,7 @@ impl Channels {
         context.run(len.div_ceil(share), 2 * share * size_of::<F>(), &|parts| {
             let (mut a, mut b, centres) = (Stage::default(), Stage::default(), Tile::of(&centres));
             for part in parts {
-                let mut totals = vec![0.0; 2 * pitch];
+                let mut totals = repeat(0.0, 2 * pitch);
                 let (products, plain) = totals.split_at_mut(pitch);
                 for start in (part * share..len.min((part + 1) * share)).step_by(tile) {
                     let range = start..len.min(start + tile);

@@ -9,6 +9,7 @@ use super::traverse::{Buffers, Traversal};
 use super::{Paired, kernel};
 use crate::driver::reduce::Number;
 use crate::driver::{Grid, Shared, Shares, Stage, TASKS, Target, Tile};
+use crate::runtime::scratch::{collect, resize};
 use crate::simd::{Float, Real, dispatch};
 
 /// A row in fewer pairs than this may be too little work for a batch, and needs no 64-bit totals.
@@ -142,8 +143,8 @@ impl<T: Float<Real: Number>> Traversal<'_, T> {
         totals.clear();
         match plan.gather {
             Gather::Nothing => {}
-            Gather::Rows => rows.resize(owner.pairs * padded, Default::default()),
-            Gather::Row => totals.resize(padded, 0.0),
+            Gather::Rows => resize(rows, owner.pairs * padded, Default::default()),
+            Gather::Row => resize(totals, padded, 0.0),
         }
         let [columns, sharers] =
             if plan.by_columns { [part, Part::WHOLE] } else { [Part::WHOLE, part] };
@@ -189,7 +190,9 @@ impl<T: Float<Real: Number>> Traversal<'_, T> {
 
     /// Rounds what a task has gathered, and writes it.
     fn write(&self, plan: &Plan, (owner, part): Task, to: Wanted, own: &mut Gradients<T::Real>) {
-        own.rows.extend(own.totals.iter().map(|&total| T::Real::from_f64(total)));
+        if !own.totals.is_empty() {
+            own.rows = collect(own.totals.iter().map(|&total| T::Real::from_f64(total)));
+        }
         let columns = self.columns(plan, part);
         let target = self.target(to, owner.along(ROW), &columns, &mut own.stages[0]);
         let (width, padded) = (columns.len(), columns.len().next_multiple_of(T::LANES));

@@ -9,6 +9,7 @@ use super::plan::{CACHED, Nest, PAIR, Part, STREAMED, Span, Strip};
 use crate::driver::reduce::{Number, SHORT_ROW};
 use crate::driver::{Grid, Shares, Stage, TASKS};
 use crate::runtime::context::Context;
+use crate::runtime::scratch::repeat;
 use crate::simd::{Float, Real, dispatch};
 use crate::tensor::layout::{self, Axes, Axis, Dims};
 use crate::tensor::view::View;
@@ -146,7 +147,7 @@ impl<'a, T: Float<Real: Number>> Traversal<'a, T> {
                 shares.put(task, &buffers.totals);
             }
         });
-        self.known = vec![0.0; self.each.len()];
+        self.known = repeat(0.0, self.each.len());
         for (index, totals) in shares.totals().enumerate() {
             let Strip { first, step, .. } = nest.batch(index).along(PAIR);
             (0..totals.len()).for_each(|i| self.known[first + i * step] = totals[i]);

@@ -21,7 +21,7 @@ use fearless_simd::prelude::*;
 use super::Planes;
 use crate::driver::{Bands, Grid, Tile, TileMut, copy_grid};
 use crate::runtime::context::Context;
-use crate::runtime::scratch::Scratch;
+use crate::runtime::scratch::{Scratch, collect, resize};
 use crate::simd::{BASELINE, Float, Key, Real, Vector, dispatch};
 use crate::tensor::dtype::with_float;
 use crate::tensor::error::{Result, ensure};
@@ -232,8 +232,9 @@ fn run<F: Float>(context: &Context, pool: Pool, outputs: &[&mut ViewMut]) {
             let both = |at: usize| {
                 (index(at.wrapping_sub(padding[1])), index(padding[1].saturating_sub(at)))
             };
-            (*columns, *firsts) = starts.map(both).unzip();
-            won.resize(pool.band * pool.width + F::LANES, index(0));
+            *columns = collect(starts.clone().map(|at| both(at).0));
+            *firsts = collect(starts.map(|at| both(at).1));
+            resize(won, pool.band * pool.width + F::LANES, index(0));
         }
         let (first, count) = (range.start % plane / pool.width, range.len() / pool.width);
         let (rows, staged) = (pool.rows(first..first + count), staged.reserve(room, lowest));
