@@ -152,6 +152,26 @@ typedef struct SymsumArgument {
   struct SymsumOperand operand;
 } SymsumArgument;
 
+// `out = alpha * a @ b + beta * addend`, for batches of matrices.
+typedef struct SymsumProduct {
+  SymsumTensor a;
+  SymsumTensor b;
+  // It has the shape of `out`, and is not read if `beta` is 0.
+  SymsumTensor addend;
+  float alpha;
+  float beta;
+  SymsumTensor out;
+} SymsumProduct;
+
+// A `topk` along the rows of the matrix `x`, of which only those with some `numbers` are wanted.
+typedef struct SymsumTop {
+  SymsumTensor x;
+  SymsumTensor numbers;
+  bool largest;
+  SymsumTensor values;
+  SymsumTensor indices;
+} SymsumTop;
+
 // The state of a Mersenne Twister.
 typedef struct SymsumTwister {
   // From these come the next draws, and then the next 624 words.
@@ -176,7 +196,8 @@ typedef struct SymsumServices {
   // Makes the numbered result with the dtype, sizes and strides of `like`; or resizes the call's
   // `out=` for it, as torch would.
   bool (*allocate)(void *torch, size_t result, const SymsumTensor *like, struct SymsumOperand *made);
-  // The same, laid out as torch's iterator would for `count` inputs that broadcast.
+  // The same, laid out as torch's iterator would for `count` inputs that broadcast. For an `out=`
+  // of another dtype it makes a tensor that the layer converts to that afterwards.
   bool (*allocate_for)(void *torch,
                        size_t result,
                        uint32_t dtype,
@@ -191,8 +212,10 @@ typedef struct SymsumServices {
   bool (*promote)(void *torch, void *a, void *b, uint32_t *dtype);
   // Runs torch's own kernel, and makes its results the call's.
   bool (*run_kernel)(void *torch);
-  // The same on float32 copies of the arguments, with the one result rounded to `dtype`.
-  bool (*run_in_float32)(void *torch, uint32_t dtype);
+  // Writes a batch of products of 16-bit floats, by way of torch's float32 kernel.
+  bool (*multiply_in_float32)(void *torch, const struct SymsumProduct *product);
+  // Has torch's `topk` write some rows of the results.
+  bool (*top_of_rows)(void *torch, const struct SymsumTop *top);
   // Takes the lock of a generator, or with NULL of the default one, and reads its state.
   bool (*lock_generator)(void *torch, const void *generator, struct SymsumTwister *state);
   // Gives that generator a new state, and lets it go.

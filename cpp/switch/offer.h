@@ -87,6 +87,7 @@ struct Target {
     if (declined) return declined;
     if (services.raised) std::rethrow_exception(services.raised);
     abi::check(ours.name, status);
+    services.finish();
     row->taken.fetch_add(1, std::memory_order_relaxed);
     return nullptr;
   }

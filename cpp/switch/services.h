@@ -3,6 +3,7 @@
 #pragma once
 
 #include <ATen/Context.h>
+#include <ATen/ExpandUtils.h>
 #include <ATen/TensorIterator.h>
 #include <ATen/native/Resize.h>
 #include <ATen/ops/result_type.h>
@@ -10,6 +11,7 @@
 #include "../compare/record.h"
 #include "arguments.h"
 #include "generator.h"
+#include "pieces.h"
 
 namespace symsum::overrides {
 
@@ -32,18 +34,28 @@ class Services {
   Services(const Call& call, StandIn stand_in) : call_(call), stand_in_(stand_in) {}
 
   static const SymsumServices* table() {
-    static constexpr SymsumServices table{
-        guard<&Services::allocate>,         guard<&Services::allocate_for>,
-        guard<&Services::writable>,         guard<&Services::convert>,
-        guard<&Services::promote>,          guard<&Services::run_kernel>,
-        guard<&Services::run_in_float32>,   guard<&Services::lock_generator>,
-        guard<&Services::unlock_generator>, guard<&Services::rehearse>};
+    static constexpr SymsumServices table{guard<&Services::allocate>,
+                                          guard<&Services::allocate_for>,
+                                          guard<&Services::writable>,
+                                          guard<&Services::convert>,
+                                          guard<&Services::promote>,
+                                          guard<&Services::run_kernel>,
+                                          guard<&Services::multiply_in_float32>,
+                                          guard<&Services::top_of_rows>,
+                                          guard<&Services::lock_generator>,
+                                          guard<&Services::unlock_generator>,
+                                          guard<&Services::rehearse>};
     return &table;
   }
 
   Results results;
   /// What torch raised in a service.
   std::exception_ptr raised;
+
+  /// Call it once the override has run.
+  void finish() {
+    if (to_convert_.defined()) results[0].copy_(to_convert_);
+  }
 
  private:
   /// No exception may reach Rust.
@@ -76,6 +88,15 @@ class Services {
   void allocate_for(size_t result, uint32_t dtype, const SymsumOperand* inputs, size_t count,
                     SymsumOperand* made) {
     Tensor x = out(result);
+    if (!x.defined() && count == 1 && has_one_order(*inputs)) {
+      // What the iterator would choose, and sooner, which shows on a small call.
+      const Tensor like = owner(inputs->handle);
+      const auto strides = inputs->dense ? like.strides().vec()
+                                         : at::infer_dense_strides(like.sizes(), like.strides());
+      *made = keep(result,
+                   at::detail::empty_strided_cpu(like.sizes(), strides, abi::scalar_type(dtype)));
+      return;
+    }
     if (!x.defined()) x = at::detail::empty_cpu({0}, abi::scalar_type(dtype));
     at::TensorIteratorConfig config;
     config.check_all_same_dtype(false).set_check_mem_overlap(false).add_output(x);
@@ -83,11 +104,16 @@ class Services {
       config.add_owned_const_input(input.handle ? owner(input.handle) : outline(input.tensor));
     }
     config.build();
-    *made = keep(result, std::move(x));
+    *made = keep(result, x);
+    if (x.scalar_type() != abi::scalar_type(dtype)) {
+      to_convert_ = at::detail::empty_cpu(x.sizes(), abi::scalar_type(dtype));
+      *made = describe(to_convert_);
+    }
   }
 
   void writable(void* handle, SymsumOperand* made) {
-    const bool is_result = call_.in_place && handle == call_.arguments[0].operand.handle;
+    const bool is_result = (call_.in_place && handle == call_.arguments[0].operand.handle) ||
+                           (call_.outs == 1 && handle == call_.arguments.back().operand.handle);
     *made = keep(is_result ? 0 : SYMSUM_SCRATCH, to_write(handle));
   }
 
@@ -103,15 +129,16 @@ class Services {
     for (Tensor& ours : std::exchange(results, call_.theirs({}))) scratch_.push_back(ours);
   }
 
-  void run_in_float32(uint32_t dtype) {
+  void multiply_in_float32(const SymsumProduct* product) {
     // The user may have let float32 products round their inputs, to fewer bits than a half has.
     const auto precision =
         at::globalContext().float32Precision(at::Float32Backend::MKLDNN, at::Float32Op::MATMUL);
     const bool is_full =
         precision == at::Float32Precision::IEEE || precision == at::Float32Precision::NONE;
-    results[0] =
-        call_.theirs(is_full ? at::kFloat : compare::Widen())[0].to(abi::scalar_type(dtype));
+    is_full ? multiply_in_blocks(*product) : run_kernel();
   }
+
+  void top_of_rows(const SymsumTop* top) { top_of_some_rows(*top); }
 
   void lock_generator(const void* handle, SymsumTwister* state) {
     *state = generator_.emplace(handle).read();
@@ -125,6 +152,12 @@ class Services {
 
   void rehearse(const SymsumRehearsal* draw, SymsumTwister* state, SymsumOperand* made) {
     *made = keep(SYMSUM_SCRATCH, draw_privately(*draw, *state));
+  }
+
+  /// Whether a tensor's strides leave no doubt of the order of its axes.
+  static bool has_one_order(const SymsumOperand& x) {
+    const at::IntArrayRef sizes(x.tensor.sizes, x.tensor.rank);
+    return x.handle && std::ranges::all_of(sizes, [](int64_t size) { return size > 1; });
   }
 
   static Tensor owner(void* handle) {
@@ -162,6 +195,8 @@ class Services {
   const Call& call_;
   StandIn stand_in_;
   c10::SmallVector<Tensor, 2> scratch_;
+  /// What is written in place of an `out=` of another dtype.
+  Tensor to_convert_;
   std::optional<LockedGenerator> generator_;
 };
 

@@ -3,6 +3,7 @@
 use super::support::{Call, Declined, NEVER, Override, PROCESSOR, Plan, Tensor, require};
 use crate::ops::product::{Addend, SMALL, THIN, long_axis, small_products, thin_product};
 use crate::tensor::dtype::DType;
+use crate::tensor::layout::Dims;
 use crate::tensor::view::View;
 
 pub(super) const OVERRIDES: &[Override] = &[
@@ -72,12 +73,20 @@ fn plan<'a>(
     // A large matrix times a few columns is the same product, transposed.
     let flipped = columns < rows;
     let flip = move |own: &View<'a>| if flipped { own.transposed() } else { own.clone() };
-    let (x, weights) = if flipped { (flip(&b), flip(&a)) } else { (a, b) };
+    let (x, weights) = if flipped { (flip(&b), flip(&a)) } else { (a.clone(), b.clone()) };
     if x.sizes()[0] > THIN || long_axis(&weights).is_none() {
-        return plan_in_float32(call, [&x, &weights], [rows, depth, columns]);
+        return plan_in_float32(call, [&a, &b], alpha, addend, &sizes[..rank]);
     }
     let has_halves = !(PROCESSOR.lacks_float16 || PROCESSOR.lacks_bfloat16);
-    let suits = x.sizes()[0] <= 4 || (PROCESSOR.is_amd && !(dtype.is_half() && has_halves));
+    let suits = match x.sizes()[0] {
+        rows if dtype.is_half() => rows <= 4 || !has_halves,
+        _ if PROCESSOR.is_amd => true,
+        // On an Ice Lake, MKL is as quick on one row or on many, and on narrow weights.
+        rows => {
+            let most = if long_axis(&weights) == Some(0) { 8 } else { 4 };
+            (2..=most).contains(&rows) && depth >= 384 && weights.sizes()[1] >= 384
+        }
+    };
     call.wins_with_avx2(suits && depth >= 64 && weights.sizes()[1] >= 96)?;
     call.wins_from(|| match x.sizes()[0] {
         _ if dtype.is_half() => 0,
@@ -101,15 +110,31 @@ fn plan<'a>(
 }
 
 /// Where the processor has no product of halves, torch's own loops are far slower than converting.
-fn plan_in_float32<'a>(call: &'a Call, factors: [&View; 2], sides: [usize; 3]) -> Plan<'a> {
+/// The factors are matrices or batches of them, and the result has these `sizes`.
+fn plan_in_float32<'a>(
+    call: &'a Call,
+    factors: [&View<'a>; 2],
+    alpha: f32,
+    addend: Option<(Tensor<'a>, f32)>,
+    sizes: &[usize],
+) -> Plan<'a> {
     let dtype = factors[0].dtype();
     require(dtype.is_half(), Declined::TorchIsFast)?;
     // Converting a broadcast factor would write out all its repeats.
     require(factors.iter().all(|own| own.distinct().len() == own.len()), Declined::UnusualTensor)?;
     let lacks =
         if dtype == DType::F16 { PROCESSOR.lacks_float16 } else { PROCESSOR.lacks_bfloat16 };
-    call.wins_if(lacks && sides.iter().all(|&side| side > THIN))?;
-    call.then(&[dtype], move |writer| writer.use_torchs_float32_kernel(dtype))
+    let ([a, b], sizes) = (factors.map(|factor| factor.with_rank(3)), Dims::from_slice(sizes));
+    let batch = [a.sizes()[0], a.sizes()[1], b.sizes()[2]];
+    call.wins_if(lacks && [batch[1], a.sizes()[2], batch[2]].iter().all(|&side| side > THIN))?;
+    let (addend, beta) = match addend {
+        Some((addend, beta)) => (addend.expand(&batch)?, beta),
+        None => (View::of_bytes(&[0; 2], dtype).expand(&batch)?, 0.0),
+    };
+    call.then(&[dtype], move |writer| {
+        let mut out = writer.result(0, dtype, &sizes)?;
+        writer.multiply_in_float32([&a, &b, &addend], [alpha, beta], &mut out.reshape(&batch))
+    })
 }
 
 fn plan_batch<'a>(call: &'a Call) -> Plan<'a> {
@@ -121,9 +146,10 @@ fn plan_batch<'a>(call: &'a Call) -> Plan<'a> {
     require(b.sizes() == [batch, depth, columns] && columns > 0, Declined::Refused)?;
     require(b.dtype() == a.dtype(), Declined::DType)?;
     if !matches!(a.dtype(), DType::F32 | DType::F64) || depth.max(columns) > SMALL {
-        return plan_in_float32(call, [&a, &b], [rows, depth, columns]);
+        return plan_in_float32(call, [&a, &b], 1.0, None, &[batch, rows, columns]);
     }
     call.wins_with_avx2(depth.min(columns) > 1 && (a.strides()[2] == 1 || rows <= SMALL))?;
+    call.wins_if(PROCESSOR.is_amd || a.dtype() == DType::F32 || a.is_contiguous())?;
     call.then(&[a.dtype()], move |writer| {
         let mut out = writer.result(0, a.dtype(), &[batch, rows, columns])?;
         small_products(&writer.context, &a, &b, &mut out)

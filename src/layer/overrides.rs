@@ -30,7 +30,7 @@ pub unsafe extern "C" fn symsum_find_override(overload: *const c_char) -> Symsum
         handle: found.map_or(std::ptr::null(), |own| std::ptr::from_ref(own).cast()),
         name: found.map_or(c"", |own| own.name).as_ptr(),
         exact: found.map_or(SymsumExactness::Never, |own| own.exact),
-        floor: found.map_or(0, |own| own.floor),
+        floor: found.map_or(0, |own| if (own.is_used)() { own.floor } else { usize::MAX }),
     }
 }
 

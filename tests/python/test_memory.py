@@ -24,6 +24,10 @@ def faults(call):
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
     call()
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+def marked_for_huge_pages():
+    pattern, maps = r"^(\\w+)-(\\w+) (?:.*\\n)+?VmFlags:(.*)", open("/proc/self/smaps").read()
+    found = re.findall(pattern, maps, re.M)
+    return [range(int(start, 16), int(end, 16)) for start, end, flags in found if " hg" in flags]
 def block(size):
     return torch.ones(int(size * MIB), dtype=torch.uint8)
 block(0.2), symsum.is_accelerated()
@@ -96,6 +100,160 @@ for step in range(500):
     in_use = max(in_use, sum(each.nbytes for each in [*blocks, new] if each is not None) / MIB)
     peak = max(peak, held())
 assert peak < 1.15 * in_use, (peak, in_use)
+""")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        "c = torch.empty(16, 2, 32, 4096, 128); c[:, :, :, :16] = 1",
+        "c = [torch.empty(256, 1024) for _ in range(1000)]; [each[0].fill_(1) for each in c]",
+        "c = [block(0.1).new_empty(10 * MIB) for _ in range(99)]; [each[:9].zero_() for each in c]",
+        "c = [torch.UntypedStorage(9 * MIB) for _ in range(99)]; "
+        "[each.__setitem__(3 * MIB, 1) for each in c]",
+    ],
+)
+def test_memory_that_is_never_written_is_not_resident(run, make):
+    run(f"""
+symsum.accelerate()
+block(300)
+symsum.empty_cache()
+with torch.inference_mode():
+    {make}
+assert held() < 25, held()
+""")
+
+
+def test_memory_that_is_filled_gets_huge_pages(run):
+    modes = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+    if not modes.exists() or "[never]" in modes.read_text():
+        pytest.skip("this machine has no huge pages")
+    run("""
+def advised():
+    return sum(map(len, marked_for_huge_pages())) / MIB
+symsum.accelerate()
+before, result = advised(), block(20)
+assert advised() - before >= 16
+for _ in range(2):
+    small = None
+    small = [block(0.5) for _ in range(200)]
+assert advised() - before >= 110
+""")
+
+
+def test_a_large_empty_is_zeros_however_the_program_asks_for_it(run):
+    run("""
+symsum.accelerate()
+x, size = torch.ones(3000, 3000), (3000, 3000)
+scripted = torch.jit.CompilationUnit("def f(x): return torch.empty_like(x)\\n").f
+for mode in (torch.enable_grad, torch.inference_mode, torch.profiler.profile):
+    for make in (
+        lambda: torch.empty(size),
+        lambda: torch.empty_like(x),
+        lambda: torch.empty_like(x.t()),
+        lambda: torch.empty_strided(size, (1, 3000)),
+        lambda: torch.empty_permuted(size, (1, 0)),
+        lambda: x.new_empty(size),
+        lambda: x.new_empty_strided(size, (1, 3000)),
+        lambda: torch.Tensor(*size),
+        lambda: torch.empty(0).resize_(size),
+        lambda: torch.ops.aten.empty(size),
+        lambda: torch.ops.aten.empty_like(x),
+        lambda: scripted(x),
+    ):
+        with mode():
+            x + 1
+            assert not make().numpy().any()
+# Results, and the tensors that torch makes in order to fill them, are still reused.
+for make in (x.clone, x.neg, x.t().contiguous, lambda: torch.zeros(size), x.double):
+    make()
+    assert faults(make) < 100
+""")
+
+
+def test_fused_sgd_survives_a_skipped_first_step(run):
+    run("""
+symsum.accelerate(exact=True)
+weight = torch.nn.Parameter(torch.ones(3000, 3000))
+optimiser = torch.optim.SGD([weight], lr=0.5, momentum=0.9, fused=True)
+scaler = torch.amp.GradScaler("cpu")
+for factor in (float("inf"), 1.0):
+    optimiser.zero_grad()
+    scaler.scale((weight * factor).sum()).backward()
+    scaler.step(optimiser), scaler.update()
+assert weight.eq(0.5).all()
+""")
+
+
+@pytest.mark.parametrize(("gap", "pairs"), [(1.72, 400), (0.2, 1500)])
+def test_gaps_are_given_back_before_the_pool_grows(run, gap, pairs):
+    run(f"""
+symsum.accelerate()
+for turn in range(2):
+    pairs = None
+    pairs = [(block({gap}), block(1 / 16)) for _ in range({pairs})]
+small = [pair[1] for pair in pairs]
+del pairs
+large = [block(20 * {gap}) for _ in range({pairs} // 20)]
+in_use = sum(each.nbytes for each in small + large) / MIB
+assert held() < 1.08 * in_use + 20, (held(), in_use)
+# Linux fills the holes in a range that is still marked for huge pages.
+marked = marked_for_huge_pages()
+assert sum(any(each.data_ptr() in span for span in marked) for each in small) < len(small) / 4
+""")
+
+
+def test_the_pools_thread_takes_no_addresses_of_its_own(run):
+    run("""
+torch.set_num_threads(1)
+symsum.accelerate()
+block(10)
+size, deadline = mib("VmSize"), time.time() + 20
+while held() > 5:
+    assert mib("VmSize") < size + 5 and time.time() < deadline
+    time.sleep(0.05)
+""")
+
+
+@pytest.mark.parametrize(
+    "call", ["F.linear(x, w)", "F.linear(x, w, w[:, 0])", "w[None].bmm(x.T[None])"]
+)
+def test_a_product_of_halves_needs_little_working_memory(run, call):
+    run(f"""
+import torch.nn.functional as F
+x, w = torch.ones(17, 2048, dtype=torch.bfloat16), torch.ones(30_000, 2048, dtype=torch.bfloat16)
+symsum.accelerate(min_elements=0)
+before = mib("VmHWM")
+assert {call}.eq(2048).all()
+assert mib("VmHWM") - before < 40
+assert sum(map(torch.ops.symsum._calls_taken, ["mm", "addmm", "bmm"])) == 1
+""")
+
+
+def test_running_out_of_addresses_never_aborts(run):
+    run("""
+import torch.nn.functional as F
+torch.set_num_threads(1)
+tall, deep = torch.rand(1_000_000, 3), torch.rand(1, 1, 900, 2, 2000)
+wide, channels = torch.rand(1, 1, 64, 60_000), torch.rand(2, 1_000_000, requires_grad=True)
+calls = [
+    "tall.median(0)", "tall.sort(0)", "tall.topk(5, 0)", "tall.T.topk(5)", "tall.kthvalue(9, 0)",
+    "tall.view(-1).unique()", "tall.unique(dim=0)", "torch.isin(tall, tall)",
+    "F.conv3d(deep, torch.ones(1, 1, 900, 1, 1))", "F.max_pool2d(wide, 32, 1)",
+    "F.avg_pool2d(wide, (64, 2), 1)",
+    "F.batch_norm(channels, None, None, training=True).sum().backward()",
+]
+symsum.accelerate(min_elements=0)
+for call in calls:
+    for room in (4, 12, 40):
+        if os.fork() == 0:
+            resource.setrlimit(resource.RLIMIT_AS, (int((mib("VmSize") + room) * MIB),) * 2)
+            try:
+                eval(call)
+            except (RuntimeError, MemoryError) as error:
+                os._exit("internal" in str(error))
+            os._exit(0)
+        assert os.wait()[1] == 0, (call, room)
 """)
 
 

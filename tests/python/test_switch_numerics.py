@@ -229,10 +229,15 @@ def test_a_broadcast_factor_of_halves_is_not_written_out():
         assert control("_calls_taken", "bmm") == before
 
 
-def test_the_mean_of_ones_is_one():
-    ones = torch.ones(2, 3, 50, 50)
-    pooled = both("avg_pool2d", lambda: F.avg_pool2d(ones, (3, 7), 1, 1, count_include_pad=False))
-    assert pooled[0].eq(1).all()
+@pytest.mark.parametrize("sizes", [(1, 800, 1600, 790), (700, 20, 30, 40)])
+def test_a_product_of_halves_is_whole_across_its_blocks(sizes):
+    batch, rows, depth, columns = sizes
+    a, b = (torch.randint(-1, 2, (batch, n, depth)).half() for n in (rows, columns))
+    bias, exact = torch.randint(9, (columns,)).half(), a.float() @ b.float().mT
+    with symsum.accelerate(min_elements=0):
+        assert torch.equal(a.bmm(b.mT), exact.half())
+        found = bias.addmm(a[0], b[0].T, beta=2, alpha=3)
+    assert torch.equal(found, (2 * bias + 3 * exact[0]).half())
 
 
 def test_a_point_at_infinity_is_torchs_to_read():

@@ -130,6 +130,34 @@ pub struct SymsumRehearsal {
     pub len: i64,
 }
 
+/// `out = alpha * a @ b + beta * addend`, for batches of matrices.
+#[repr(C)]
+pub struct SymsumProduct {
+    pub a: SymsumTensor,
+    pub b: SymsumTensor,
+    /// It has the shape of `out`, and is not read if `beta` is 0.
+    pub addend: SymsumTensor,
+    pub alpha: f32,
+    pub beta: f32,
+    pub out: SymsumTensor,
+}
+
+/// A `topk` along the rows of the matrix `x`, of which only those with some `numbers` are wanted.
+#[repr(C)]
+pub struct SymsumTop {
+    pub x: SymsumTensor,
+    pub numbers: SymsumTensor,
+    pub largest: bool,
+    pub values: SymsumTensor,
+    pub indices: SymsumTensor,
+}
+
+/// A view for torch to read, or to write if it is that of a `ViewMut`. It must not outlive `x`.
+fn lend(x: &View) -> SymsumTensor {
+    let layout = SymsumOperand::outline(x.sizes(), Some(x.strides())).tensor;
+    SymsumTensor { data: x.data.cast(), dtype: x.dtype() as u32, ..layout }
+}
+
 /// Stands for a result's number where a tensor is only working memory.
 pub const SYMSUM_SCRATCH: usize = 3;
 
@@ -145,7 +173,8 @@ pub struct SymsumServices {
         like: &SymsumTensor,
         made: *mut SymsumOperand,
     ) -> bool,
-    /// The same, laid out as torch's iterator would for `count` inputs that broadcast.
+    /// The same, laid out as torch's iterator would for `count` inputs that broadcast. For an `out=`
+    /// of another dtype it makes a tensor that the layer converts to that afterwards.
     pub allocate_for: unsafe extern "C" fn(
         torch: *mut c_void,
         result: usize,
@@ -176,8 +205,11 @@ pub struct SymsumServices {
     ) -> bool,
     /// Runs torch's own kernel, and makes its results the call's.
     pub run_kernel: unsafe extern "C" fn(torch: *mut c_void) -> bool,
-    /// The same on float32 copies of the arguments, with the one result rounded to `dtype`.
-    pub run_in_float32: unsafe extern "C" fn(torch: *mut c_void, dtype: u32) -> bool,
+    /// Writes a batch of products of 16-bit floats, by way of torch's float32 kernel.
+    pub multiply_in_float32:
+        unsafe extern "C" fn(torch: *mut c_void, product: &SymsumProduct) -> bool,
+    /// Has torch's `topk` write some rows of the results.
+    pub top_of_rows: unsafe extern "C" fn(torch: *mut c_void, top: &SymsumTop) -> bool,
     /// Takes the lock of a generator, or with NULL of the default one, and reads its state.
     pub lock_generator: unsafe extern "C" fn(
         torch: *mut c_void,
@@ -228,6 +260,7 @@ pub struct SymsumCall {
 pub(crate) struct Tensor<'a> {
     view: View<'a>,
     handle: *mut c_void,
+    storage: usize,
     pub is_dense: bool,
     pub format: SymsumFormat,
     pub suggested: SymsumFormat,
@@ -242,6 +275,11 @@ impl<'a> Deref for Tensor<'a> {
 }
 
 impl Tensor<'_> {
+    /// Whether resizing one could move the memory of the other.
+    pub fn shares_storage(&self, other: &Tensor) -> bool {
+        self.storage == other.storage
+    }
+
     /// It as an input of torch's iterator.
     pub(super) fn operand(&self) -> SymsumOperand {
         SymsumOperand { handle: self.handle, ..SymsumOperand::outline(&[], None) }
@@ -271,8 +309,8 @@ impl SymsumOperand {
             let [sizes, strides] = [sizes, strides].map(|numbers| slice(numbers.cast(), rank));
             View::from_raw(data.cast(), DType::from_code(dtype)?, sizes, strides).ok()?
         };
-        let Self { handle, dense: is_dense, format, suggested, .. } = *self;
-        Some(Tensor { view, handle, is_dense, format, suggested })
+        let Self { handle, storage, dense: is_dense, format, suggested, .. } = *self;
+        Some(Tensor { view, handle, storage, is_dense, format, suggested })
     }
 }
 
@@ -387,9 +425,30 @@ impl SymsumCall {
         unsafe { (self.services().run_kernel)(self.torch) }.then_some(()).ok_or_else(torch_raised)
     }
 
-    pub(super) fn run_in_float32(&self, dtype: DType) -> Result<()> {
-        // SAFETY: see above.
-        unsafe { (self.services().run_in_float32)(self.torch, dtype as u32) }
+    pub(super) fn multiply_in_float32(
+        &self,
+        [a, b, addend]: [&View; 3],
+        [alpha, beta]: [f32; 2],
+        out: &mut ViewMut,
+    ) -> Result<()> {
+        let [a, b, addend, out] = [a, b, addend, &out.view].map(lend);
+        let product = SymsumProduct { a, b, addend, alpha, beta, out };
+        // SAFETY: the views last for this call, and torch writes only `out`.
+        unsafe { (self.services().multiply_in_float32)(self.torch, &product) }
+            .then_some(())
+            .ok_or_else(torch_raised)
+    }
+
+    pub(super) fn top_of_rows(
+        &self,
+        [x, numbers]: [&View; 2],
+        largest: bool,
+        [values, indices]: [&mut ViewMut; 2],
+    ) -> Result<()> {
+        let [x, numbers, values, indices] = [x, numbers, &values.view, &indices.view].map(lend);
+        let top = SymsumTop { x, numbers, largest, values, indices };
+        // SAFETY: the views last for this call, and torch writes only the last two.
+        unsafe { (self.services().top_of_rows)(self.torch, &top) }
             .then_some(())
             .ok_or_else(torch_raised)
     }

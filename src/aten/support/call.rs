@@ -27,14 +27,13 @@ pub(crate) struct Call<'a> {
     context: Context<'a>,
     /// What [`Self::at_least`] was told.
     elements: Cell<usize>,
-    /// The override's.
-    floor: usize,
+    to: &'a Override,
 }
 
 impl<'a> Call<'a> {
     /// Plans and runs a call, unless it is declined.
     pub fn offer(raw: &SymsumCall, to: &Override) -> Result<Planned<()>> {
-        let call = Call { raw, context: Context::new()?, elements: Cell::new(0), floor: to.floor };
+        let call = Call { raw, context: Context::new()?, elements: Cell::new(0), to };
         let run = match call.check_tensors().and_then(|()| (to.plan)(&call)) {
             Ok(run) => run,
             Err(declined) => return Ok(Err(declined)),
@@ -50,6 +49,7 @@ impl<'a> Call<'a> {
             arguments.iter().chain(listed).chain(outs)
         };
         require(all().all(|x| x.kind != SymsumKind::UnusualTensor), Declined::UnusualTensor)?;
+        let outs = if self.to.checks_its_out { &[] } else { outs };
         require(outs.iter().all(|out| out.operand.dense), Declined::Output)?;
         for written in arguments.iter().take(self.raw.in_place.into()).chain(outs) {
             let shares = |x: &&SymsumArgument| x.operand.storage == written.operand.storage;
@@ -62,16 +62,23 @@ impl<'a> Call<'a> {
     /// The first few arguments, as a tuple. One that does not fit its type declines the call.
     #[inline]
     pub fn arguments<T: Arguments<'a>>(&self) -> Planned<T> {
-        T::read(self.raw.split().0)
+        self.arguments_from(0)
+    }
+
+    /// The same, from the argument with this number on.
+    #[inline]
+    pub fn arguments_from<T: Arguments<'a>>(&self, first: usize) -> Planned<T> {
+        T::read(self.raw.split().0.get(first..).unwrap_or_default())
     }
 
     /// Declines a call on no `elements`, or on fewer than the `least` on which the override ever
     /// wins. Every plan asks this first. A low threshold also needs [`Override::at_any_size`].
     pub fn at_least(&self, elements: usize, least: usize) -> Planned<()> {
-        assert!(least >= self.floor, "a threshold of {least} needs `at_any_size`");
+        assert!(least >= self.to.floor, "a threshold of {least} needs `at_any_size`");
         self.elements.set(elements);
         let least = usize::try_from(self.raw.min_elements).unwrap_or(least);
-        require(elements >= least.max(1), Declined::Small)
+        require(elements >= least.max(1), Declined::Small)?;
+        self.wins_if((self.to.is_used)())
     }
 
     /// The same for the shape that some tensors broadcast to.
@@ -157,6 +164,11 @@ impl<'a> Call<'a> {
         self.raw.split().1.iter().all(|out| out.tensor().is_some_and(|out| out.is_empty()))
     }
 
+    /// The `out=`, if the call has one, for an override that [checks it](Override::with_any_out).
+    pub fn out(&self) -> Planned<Option<Tensor<'a>>> {
+        self.raw.split().1.first().map(|out| out.tensor().ok_or(Declined::DType)).transpose()
+    }
+
     /// That of the first `out=`, if the call has one and the kernels have its dtype.
     pub fn out_dtype(&self) -> Option<DType> {
         DType::from_code(self.raw.split().1.first()?.operand.tensor.dtype)
@@ -170,7 +182,8 @@ impl<'a> Call<'a> {
     ) -> Plan<'a> {
         let (arguments, outs) = self.raw.split();
         let out_dtypes = outs.iter().map(|out| DType::from_code(out.operand.tensor.dtype));
-        require(out_dtypes.zip(dtypes).all(|(out, &own)| out == Some(own)), Declined::DType)?;
+        let outs_fit = out_dtypes.zip(dtypes).all(|(out, &own)| out == Some(own));
+        require(outs_fit || self.to.checks_its_out, Declined::DType)?;
         if self.raw.in_place {
             require(arguments[0].tensor().is_some_and(|x| x.is_writable()), Declined::Output)?;
         }
@@ -212,12 +225,26 @@ impl<'a> Writer<'a> {
 
     /// The one result of an elementwise op, laid out by torch's own iterator.
     pub fn elementwise_result(&self, dtype: DType, inputs: &[Operand]) -> Result<ViewMut<'a>> {
+        self.result_like(0, dtype, inputs)
+    }
+
+    /// The same for any result.
+    pub fn result_like(
+        &self,
+        number: usize,
+        dtype: DType,
+        inputs: &[Operand],
+    ) -> Result<ViewMut<'a>> {
         let operand = |input: &Operand| match *input {
             Operand::Tensor(x) => x.operand(),
             Operand::Sizes(sizes) => SymsumOperand::outline(sizes, None),
             Operand::Strided(sizes, strides) => SymsumOperand::outline(sizes, Some(strides)),
         };
-        self.raw.allocate_for(0, dtype, &inputs.iter().map(operand).collect::<SmallVec<[_; 3]>>())
+        self.raw.allocate_for(
+            number,
+            dtype,
+            &inputs.iter().map(operand).collect::<SmallVec<[_; 3]>>(),
+        )
     }
 
     /// What to write to, for an argument that the op changes. The plan has checked that it
@@ -233,9 +260,11 @@ impl<'a> Writer<'a> {
 
     /// `x`, or a row-major copy of it if it has another layout.
     pub fn contiguous(&self, x: &View<'a>) -> Result<View<'a>> {
-        if x.is_contiguous() {
-            return Ok(x.clone());
-        }
+        if x.is_contiguous() { Ok(x.clone()) } else { self.copy(x) }
+    }
+
+    /// A row-major copy of `x`.
+    pub fn copy(&self, x: &View) -> Result<View<'a>> {
         let mut packed = self.scratch(x.dtype(), x.sizes())?;
         copy(&self.context, x, &mut packed)?;
         Ok(packed.into_view())
@@ -266,9 +295,26 @@ impl<'a> Writer<'a> {
         self.raw.run_kernel()
     }
 
-    /// Has torch's kernel make the one result from float32 copies of the arguments, and rounds it.
-    pub fn use_torchs_float32_kernel(&self, dtype: DType) -> Result<()> {
-        self.raw.run_in_float32(dtype)
+    /// Writes `alpha * a @ b + beta * addend`, for batches of 16-bit floats. Torch's float32 kernel
+    /// multiplies them, a block at a time. `addend` has the shape of `out`, the call's one result.
+    pub fn multiply_in_float32(
+        &self,
+        a_b_and_addend: [&View; 3],
+        alpha_and_beta: [f32; 2],
+        out: &mut ViewMut,
+    ) -> Result<()> {
+        self.raw.multiply_in_float32(a_b_and_addend, alpha_and_beta, out)
+    }
+
+    /// Has torch's `topk` write the rows with some `numbers`, from those of the matrix `x`.
+    pub fn use_torchs_topk(
+        &self,
+        x: &View,
+        numbers: &View,
+        largest: bool,
+        values_and_indices: [&mut ViewMut; 2],
+    ) -> Result<()> {
+        self.raw.top_of_rows([x, numbers], largest, values_and_indices)
     }
 
     /// Lends the state of the call's generator, which is locked meanwhile.

@@ -42,6 +42,11 @@ pub(crate) struct Override {
     pub plan: Planner,
     /// It is not offered a call whose tensors, even broadcast together, have fewer elements.
     pub floor: usize,
+    /// Whether it takes any call on this processor, unless the user has set a threshold.
+    pub is_used: fn() -> bool,
+    /// Whether its plan decides which `out=` it can write. Others are offered only a dense one of
+    /// their own dtype, which shares no storage.
+    pub checks_its_out: bool,
 }
 
 pub(crate) type Planner = for<'a> fn(&'a Call<'a>) -> Plan<'a>;
@@ -49,12 +54,13 @@ pub(crate) type Planner = for<'a> fn(&'a Call<'a>) -> Plan<'a>;
 impl Override {
     /// One that gives torch's bits.
     pub const fn exact(name: &'static CStr, overloads: &'static [&str], plan: Planner) -> Self {
-        Self { name, exact: SymsumExactness::Always, overloads, plan, floor: USUAL_FLOOR }
+        let (exact, floor) = (SymsumExactness::Always, USUAL_FLOOR);
+        Self { name, exact, overloads, plan, floor, is_used: || true, checks_its_out: false }
     }
 
-    /// One whose results may round differently, have another sign of zero, or order ties otherwise.
+    /// One whose results may round differently, or have another sign of zero.
     pub const fn inexact(name: &'static CStr, overloads: &'static [&str], plan: Planner) -> Self {
-        Self { name, exact: SymsumExactness::Never, overloads, plan, floor: USUAL_FLOOR }
+        Self { exact: SymsumExactness::Never, ..Self::exact(name, overloads, plan) }
     }
 
     /// One whose plan tells [`Call::is_exact`] which it is.
@@ -63,12 +69,22 @@ impl Override {
         overloads: &'static [&str],
         plan: Planner,
     ) -> Self {
-        Self { name, exact: SymsumExactness::Sometimes, overloads, plan, floor: USUAL_FLOOR }
+        Self { exact: SymsumExactness::Sometimes, ..Self::exact(name, overloads, plan) }
     }
 
     /// The same, for one that may take calls under [`USUAL_FLOOR`], or counts the tensors of a list.
     pub const fn at_any_size(self) -> Self {
         Self { floor: 0, ..self }
+    }
+
+    /// The same, for one that wins only on some processors. On the others it costs nothing.
+    pub const fn only_if(self, is_used: fn() -> bool) -> Self {
+        Self { is_used, ..self }
+    }
+
+    /// The same, for one whose plan looks at [`Call::out`].
+    pub const fn with_any_out(self) -> Self {
+        Self { checks_its_out: true, ..self }
     }
 }
 
