@@ -1,35 +1,107 @@
 //! `sqrt`, `exp`, `log`, `tanh`, and `gelu` by way of `tanh`.
+//!
+//! Our last bit is not always torch's. An element's result must not depend on the tensor around it,
+//! so these have no thresholds: they take a call of any size, layout and form, or none at all.
 
-use super::support::{Call, Declined, Operand, Override, PROCESSOR, Plan, Tensor, require};
-use crate::ops::elementwise::{Function, apply};
+use super::support::{
+    Call, Declined, Operand, Override, PROCESSOR, Plan, Planned, Planner, Tensor, require,
+};
+use crate::ops::elementwise::{Function, apply, apply_in_place};
 use crate::tensor::dtype::DType;
 
 pub(super) const OVERRIDES: &[Override] = &[
-    Override::inexact(c"sqrt", &["sqrt", "sqrt_"], |call| plan(call, Function::Sqrt)),
-    Override::inexact(c"exp", &["exp", "exp_"], |call| plan(call, Function::Exp)),
-    Override::inexact(c"log", &["log", "log_"], |call| plan(call, Function::Log)),
-    Override::inexact(c"tanh", &["tanh", "tanh_"], |call| plan(call, Function::Tanh)),
-    Override::inexact(c"gelu", &["gelu"], |call| {
-        let (_, approximate): (Tensor, &str) = call.arguments()?;
-        require(approximate == "tanh", Declined::Arguments)?;
-        plan(call, Function::TanhGelu)
-    }),
+    from_mkl(c"sqrt", &["sqrt", "sqrt_", "sqrt.out"], |call| plan(call, Function::Sqrt)),
+    from_mkl(c"exp", &["exp", "exp_", "exp.out"], |call| plan(call, Function::Exp)),
+    from_mkl(c"log", &["log", "log_", "log.out"], |call| plan(call, Function::Log)),
+    from_mkl(c"tanh", &["tanh", "tanh_", "tanh.out"], |call| plan(call, Function::Tanh)),
+    Override::inexact(c"gelu", &["gelu", "gelu_", "gelu.out"], plan_gelu)
+        .at_any_size()
+        .with_any_out(),
 ];
+
+/// One that torch has from MKL, whose code for Intel's processors is quick.
+const fn from_mkl(
+    name: &'static std::ffi::CStr,
+    overloads: &'static [&str],
+    plan: Planner,
+) -> Override {
+    Override::inexact(name, overloads, plan)
+        .at_any_size()
+        .with_any_out()
+        .only_if(|| PROCESSOR.is_amd)
+}
+
+fn plan_gelu<'a>(call: &'a Call) -> Plan<'a> {
+    let (x, approximate): (Tensor, &str) = call.arguments()?;
+    require(approximate == "tanh", Declined::Arguments)?;
+    // Unlike the others, it converts neither its input nor its result.
+    require(x.dtype() == DType::F32, Declined::DType)?;
+    require(call.out()?.is_none_or(|out| out.dtype() == DType::F32), Declined::DType)?;
+    plan(call, Function::TanhGelu)
+}
 
 fn plan<'a>(call: &'a Call, function: Function) -> Plan<'a> {
     let (x,): (Tensor,) = call.arguments()?;
-    call.at_least(x.len(), 4096)?;
-    require(x.dtype() == DType::F32, Declined::DType)?;
-    // Torch has the first four from MKL, whose code for Intel's processors is quick.
-    call.wins_with_avx2(x.is_dense && (PROCESSOR.is_amd || function == Function::TanhGelu))?;
+    call.at_least(x.len(), 1)?;
     let in_place = call.is_in_place();
+    let is_promoted = !x.dtype().is_float() && !in_place && call.default_dtype()? == DType::F32;
+    require(x.dtype() == DType::F32 || is_promoted, Declined::DType)?;
+    call.wins_with_avx2(true)?;
+    let out = call.out()?;
+    let target = match &out {
+        Some(out) => Target::of_out(&x, out)?,
+        None if in_place => Target::Input,
+        None if x.is_contiguous() => Target::Plain,
+        None => Target::Apart,
+    };
     call.then(&[DType::F32], move |writer| {
-        if in_place {
-            // Each block is read before it is written.
-            let mut out = writer.in_place(x)?;
-            return apply(&writer.context, function, &out.view.clone(), &mut out);
+        if target == Target::Input {
+            return apply_in_place(
+                &writer.context,
+                function,
+                &mut writer.in_place(out.unwrap_or(x))?,
+            );
         }
-        let mut out = writer.elementwise_result(DType::F32, &[Operand::Tensor(&x)])?;
-        apply(&writer.context, function, &x, &mut out)
+        let x = writer.convert(x, DType::F32)?;
+        let input = if target == Target::Overlapping { &writer.copy(&x)? } else { &*x };
+        let mut out = match target {
+            Target::Plain => writer.result(0, DType::F32, x.sizes())?,
+            _ => writer.elementwise_result(DType::F32, &[Operand::Tensor(&x)])?,
+        };
+        apply(&writer.context, function, input, &mut out)
     })
+}
+
+/// Where the results go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Target {
+    /// Over the input's own elements.
+    Input,
+    /// To a row-major tensor, or an `out=` that is ready. To need no iterator shows on a small call.
+    Plain,
+    /// To any memory that the input does not reach.
+    Apart,
+    /// To memory among the input's, such as another column of the same matrix.
+    Overlapping,
+}
+
+impl Target {
+    /// It declines only what torch refuses or deprecates.
+    fn of_out(x: &Tensor, out: &Tensor) -> Planned<Self> {
+        let resizes = out.sizes() != x.sizes();
+        // To resize one of another dtype is deprecated, and torch warns of it twice.
+        let converts = out.dtype().is_float() && (!resizes || out.is_empty());
+        require(out.dtype() == DType::F32 || converts, Declined::DType)?;
+        require(out.is_writable() && !(resizes && out.shares_storage(x)), Declined::Output)?;
+        if !out.overlaps(x) {
+            let is_ready = !resizes && out.dtype() == DType::F32;
+            return Ok(if is_ready { Self::Plain } else { Self::Apart });
+        }
+        let is_same = out.addresses() == x.addresses() && out.strides() == x.strides();
+        if is_same && out.dtype() == DType::F32 && x.dtype() == DType::F32 {
+            return Ok(Self::Input);
+        }
+        require(!resizes && !(x.is_dense && out.is_dense), Declined::Output)?;
+        Ok(Self::Overlapping)
+    }
 }

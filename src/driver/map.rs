@@ -2,12 +2,13 @@
 
 use smallvec::SmallVec;
 
-use super::{Stage, Tile, TileMut, Walk};
+use super::{Shared, Stage, Tile, TileMut, Walk};
 use crate::runtime::context::Context;
 use crate::runtime::executor::joined;
 use crate::simd::{STREAMS, Simd, VECTOR_BYTES, dispatch};
+use crate::tensor::dtype::with_width;
 use crate::tensor::error::Result;
-use crate::tensor::layout;
+use crate::tensor::layout::{self, Axes, Axis};
 use crate::tensor::view::{View, ViewMut};
 
 /// Elements that a kernel takes at a time: a vector of bytes, and so whole vectors of any dtype.
@@ -52,12 +53,59 @@ pub(crate) fn map<const N: usize, M: Map<N>>(
             kernel.block(simd, blocks, to.chunk(block, MAP_LANES * M::WIDTHS.1));
         })
     };
+    if (1..=MAP_LANES).contains(&out.view.len()) {
+        map_one_block(inputs, out, &run);
+        return Ok(());
+    }
     each_tile(context, &inputs, out, MAP_LANES, &|walk, range, stages, to| {
         let room = [0, range.len().next_multiple_of(MAP_LANES)];
         let read = |(input, stage)| walk.read(input, room, range.clone(), stage);
         run(&stages.iter_mut().enumerate().map(read).collect::<SmallVec<[_; 4]>>(), to);
     });
     Ok(())
+}
+
+/// So few elements are moved one by one, on the stack, sooner than a walk could be set up.
+fn map_one_block<const N: usize>(
+    inputs: [&View; N],
+    out: &mut ViewMut,
+    run: &dyn Fn(&[Tile<u8>], TileMut<u8>),
+) {
+    const WIDEST: usize = size_of::<f64>();
+    let (sizes, len) = (out.view.sizes(), out.view.len());
+    let offsets = |x: &View, visit: &mut dyn FnMut(usize, usize)| {
+        let axis = |axis| Axis::new(sizes[axis], [x.broadcast_stride(axis, sizes.len())]);
+        let axes = Axes::merged((0..sizes.len()).map(axis));
+        let mut offsets = axes.offsets(0);
+        (0..len).for_each(|at| visit(at, offsets.step()[0]));
+    };
+    let (mut staged, mut results) = ([[0u8; MAP_LANES * WIDEST]; N], [0u8; MAP_LANES * WIDEST]);
+    for (x, stage) in inputs.iter().zip(&mut staged) {
+        if x.len() == len && x.is_contiguous() {
+            TileMut::of_mut(stage).copy_from(x.tile());
+            continue;
+        }
+        with_width!(x.dtype().size(), |K| {
+            let (from, to) = (x.tile().cast::<K>(), TileMut::of_mut(stage).cast::<K>());
+            offsets(x, &mut |at, offset| to.set(at, from.get(offset)));
+        });
+    }
+    let width = out.view.dtype().size();
+    let (written, to) = TileMut::both(&mut results[..MAP_LANES * width]);
+    run(&staged.each_ref().map(|stage| Tile::of(&stage[..])), to);
+    // SAFETY: `out` is borrowed exclusively, and one thread writes its elements.
+    let to = unsafe { Shared::of(out) }.tile();
+    if out.view.is_contiguous() {
+        return to.copy_from(written.part(0, len * width));
+    }
+    with_width!(width, |K| {
+        offsets(&out.view, &mut |at, offset| to.cast::<K>().set(offset, written.cast().get(at)));
+    });
+}
+
+/// Replaces each element of `x` by `kernel` of it. The kernel reads each vector before it writes it.
+pub(crate) fn map_in_place<M: Map<1>>(context: &Context, kernel: M, x: &mut ViewMut) -> Result<()> {
+    map(context, kernel, [&x.view.clone()], x)
 }
 
 /// Copies `from` to `to`, whose dtype it has and whose shape it broadcasts to.
@@ -74,7 +122,7 @@ fn each_tile(context: &Context, inputs: &[&View], out: &mut ViewMut, block: usiz
         return;
     }
     // SAFETY: `out` is borrowed exclusively, each task has its own ranges, and kernels write bools
-    // as 0 or 1.
+    // as 0 or 1. Only `map_in_place` reads `out` too, and then a task reads just its own ranges.
     let walk = unsafe { Walk::writing(out, &Walk::order(&out.view, inputs), inputs) };
     let widest = inputs.iter().map(|x| x.dtype().size()).fold(out.view.dtype().size(), usize::max);
     // Dense tiles are joined as each thread finds them.

@@ -4,7 +4,7 @@ use std::f32::consts::{FRAC_2_SQRT_PI, SQRT_2};
 
 use fearless_simd::f32x16;
 
-use crate::driver::map::{MAP_LANES, Map, map};
+use crate::driver::map::{MAP_LANES, Map, map, map_in_place};
 use crate::driver::{Tile, TileMut};
 use crate::runtime::context::Context;
 use crate::simd::{Simd, SimdBase, SimdFloat, exp, log, tanh};
@@ -33,6 +33,12 @@ pub fn apply(context: &Context, function: Function, x: &View, out: &mut ViewMut)
     x.expect_dtype("x", DType::F32)?;
     out.view.expect_dtype("out", DType::F32)?;
     map(context, function, [x], out)
+}
+
+/// Replaces each element of the `F32` tensor `x` by `function` of it.
+pub fn apply_in_place(context: &Context, function: Function, x: &mut ViewMut) -> Result<()> {
+    x.view.expect_dtype("x", DType::F32)?;
+    map_in_place(context, function, x)
 }
 
 impl Map<1> for Function {
