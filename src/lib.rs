@@ -68,7 +68,8 @@ pub mod unstable {
     pub use crate::ops::elementwise::{Function, apply};
     pub use crate::ops::filter::{FilterGradients, Filters, filter, filter_gradients};
     pub use crate::ops::indexing::{Combine, scatter, take_elements};
-    pub use crate::ops::order::{Chosen, Groups, Rank, is_in, nth, sort, top};
+    pub use crate::ops::order::{Chosen, Groups, OPEN, is_in, median, sort, top};
+    pub use crate::ops::pool::{Averaging, average_pool, average_pool_backward};
     pub use crate::ops::product::{Addend, small_products, thin_product};
     pub use crate::ops::random::{Distribution, SymsumTwister, draw};
     pub use crate::ops::resample::{Outside, Sampling, Taps, resample, sample_volumes};

@@ -99,7 +99,6 @@ const SAMPLES: &[Sample] = &[
     ("sort", |x, _| both(x.sort_stable(true, 2, true))),
     ("topk", |x, _| vec![x.topk(3, 3, true, true).0]),
     ("median", |x, _| both(x.median_dim(2, false))),
-    ("kthvalue", |x, _| vec![x.kthvalue(7, 3, true).0]),
     ("unique", |x, _| <[_; 3]>::from(rows(x).0.internal_unique2(true, true, true)).into()),
     ("isin", |x, _| vec![Tensor::isin(x, &x.get(0).get(0).get(0).narrow(0, 0, 5), false, false)]),
     ("scatter_add", |x, _| vec![rows(x).0.scatter_add(0, &rows(x).1, &rows(x).0)]),

@@ -23,6 +23,10 @@ class Adapter<Op, theirs, Return(Arguments...)> {
 
   static Return call(Arguments... arguments) {
     if (target.is_off()) return theirs(arguments...);
+    if constexpr (kIsSort) {
+      // Our sort is stable. So that the order of ties does not depend on who sorts, torch's is too.
+      if (target.may_differ()) std::get<1>(std::tie(arguments...)) = true;
+    }
     SizeBound size;
     (size.add(std::as_const(arguments)), ...);
     if (target.is_too_small(size)) {
@@ -56,6 +60,7 @@ class Adapter<Op, theirs, Return(Arguments...)> {
   }
 
  private:
+  static constexpr bool kIsSort = std::string_view(Op::name) == "aten::sort";
   static constexpr size_t kWritten = (std::is_same_v<Arguments, Tensor&> + ...);
   static constexpr bool kInPlace =
       std::is_same_v<std::tuple_element_t<0, std::tuple<Arguments...>>, Tensor&>;

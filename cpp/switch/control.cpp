@@ -101,7 +101,8 @@ void change(c10::function_ref<void()> how) {
 /// Returns the call's number, and the settings that it replaces.
 std::tuple<int64_t, bool, Names, Least, bool> set(bool on, Names skip, Least least, bool exact) {
   for (const std::string& name : skip) {
-    if (name != "isfinite" && name != "memory") find_row(name);
+    // `kthvalue` is always torch's, so there is nothing to skip.
+    if (name != "isfinite" && name != "memory" && name != "kthvalue") find_row(name);
   }
   TORCH_CHECK_VALUE(least.value_or(0) >= 0, "accelerate: min_elements must not be negative, got ",
                     *least);

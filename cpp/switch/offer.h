@@ -44,6 +44,11 @@ struct Target {
     return size.elements() < ours.floor && min_elements < 0 && !comparing;
   }
 
+  /// Whether the program gets results that need not be torch's from this override.
+  bool may_differ() const {
+    return enabled && !comparing && !exact_only && allowed == Allowed::kAll && !row->skipped;
+  }
+
   /// Which overrides may take the calls that torch's kernel makes, once this one has declined.
   Allowed allowed_within() const { return row->skipped ? Allowed::kNone : Allowed::kExact; }
 

@@ -107,6 +107,7 @@ inline constexpr Overload kOverloads[] = {
     CPU_KERNEL(exponential_, exponential_),
     CPU_KERNEL(random__from, random_),
     CPU_KERNEL(sort_stable, sort),
+    CPU_KERNEL(sort_values_stable, sort_outf),
     CPU_KERNEL(topk, topk_symint),
     CPU_KERNEL(median, median),
     CPU_KERNEL(median_dim_values, median_outf),

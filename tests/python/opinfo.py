@@ -25,8 +25,8 @@ OPS = [
     for op in op_db
     if op.name.removeprefix("nn.functional.") in OVERRIDES or op.name in OTHERS.split()
 ]
-#: Their order of ties is open.
-TIES = {"sort", "argsort", "topk", "kthvalue"}
+#: Torch leaves their order of ties open.
+TIES = {"sort", "argsort"}
 DTYPES = [torch.float32, torch.float64, torch.bfloat16, torch.int64, torch.uint8, torch.bool]
 
 

@@ -138,40 +138,6 @@ def test_comparing_draws_once_and_lets_ties_pass():
     assert report.agree
 
 
-PATTERNS = {
-    "ascending": lambda n: torch.arange(n).float(),
-    "descending": lambda n: -torch.arange(n).double(),
-    "constant": torch.ones,
-    "nearly constant": lambda n: torch.ones(n).index_fill(0, torch.tensor([5, n - 9]), -1e30),
-    "few values": lambda n: torch.randint(-3, 3, (n,)) * 2**60,
-    "awkward": lambda n: torch.tensor([0.0, -0.0, math.nan, -math.nan, math.inf, 1]).repeat(n // 6),
-}
-
-
-@pytest.mark.parametrize("pattern", PATTERNS)
-@pytest.mark.parametrize("descending", [False, True])
-def test_ties_come_in_the_stable_order(pattern, descending):
-    x = PATTERNS[pattern](100_000)
-    order = x.argsort(stable=True, descending=descending)
-    assert torch.equal(both("sort", lambda: x.argsort(descending=descending))[0], order)
-    for k in (1, 100, 60_000):
-        found = both("topk", lambda k=k: x.topk(k, largest=descending))[0]
-        assert torch.equal(found.indices, order[:k])
-    if not descending:
-        assert both("kthvalue", lambda: x.kthvalue(777))[0].indices == order[776]
-
-
-def test_exact_leaves_open_ties_to_torch():
-    x = torch.randn(10_000).round()
-    with symsum.accelerate(exact=True):
-        before = [control("_calls_taken", name) for name in ("sort", "topk")]
-        x.sort(), x.topk(5), x.sort(stable=True)
-        assert [control("_calls_taken", name) for name in ("sort", "topk")] == [
-            before[0] + 1,
-            before[1],
-        ]
-
-
 @pytest.mark.parametrize("threads", [1, 2, 5])
 @pytest.mark.parametrize("width", [1, 8, 40])
 def test_a_skewed_scatter_has_torchs_bits_on_any_threads(threads, width):

@@ -146,12 +146,15 @@ def assert_same_results(name, taken, ours, theirs, call):
             continue
         if rounded:
             assert_as_accurate(a, b, truth, scale)
+        elif taken and name in numeric.CLOSE and "out" in call[2]:
+            # It is worked out in float32, whatever dtype it is then given.
+            assert_near(a.float(), b.float())
         elif taken and name in numeric.CLOSE:
             assert_near(a, b)
         elif taken and name in UNSIGNED:
             assert (a.eq(b) | (a.isnan() & b.isnan())).all()
-        elif taken and name == "max_pool2d" and a.dtype == torch.bfloat16:
-            # In torch, a NaN's payload changes with the layout.
+        elif taken and name in ("max_pool2d", "topk") and a.dtype == torch.bfloat16:
+            # In torch, a NaN's payload changes with the layout, or on the way through float32.
             assert torch.equal(*(bits(y.masked_fill(y.isnan(), torch.nan)) for y in (a, b)))
         else:
             assert torch.equal(bits(a), bits(b))

@@ -226,7 +226,6 @@ SAMPLES = {
     ),
     "topk": Samples(["vocabulary.topk(50)", "rows_of_1000.topk(5)", "scores.topk(100)"]),
     "median": Samples(["scores.median()", "rows_of_1000.median(1)"]),
-    "kthvalue": Samples(["vocabulary.kthvalue(50)", "scores.kthvalue(len(scores) // 3)"]),
     "unique": Samples(
         [
             "labels.unique(return_inverse=True, return_counts=True)",

@@ -6,6 +6,7 @@ mod call;
 mod inner_loop;
 mod processor;
 mod reduced;
+mod sample;
 mod scalar;
 mod selection;
 mod window;
@@ -19,8 +20,9 @@ pub(crate) use call::{Call, Operand, Writer};
 pub(crate) use inner_loop::InnerLoop;
 pub(crate) use processor::PROCESSOR;
 pub(crate) use reduced::Reduced;
+pub(crate) use sample::Sample;
 pub(crate) use scalar::{Scalar, read_floats, write_floats};
-pub(crate) use selection::{MaskIndex, find_set};
+pub(crate) use selection::{MaskIndex, SHORTEST_MASK, find_set};
 pub(crate) use window::{count_windows, read_window, sides};
 
 use crate::tensor::error::{Error, Result};

@@ -1,18 +1,20 @@
 //! Sorting, selecting and grouping.
 //!
 //! All of it works on [`keys`]: integers that are ordered as torch orders the elements. Ties are
-//! broken by position, so every result is that of a stable sort.
+//! broken by position, as in a stable sort, except by [`top`], which leaves them open.
 
 mod groups;
 mod keys;
+mod median;
 mod members;
-mod select;
 mod sort;
+mod top;
 
 pub use groups::Groups;
+pub use median::median;
 pub use members::is_in;
-pub use select::{Rank, nth, top};
 pub use sort::sort;
+pub use top::{OPEN, top};
 
 use crate::driver::{Tile, TileMut, each_line};
 use crate::runtime::context::Context;
@@ -35,6 +37,26 @@ pub struct Chosen<'a, 'b> {
     pub values: &'a mut ViewMut<'b>,
     /// Their positions.
     pub indices: &'a mut ViewMut<'b>,
+}
+
+/// Some lines of a [`Chosen`], end to end.
+#[derive(Clone, Copy)]
+struct Lines<'a> {
+    count: usize,
+    all: Line<'a>,
+}
+
+impl<'a> Lines<'a> {
+    fn each(self) -> impl Iterator<Item = Line<'a>> {
+        let Line { keys, values, indices } = self.all;
+        let [read, bytes, written] =
+            [keys.tile.len(), values.len(), indices.len()].map(|len| len / self.count);
+        (0..self.count).map(move |line| Line {
+            keys: Keys { tile: keys.tile.part(line * read, read), ..keys },
+            values: values.part(line * bytes, bytes),
+            indices: indices.part(line * written, written),
+        })
+    }
 }
 
 /// One line of a [`Chosen`].
@@ -62,13 +84,13 @@ impl Line<'_> {
 }
 
 impl Chosen<'_, '_> {
-    /// Has `choose` write each line, with its thread's own `T`.
+    /// Has `choose` write a few lines at a time, with its thread's own `T`.
     fn fill<T: Default>(
         self,
         context: &Context,
         x: &View,
         descending: bool,
-        choose: &(dyn Fn(&mut T, Line) -> Result<()> + Sync),
+        choose: &(dyn Fn(&mut T, Lines) -> Result<()> + Sync),
     ) -> Result<()> {
         let (dtype, size) = (x.dtype(), x.dtype().size());
         x.expect_kind("x", dtype != DType::Bool, "a number")?;
@@ -78,17 +100,9 @@ impl Chosen<'_, '_> {
         let (read, written) = (len(x), len(&self.values.view));
         ensure!(written <= read && read <= LONGEST, "cannot choose {written} of {read} elements");
         each_line(context, x, self.axis, &[self.values, self.indices], &|own, from, to| {
-            (0..from.len() / (read * size)).try_for_each(|line| {
-                let keys = Keys {
-                    tile: from.chunk(line, read * size),
-                    dtype,
-                    descending,
-                    level: context.simd,
-                };
-                let (values, indices) =
-                    (to[0].chunk(line, written * size), to[1].cast().chunk(line, written));
-                choose(own, Line { keys, values, indices })
-            })
+            let keys = Keys { tile: from, dtype, descending, level: context.simd };
+            let all = Line { keys, values: to[0], indices: to[1].cast() };
+            choose(own, Lines { count: from.len() / (read * size), all })
         })
     }
 }

@@ -6,10 +6,12 @@
 
 use std::ops::{BitOr, Shl, Shr};
 
-use super::{Chosen, Keys};
-use crate::driver::{TASKS, TileMut};
+use super::{Chosen, Keys, Lines};
+use crate::driver::{TASKS, Tile, TileMut};
 use crate::runtime::context::Context;
 use crate::runtime::scratch::grow;
+use crate::simd::Key;
+use crate::tensor::dtype::with_width;
 use crate::tensor::error::Result;
 use crate::tensor::view::View;
 
@@ -19,13 +21,53 @@ const SHORT: usize = 256;
 /// Sorts each line of `x`. NaN counts as the largest value.
 pub fn sort(context: &Context, x: &View, descending: bool, to: Chosen) -> Result<()> {
     to.values.view.expect_shape("values", x.sizes())?;
-    to.fill(context, x, descending, &|sorter: &mut Sorter, line| {
-        match sorter.sort(context, line.keys)? {
-            Sorted::Narrow(entries) => line.write(entries.positions()),
-            Sorted::Wide(entries) => line.write(entries.positions()),
+    match (x.sizes().get(to.axis), x.dtype().size()) {
+        (Some(..=SHORT), 8) => to.fill(context, x, descending, &sort_short::<i64, u128>),
+        (Some(..=SHORT), _) => to.fill(context, x, descending, &sort_short::<i32, u64>),
+        _ => to.fill(context, x, descending, &|sorter: &mut Sorter, lines| {
+            lines.each().try_for_each(|line| {
+                match sorter.sort(context, line.keys)? {
+                    Sorted::Narrow(entries) => line.write(entries.positions()),
+                    Sorted::Wide(entries) => line.write(entries.positions()),
+                }
+                Ok(())
+            })
+        }),
+    }
+}
+
+/// To set a short line up would cost more than to sort it, so the keys of many are made at once.
+fn sort_short<K: Key, E: Entry>(
+    (keys, entries): &mut (Vec<K>, Vec<E>),
+    lines: Lines,
+) -> Result<()> {
+    let (all, len) = (lines.all, lines.all.keys.len() / lines.count);
+    let purpose = || format!("sort lines of {len} elements");
+    let (keys, entries) = (grow(keys, all.keys.len(), purpose)?, grow(entries, len, purpose)?);
+    all.keys.read(0, keys);
+    with_width!(all.keys.dtype.size(), |T| {
+        let (from, to): (Tile<T>, TileMut<T>) = (all.keys.tile.cast(), all.values.cast());
+        for (start, keys) in (0..).step_by(len).zip(keys.chunks_exact(len)) {
+            for (position, (entry, &key)) in entries.iter_mut().zip(keys).enumerate() {
+                *entry = entry_of(key, position);
+            }
+            entries.sort_unstable();
+            let (from, to, indices) =
+                (from.part(start, len), to.part(start, len), all.indices.part(start, len));
+            for (rank, &entry) in entries.iter().enumerate() {
+                let position = entry.into() as u32;
+                to.set(rank, from.get(position as usize));
+                indices.set(rank, position.into());
+            }
         }
-        Ok(())
-    })
+    });
+    Ok(())
+}
+
+/// A whole key above a position of 32 bits.
+#[inline(always)]
+pub(super) fn entry_of<K: Key, E: Entry>(key: K, position: usize) -> E {
+    E::from(key.into().abs_diff(K::MIN.into())) << 32 | E::from(position as u64)
 }
 
 /// An unsigned integer that holds a key above a position.
@@ -128,7 +170,7 @@ impl Deal<'_> {
         let Self { keys, low, span, position_bits, shift } = *self;
         let above = |key: i64| key.wrapping_sub(low) as u64;
         let entry = |key: i64, at: usize| E::from(above(key)) << position_bits | E::from(at as u64);
-        if entries.len() <= SHORT {
+        if entries.len() <= SHORT || span == 0 {
             keys.chunks(|start, chunk| {
                 chunk.iter().zip(start..).for_each(|(&key, at)| entries[at] = entry(key, at));
             });

@@ -1,11 +1,13 @@
-//! Max pooling over images, and its backward pass.
+//! Max and average pooling over images, and their backward passes.
 //!
-//! A *plane* is one channel of an image, or all of them if the output has its channels last. Either
+//! For the maximum, a *plane* is one channel of an image, or all of them if the output has its channels last. Either
 //! way its rows are runs of lanes, and so one kernel serves both layouts.
 
+mod average;
 mod backward;
 mod forward;
 
+pub use average::{Averaging, average_pool, average_pool_backward};
 pub use backward::max_pool_backward;
 pub(crate) use forward::{LONGEST, check_window};
 pub use forward::{Window, max_pool};

@@ -54,6 +54,12 @@ impl View<'_> {
         Self { sizes: Dims::from_slice(&[self.len]), strides: Dims::from_slice(&[1]), ..*self }
     }
 
+    /// This tensor, as `U8` if it is `Bool`.
+    pub(crate) fn bools_as_bytes(&self) -> Self {
+        let dtype = if self.dtype == DType::Bool { DType::U8 } else { self.dtype };
+        Self { dtype, ..self.clone() }
+    }
+
     /// This matrix with its rows for columns.
     pub(crate) fn transposed(&self) -> Self {
         let reversed = |own: &Dims| own.iter().rev().copied().collect();
@@ -104,8 +110,7 @@ impl ViewMut<'_> {
 
     /// This tensor, as `U8` if it is `Bool`. Only elements of a `Bool` tensor may be written to it.
     pub(crate) fn bools_as_bytes(&mut self) -> ViewMut<'_> {
-        let dtype = if self.view.dtype == DType::Bool { DType::U8 } else { self.view.dtype };
-        ViewMut { view: View { dtype, ..self.view.clone() }, memory: PhantomData }
+        ViewMut { view: self.view.bools_as_bytes(), memory: PhantomData }
     }
 
     /// As [`View::with_rank`].

@@ -34,6 +34,7 @@ cases!(
     linear::thin_matrices,
     linear::volumes,
     maths::softmaxes,
+    order::distinct_lines,
     order::elements,
     order::groups,
     order::lines

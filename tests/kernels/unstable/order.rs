@@ -3,8 +3,8 @@
 use std::cmp::Ordering;
 
 use fastrand::Rng;
-use symsum::unstable::{Chosen, Groups, Rank, is_in, nth, sort, take_elements, top};
-use symsum::{bf16, f16};
+use symsum::unstable::{Chosen, Groups, OPEN, is_in, median, sort, take_elements, top};
+use symsum::{View, ViewMut, bf16, f16};
 
 use crate::support::{Layout, Number, Tensor, assert_close, awkward, check_output, contexts};
 
@@ -47,22 +47,23 @@ pub fn lines(rng: &mut Rng) {
 fn lines_of<T: Number>(rng: &mut Rng) {
     let len = [rng.usize(1..20), rng.usize(1..600), rng.usize(1..30_000)][rng.usize(..3)];
     let (outer, inner) = if len < 600 { (rng.usize(1..9), rng.usize(1..4)) } else { (1, 1) };
-    let (x, kind) = (numbers::<T>(rng, &[outer, len, inner]), rng.u8(..4));
+    let (x, kind) = (numbers::<T>(rng, &[outer, len, inner]), rng.u8(..3));
     let (all, descending, k) =
         (x.values(), kind < 2 && rng.bool(), rng.usize(..len) >> rng.u32(..8));
-    let count = [len, k + 1, 1, 1][kind as usize];
+    let count = [len, k + 1, 1][kind as usize];
     let (mut values, mut indices) =
         (vec![0.0; outer * count * inner], vec![0.0; outer * count * inner]);
+    let mut tied = Vec::new();
     for (i, j) in (0..outer * inner).map(|line| (line / inner, line % inner)) {
         let value = |at: usize| all[(i * len + at) * inner + j];
         let mut sorted: Vec<usize> = (0..len).collect();
         sorted.sort_by(|&a, &b| {
             if descending { order(value(b), value(a)) } else { order(value(a), value(b)) }
         });
+        let mut best = sorted[..len.min(k + 2)].windows(2);
+        tied.push(best.any(|pair| order(value(pair[0]), value(pair[1])).is_eq()));
         let median = [(0..len).find(|&at| value(at).is_nan()).unwrap_or(sorted[(len - 1) / 2])];
-        for (rank, &at) in
-            [&sorted[..], &sorted[..=k], &sorted[k..=k], &median][kind as usize].iter().enumerate()
-        {
+        for (rank, &at) in [&sorted[..], &sorted[..=k], &median][kind as usize].iter().enumerate() {
             let to = (i * count + rank) * inner + j;
             (values[to], indices[to]) = (value(at), at as f64);
         }
@@ -72,14 +73,47 @@ fn lines_of<T: Number>(rng: &mut Rng) {
         let (mut found, mut places) =
             (Tensor::<T>::blank(rng, &sizes, layout), Tensor::<i64>::blank(rng, &sizes, layout));
         let to = Chosen { axis: 1, values: &mut found.view_mut(), indices: &mut places.view_mut() };
-        match kind {
-            0 => sort(context, &x.view(), descending, to),
+        let open = match kind {
+            0 => sort(context, &x.view(), descending, to).map(|()| 0),
             1 => top(context, &x.view(), descending, to),
-            _ => nth(context, &x.view(), if kind == 2 { Rank::At(k) } else { Rank::Median }, to),
+            _ => median(context, &x.view(), to).map(|()| 0),
+        };
+        let (mut values, mut indices, mut opened) = (values.clone(), indices.clone(), 0);
+        let (written, positions) = (found.values(), places.values());
+        for (line, &is_tied) in tied.iter().enumerate().filter(|_| kind == 1) {
+            let first = line / inner * count * inner + line % inner;
+            let is_open = positions[first] == OPEN as f64;
+            assert!(is_open || !is_tied);
+            for at in (0..count).map(|rank| first + rank * inner).filter(|_| is_open) {
+                (values[at], indices[at]) = (written[at], positions[at]);
+            }
+            opened += usize::from(is_open);
         }
-        .unwrap();
+        assert_eq!(open, Ok(opened));
         assert_close(&found, &values, |_| 0.0, kind);
         assert_close(&places, &indices, |_| 0.0, kind);
+    }
+}
+
+/// [`lines`] lets `top` give up on a line, so this makes sure that it does not without cause.
+pub fn distinct_lines(rng: &mut Rng) {
+    let (len, descending) = (rng.usize(1..5000), rng.bool());
+    let (k, mut x): (_, Vec<i32>) =
+        (1 + (rng.usize(..len) >> rng.u32(..8)), (0..len as i32).collect());
+    if rng.bool() {
+        rng.shuffle(&mut x);
+    }
+    let best = |rank: usize| if descending { len - 1 - rank } else { rank } as i32;
+    for context in &contexts() {
+        let (mut values, mut indices) = (vec![0i32; k], vec![0i64; k]);
+        let to = Chosen {
+            axis: 0,
+            values: &mut ViewMut::new(&mut values, &[k]).unwrap(),
+            indices: &mut ViewMut::new(&mut indices, &[k]).unwrap(),
+        };
+        assert_eq!(top(context, &View::new(&x, &[len]).unwrap(), descending, to), Ok(0));
+        assert_eq!(values, (0..k).map(best).collect::<Vec<_>>());
+        assert_eq!(values, indices.iter().map(|&at| x[at as usize]).collect::<Vec<_>>());
     }
 }
 

@@ -1,0 +1,59 @@
+//! The middle element of a line, with no full sort.
+
+use super::keys::CHUNK;
+use super::{Chosen, Line, Lines};
+use crate::runtime::context::Context;
+use crate::runtime::scratch::grow;
+use crate::simd::{Key, dispatch};
+use crate::tensor::error::{Result, ensure};
+use crate::tensor::view::View;
+
+/// The lower of the middle elements of each line of `x`; but its first NaN, if it has any.
+pub fn median(context: &Context, x: &View, to: Chosen) -> Result<()> {
+    ensure!(to.values.view.sizes().get(to.axis) == Some(&1), "a line has one median");
+    match x.dtype().size() {
+        8 => to.fill(context, x, false, &of_lines::<i64>),
+        _ => to.fill(context, x, false, &of_lines::<i32>),
+    }
+}
+
+fn of_lines<K: Key + Ord>(buffer: &mut Vec<K>, lines: Lines) -> Result<()> {
+    let len = lines.all.keys.len();
+    let all = grow(buffer, len, || format!("select among {len} elements"))?;
+    lines.all.keys.read(0, all);
+    all.chunks_mut(len / lines.count)
+        .zip(lines.each())
+        .for_each(|(keys, line)| of_line(keys, line));
+    Ok(())
+}
+
+/// It reorders the line's `keys`.
+fn of_line<K: Key + Ord>(keys: &mut [K], line: Line) {
+    let count = |keys: &[K], wanted: K| {
+        dispatch!(line.keys.level, |_simd| {
+            keys.iter().map(|&key| u32::from(key == wanted)).sum::<u32>()
+        }) as usize
+    };
+    // The key, and how many of its ties come before the one wanted.
+    let (key, mut ties) = match line.keys.nan().map(K::wrap) {
+        Some(nan) if count(keys, nan) > 0 => (nan, 0),
+        _ => {
+            let (before, &mut key, _) = keys.select_nth_unstable((keys.len() - 1) / 2);
+            (key, count(before, key))
+        }
+    };
+    for start in (0..keys.len()).step_by(CHUNK) {
+        let len = CHUNK.min(keys.len() - start);
+        let chunk = &mut keys[..len];
+        line.keys.read(start, chunk);
+        match ties.checked_sub(count(chunk, key)) {
+            Some(left) => ties = left,
+            None => {
+                let equal = (start..).zip(chunk.iter()).filter(|&(_, &other)| other == key);
+                return line.write(equal.map(|(position, _)| position).skip(ties).take(1));
+            }
+        }
+    }
+    // Another thread has written to the line.
+    line.write([0].into_iter());
+}
