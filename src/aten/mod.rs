@@ -7,6 +7,7 @@
 mod any;
 mod argmax;
 mod arithmetic;
+mod avg_pool;
 mod batch_norm;
 mod compare;
 mod convolution;
@@ -42,6 +43,7 @@ pub(crate) const OVERRIDES: &[&[Override]] = &[
     any::OVERRIDES,
     argmax::OVERRIDES,
     arithmetic::OVERRIDES,
+    avg_pool::OVERRIDES,
     batch_norm::OVERRIDES,
     compare::OVERRIDES,
     convolution::OVERRIDES,

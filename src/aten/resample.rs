@@ -1,10 +1,7 @@
-//! `grid_sample` of volumes; bilinear `interpolate` and `avg_pool2d`, with their backward passes.
+//! `grid_sample` of volumes, and bilinear `interpolate` with its backward pass.
 
 use super::support::abi::SymsumFormat;
-use super::support::{
-    Call, Declined, Dims, Override, Plan, Planned, Tensor, count_windows, read_window, require,
-    sides,
-};
+use super::support::{Call, Declined, Dims, Override, Plan, Planned, Tensor, require, sides};
 use crate::ops::resample::{Outside, Sampling, Taps, resample, sample_volumes};
 use crate::tensor::dtype::DType;
 
@@ -13,7 +10,12 @@ pub(super) const OVERRIDES: &[Override] = &[
     Override::inexact(c"interpolate", &["upsample_bilinear2d"], |call| {
         let (x, size, align, down, across): (Tensor, Dims, _, _, _) = call.arguments()?;
         let taps = linear_taps(call, &x, x.sizes(), &size, align, [down, across])?;
-        plan_images(call, x, taps, sides(&size)?)
+        // On small images, and on three channels with one thread, torch has a kernel that rounds in
+        // another order. Whole numbers and flat areas must come out as they do in torch.
+        let size @ [height, width] = sides(&size)?;
+        let is_colour = x.sizes()[1] == 3 && !call.has_threads();
+        require(height + width > 128 && !is_colour, Declined::Arguments)?;
+        plan_images(call, x, taps, size)
     }),
     Override::inexact(c"interpolate", &["upsample_bilinear2d_backward"], |call| {
         let (grad, size, input, align, down, across): (Tensor, Dims, Dims, _, _, _) =
@@ -22,18 +24,6 @@ pub(super) const OVERRIDES: &[Override] = &[
         let taps = linear_taps(call, &grad, &input, &size, align, [down, across])?;
         grad.expect_shape("grad", &[&input[..2], &sides(&size)?].concat())?;
         plan_images(call, grad, taps.map(|own| own.transposed()), [input[2], input[3]])
-    }),
-    Override::inexact(c"avg_pool2d", &["avg_pool2d"], |call| {
-        let (x, a, b, c, d, e, f) = call.arguments()?;
-        let (taps, size) = mean_taps(call, &x, (a, b, c, d, e, f))?;
-        plan_images(call, x, taps, size)
-    }),
-    Override::inexact(c"avg_pool2d", &["avg_pool2d_backward"], |call| {
-        let (grad, x, a, b, c, d, e, f): (Tensor, Tensor, _, _, _, _, _, _) = call.arguments()?;
-        let (taps, size) = mean_taps(call, &x, (a, b, c, d, e, f))?;
-        let (outer, inner) = x.sizes().split_at(x.sizes().len() - 2);
-        grad.expect_shape("grad", &[outer, &size].concat())?;
-        plan_images(call, grad, taps.map(|own| own.transposed()), [inner[0], inner[1]])
     }),
 ];
 
@@ -64,39 +54,11 @@ fn linear_taps(
     require(from[0] != to[0] && from[1] != to[1], Declined::Arguments)?;
     // Torch reads only the pixels that it needs.
     call.wins_with_avx2(from[0] <= 4 * to[0] && from[1] <= 4 * to[1])?;
+    // We pay for each tap and each row, and our vectors lie across rows.
+    let (widths, rows) = ([from[1], to[1]], input[0] * input[1] * from[0].min(to[0]));
+    call.wins_if(widths.iter().all(|width| (8..=4096).contains(width)) && rows >= 64)?;
+    call.wins_if(from[0].min(to[0]) >= 4)?;
     Ok([0, 1].map(|axis| Taps::linear(from[axis], to[axis], align, scales[axis])))
-}
-
-/// A pool's size, stride, padding, `ceil_mode`, `count_include_pad` and `divisor_override`.
-type Pooling = (Dims, Dims, Dims, bool, bool, Option<i64>);
-
-/// Returns the output's size as well.
-fn mean_taps(call: &Call, x: &Tensor, pooling: Pooling) -> Planned<([Taps; 2], [usize; 2])> {
-    check_images(call, x)?;
-    let ((size, stride, padding, ceil_mode, counts_padding, divisor), rank) =
-        (pooling, x.sizes().len());
-    require(divisor.is_none() && (rank == 3 || rank == 4), Declined::Arguments)?;
-    let window = read_window(&size, &stride, &padding)?;
-    let from = [x.sizes()[rank - 2], x.sizes()[rank - 1]];
-    require(
-        from.iter().all(|&side| side <= LONGEST) && window.size.iter().all(|&side| side <= 256),
-        Declined::Arguments,
-    )?;
-    let to = [
-        count_windows(window, 0, from[0], ceil_mode)?,
-        count_windows(window, 1, from[1], ceil_mode)?,
-    ];
-    require(!to.contains(&0), Declined::Refused)?;
-    call.wins_with_avx2((0..2).all(|axis| window.stride[axis] <= 2 * window.size[axis]))?;
-    let taps = |axis: usize| {
-        Taps::mean(
-            from[axis],
-            to[axis],
-            [window.size[axis], window.stride[axis], window.padding[axis]],
-            counts_padding,
-        )
-    };
-    Ok(([taps(0), taps(1)], to))
 }
 
 fn plan_images<'a>(call: &'a Call, x: Tensor<'a>, taps: [Taps; 2], size: [usize; 2]) -> Plan<'a> {
@@ -131,7 +93,10 @@ fn plan_grid<'a>(call: &'a Call) -> Plan<'a> {
     let outside = *[Outside::Zeros, Outside::Border, Outside::Reflection]
         .get(outside as usize)
         .ok_or(Declined::Refused)?;
-    call.wins_with_avx2(true)?;
+    // We gain on placing the points, and torch on reading each channel at them.
+    call.wins_with_avx2(channels <= if mode == 1 { 1 } else { 3 })?;
+    // In a flat volume, every point takes our slow path for the edge.
+    call.wins_if(x.sizes()[2..].iter().all(|&side| side >= 4))?;
     call.then(&[x.dtype()], move |writer| {
         let mut out = writer.result(0, x.dtype(), &[batch, channels, depth, height, width])?;
         let how = Sampling { nearest: mode == 1, outside, align_corners };

@@ -122,27 +122,20 @@ def draws(method, kinds, parameters, rng):
     )
 
 
-def with_ties(function, x, dim):
-    """Which of several equal elements is chosen is open, but it must be one of them."""
-    found, indices = function(x)
-    assert indices.dtype == torch.int64
-    chosen = (
-        x.gather(dim, indices)
-        if indices.dim() == x.dim()
-        else x.gather(dim, indices.unsqueeze(dim))
-    )
-    return found, chosen, torch.empty_strided(indices.shape, indices.stride()).zero_()
-
-
 def sort(rng):
-    x = plain(rng, shape(rng), dtype(rng))
-    return torch.sort, [x], {"dim": axis(rng, x), "descending": rng.random() < 0.5, "stable": True}
+    x = tensor(rng, shape(rng), dtype(rng))
+    keywords = {"dim": axis(rng, x), "descending": rng.random() < 0.5, "stable": True}
+    if rng.random() < 0.2:
+        sizes = rng.choice([[0], [3], list(x.shape)])
+        keywords["out"] = plain(rng, sizes, x.dtype), plain(rng, sizes, torch.int64)
+    return torch.sort, [x], keywords
 
 
 def topk(rng):
-    x = tensor(rng, shape(rng), dtype(rng))
-    k, dim, largest = rng.choice([1, 1, 1, 2, 3, 5, 60, 0]), axis(rng, x), rng.random() < 0.5
-    return partial(with_ties, lambda x: x.topk(k, dim, largest)), [x, dim], {}
+    x = plain(rng, shape(rng), dtype(rng))
+    x = rng.choice([x, x.contiguous(), x.contiguous()])
+    k, dim = rng.choice([1, 1, 1, 2, 3, 5, 60, 0]), rng.choice([-1, -1, -1, axis(rng, x)])
+    return torch.topk, [x, k, dim, rng.random() < 0.5, rng.random() < 0.9], {}
 
 
 def median(rng):
@@ -151,12 +144,6 @@ def median(rng):
     if rng.random() < 0.3:
         return lambda x: x.median() + 0, [x], {}
     return torch.median, [x, axis(rng, x), rng.random() < 0.5], {}
-
-
-def kthvalue(rng):
-    x = tensor(rng, shape(rng), dtype(rng))
-    k, dim, keep = rng.choice([1, 1, 1, 2, 3, 5, 60, 0]), axis(rng, x), rng.random() < 0.5
-    return partial(with_ties, lambda x: x.kthvalue(k, dim, keep)), [x, dim], {}
 
 
 def unique(rng):
@@ -246,11 +233,15 @@ def index_select(rng):
 
 def function(name, rng):
     x = tensor(rng, shape(rng), rng.choice([torch.float32] * 8 + [torch.float64, torch.uint8]))
+    sizes, out = rng.choice([[0], [3], list(x.shape), list(x.shape)]), {}
+    if rng.random() < 0.3:
+        other = tensor(rng, sizes, rng.choice([torch.float32] * 8 + [torch.float64, torch.int64]))
+        out["out"] = rng.choice([x, other, other, other])
     if name == "gelu":
-        return F.gelu, [x], {"approximate": rng.choice(["tanh"] * 20 + ["none", "other"])}
+        return F.gelu, [x], out | {"approximate": rng.choice(["tanh"] * 20 + ["none", "other"])}
     if rng.random() < 0.3:
         return lambda x: getattr(x.clone(), name + "_")(), [x], {}
-    return getattr(torch, name), [x], {}
+    return getattr(torch, name), [x], out
 
 
 def softmax(function, rng):
@@ -282,7 +273,7 @@ def interpolate(rng):
     x = x.nan_to_num(torch.nan, 9, -9) if x.dtype == torch.float32 else x
     scales = rng.choice([[None, None], [None, None], rng.choices([0.4, 1.7, 2.0], k=2)])
     size = [
-        int(n * scale) if scale else rng.choice([1, 3, 14, 40, 200])
+        int(n * scale) if scale else rng.choice([1, 3, 14, 130, 200])
         for n, scale in zip(x.shape[2:], scales, strict=True)
     ]
     if rng.random() < 0.6:
@@ -342,7 +333,6 @@ MAKERS = {
     "sort": sort,
     "topk": topk,
     "median": median,
-    "kthvalue": kthvalue,
     "unique": unique,
     "isin": isin,
     **{name: partial(scatter, name) for name in ("scatter_add", "scatter_reduce")},
@@ -359,5 +349,5 @@ MAKERS = {
 IN_PLACE = {T.scatter_add_, T.index_add_}
 #: Their results are torch's within a few roundings of the largest.
 CLOSE = {"mm", "addmm", "mv", "bmm", "convolution", "sqrt", "exp", "log", "tanh", "gelu"}
-CLOSE |= {"softmax", "log_softmax", "grid_sample", "interpolate", "avg_pool2d"}
-UNSIGNED = {"topk", "kthvalue", "scatter_reduce", "index_put of rows"}
+CLOSE |= {"softmax", "log_softmax", "grid_sample", "interpolate"}
+UNSIGNED = {"scatter_reduce", "index_put of rows"}

@@ -145,7 +145,8 @@ OPERANDS: dict[str, Callable[[int], Tensor]] = {
     **{f"nodes_{width}": _whole(width, 10) for width in (1, 3, 8, 64)},
     "normal": _normal(_square),
     "grid": _turned_grid,
-    "maps": _normal(_images(2, 16)),
+    # Smaller ones are torch's to resize.
+    "maps": _normal(_images(2, 16, least=33)),
 }
 
 

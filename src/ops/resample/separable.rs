@@ -1,7 +1,8 @@
 //! Resampling images along one axis and then the other.
 //!
 //! Down an image, a row of the result is a weighted sum of whole rows, which suits vectors. Across
-//! it, the rows are transposed to make that so. That costs more, so it is done where there are fewer.
+//! it, the rows are transposed to make that so. That costs more, so for a gradient it is done where
+//! there are fewer. An image is resampled across first, as it is by torch, whose bits that gives.
 
 use std::ops::Range;
 
@@ -64,7 +65,7 @@ pub fn resample(
                 combine_rows(level, down, (own.clone(), reach.start), from, to, [len; 2]);
             }
         };
-        if down.inputs < height {
+        if down.inputs < height || !down.is_transposed {
             let (read, write) =
                 TileMut::both(between.reserve(images * reach.len() * width + LANES, 0.0));
             horizontal(level, across, from, write, images * reach.len(), turned);
@@ -112,10 +113,7 @@ fn combine_rows(
     [len, pitch]: [usize; 2],
 ) {
     dispatch!(level, |simd| for (row, output) in outputs.enumerate() {
-        let (sum, to) = (
-            (taps.of(output), taps.divisors.as_ref().map(|all| all[output])),
-            to.skip(row * pitch),
-        );
+        let (sum, to) = (taps.of(output), to.skip(row * pitch));
         let (from, whole) = ((from, first, pitch), len / (3 * LANES) * 3 * LANES);
         combine::<_, 3>(simd, sum, from, to, 0..whole);
         combine::<_, 1>(simd, sum, from, to, whole..len);
@@ -126,7 +124,7 @@ fn combine_rows(
 #[inline(always)]
 fn combine<S: Simd, const N: usize>(
     simd: S,
-    (taps, divisor): (&[(usize, f32)], Option<f32>),
+    taps: &[(usize, f32)],
     (from, first, pitch): (Tile<f32>, usize, usize),
     to: TileMut<f32>,
     columns: Range<usize>,
@@ -145,7 +143,6 @@ fn combine<S: Simd, const N: usize>(
             }
         }
         for (at, sum) in sums.into_iter().enumerate() {
-            let sum = if let Some(divisor) = divisor { sum / divisor } else { sum };
             match N {
                 1 => to.store_some(column, sum),
                 _ => to.part(column, N * LANES).store(at * LANES, sum),

@@ -9,8 +9,8 @@ pub struct Taps {
     /// Where each output's taps start in `taps`, and where the last one's end.
     starts: Vec<usize>,
     taps: Vec<(usize, f32)>,
-    /// What each sum is divided by, if anything. A weight of a third would not give 1 for ones.
-    pub(super) divisors: Option<Vec<f32>>,
+    /// Whether it maps a gradient, whose terms may be added in any order.
+    pub(super) is_transposed: bool,
 }
 
 impl Taps {
@@ -18,7 +18,7 @@ impl Taps {
         inputs: usize,
         outputs: impl Iterator<Item = I>,
     ) -> Self {
-        let mut all = Self { inputs, starts: vec![0], taps: Vec::new(), divisors: None };
+        let mut all = Self { inputs, starts: vec![0], taps: Vec::new(), is_transposed: false };
         for taps in outputs {
             all.taps.extend(taps);
             all.starts.push(all.taps.len());
@@ -41,46 +41,23 @@ impl Taps {
                 let place = if align_corners {
                     step * at as f32
                 } else {
-                    step.mul_add(at as f32 + 0.5, -0.5).max(0.0)
+                    (step * (at as f32 + 0.5) - 0.5).max(0.0)
                 };
                 let before = (place as usize).min(last);
                 let weight = (place - before as f32).clamp(0.0, 1.0);
-                [(before, 1.0 - weight), (last.min(before + 1), weight)]
+                // Torch rounds the second pixel's term, and fuses the first one's with the addition.
+                [(last.min(before + 1), weight), (before, 1.0 - weight)]
             }),
         )
-    }
-
-    /// The means of windows that have a size, a stride and some padding. The divisor `counts_padding`
-    /// or not, but never what lies beyond that.
-    pub fn mean(
-        inputs: usize,
-        outputs: usize,
-        [size, stride, padding]: [usize; 3],
-        counts_padding: bool,
-    ) -> Self {
-        let padded = |at: usize| at * stride..(at * stride + size).min(inputs + 2 * padding);
-        let inside = |at: usize| {
-            padded(at).start.saturating_sub(padding)
-                ..padded(at).end.saturating_sub(padding).min(inputs)
-        };
-        let count = |at| if counts_padding { padded(at) } else { inside(at) }.len() as f32;
-        let divisors = Some((0..outputs).map(count).collect());
-        Self {
-            divisors,
-            ..Self::new(inputs, (0..outputs).map(|at| inside(at).map(|input| (input, 1.0))))
-        }
     }
 
     /// The map that takes the outputs' gradient to the inputs'.
     pub fn transposed(&self) -> Self {
         let mut lists = vec![Vec::new(); self.inputs];
         for output in 0..self.outputs() {
-            let divisor = self.divisors.as_ref().map_or(1.0, |all| all[output]);
-            self.of(output)
-                .iter()
-                .for_each(|&(input, weight)| lists[input].push((output, weight / divisor)));
+            self.of(output).iter().for_each(|&(input, weight)| lists[input].push((output, weight)));
         }
-        Self::new(self.outputs(), lists.into_iter())
+        Self { is_transposed: true, ..Self::new(self.outputs(), lists.into_iter()) }
     }
 
     pub(super) fn outputs(&self) -> usize {

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use symsum::unstable::*;
-use symsum::{bf16, f16};
+use symsum::{Window, bf16, f16};
 
 use crate::support::{
     Layout, Number, Tensor, assert_close, awkward, check_output, contexts, shape_within,
@@ -191,32 +191,14 @@ pub fn scatters(rng: &mut Rng) {
 /// A map along one axis, and its matrix with a row for each output.
 fn axis_map(rng: &mut Rng) -> (Taps, Vec<Vec<f64>>) {
     let inputs = [rng.usize(1..9), rng.usize(1..150)][rng.usize(..2)];
-    let (taps, matrix): (_, Vec<Vec<f64>>) = if rng.bool() {
-        let outputs = rng.usize(1..150);
-        let place = |at: usize| {
-            ((at as f64 + 0.5) * inputs as f64 / outputs as f64 - 0.5)
-                .clamp(0.0, inputs as f64 - 1.0)
-        };
-        let row = |at| {
-            (0..inputs).map(|input| (1.0 - (input as f64 - place(at)).abs()).max(0.0)).collect()
-        };
-        (Taps::linear(inputs, outputs, false, None), (0..outputs).map(row).collect())
-    } else {
-        let (size, stride) = (rng.usize(1..=inputs.min(7)), rng.usize(1..4));
-        let outputs = (inputs + size / 2 * 2 - size) / stride + 1;
-        let row = |at: usize| {
-            (0..inputs)
-                .map(|input| {
-                    f64::from((at * stride..at * stride + size).contains(&(input + size / 2)))
-                        / size as f64
-                })
-                .collect()
-        };
-        (
-            Taps::mean(inputs, outputs, [size, stride, size / 2], true),
-            (0..outputs).map(row).collect(),
-        )
+    let outputs = rng.usize(1..150);
+    let place = |at: usize| {
+        ((at as f64 + 0.5) * inputs as f64 / outputs as f64 - 0.5).clamp(0.0, inputs as f64 - 1.0)
     };
+    let row =
+        |at| (0..inputs).map(|input| (1.0 - (input as f64 - place(at)).abs()).max(0.0)).collect();
+    let (taps, matrix): (_, Vec<Vec<f64>>) =
+        (Taps::linear(inputs, outputs, false, None), (0..outputs).map(row).collect());
     let transposed =
         (0..inputs).map(|input| matrix.iter().map(|row| row[input]).collect()).collect();
     if rng.bool() { (taps, matrix) } else { (taps.transposed(), transposed) }
@@ -240,6 +222,48 @@ pub fn resampling(rng: &mut Rng) {
     check_output::<f32>(rng, &sizes, &exact, &|at| 2e-4 * (1.0 + exact[at]), &|context, out| {
         resample(context, &x.view(), [&down, &across], out)
     });
+}
+
+/// Both passes must have the bits of the plain loops, in float32.
+pub fn averages(rng: &mut Rng) {
+    let longest = [9, 40, 200][rng.usize(..3)];
+    let (count, pixels) = (rng.usize(1..=400 / longest), [0; 2].map(|_| rng.usize(1..longest)));
+    let size = pixels.map(|len| rng.usize(1..=len.min(9)));
+    let (stride, padding) =
+        (size.map(|_| rng.usize(1..6)), size.map(|side| rng.usize(..=side / 2)));
+    let how = Averaging { window: Window { size, stride, padding }, counts_padding: rng.bool() };
+    // From one window to all that start before the image ends.
+    let windows =
+        [0, 1].map(|axis| rng.usize(1..=(pixels[axis] + padding[axis]).div_ceil(stride[axis])));
+    let (images, pooled) = ([count, pixels[0], pixels[1]], [count, windows[0], windows[1]]);
+    let [x, grad] = [images, pooled]
+        .map(|sizes| Tensor::<f32>::random(rng, &sizes, Layout::RowMajor, Rng::f64));
+    let (mut means, mut grad_x) = (Vec::new(), vec![0f32; x.data.len()]);
+    for [image, row, column] in places(pooled) {
+        let [(rows, high), (columns, wide)] = [(0, row), (1, column)].map(|(axis, window)| {
+            let (start, pad) = (window * stride[axis], padding[axis]);
+            let end = (start + size[axis]).min(pixels[axis] + 2 * pad);
+            let inside = start.max(pad) - pad..(end - pad).min(pixels[axis]);
+            (inside.clone(), if how.counts_padding { end - start } else { inside.len() })
+        });
+        let (mut sum, divisor) = (0f32, (high * wide) as f32);
+        for (i, j) in rows.flat_map(|i| columns.clone().map(move |j| (i, j))) {
+            sum += get(&x, [image, i, j]) as f32;
+            grad_x[(image * pixels[0] + i) * pixels[1] + j] +=
+                get(&grad, [image, row, column]) as f32 / divisor;
+        }
+        means.push(f64::from(sum / divisor));
+    }
+    let grad_x: Vec<f64> =
+        grad_x.into_iter().map(f64::from).take(images.iter().product()).collect();
+    for context in &contexts() {
+        let [mut out, mut back] =
+            [pooled, images].map(|sizes| Tensor::<f32>::blank(rng, &sizes, Layout::RowMajor));
+        average_pool(context, &x.view(), how, &mut out.view_mut()).unwrap();
+        average_pool_backward(context, &grad.view(), how, &mut back.view_mut()).unwrap();
+        assert_close(&out, &means, |_| 0.0, how);
+        assert_close(&back, &grad_x, |_| 0.0, how);
+    }
 }
 
 pub fn volumes(rng: &mut Rng) {

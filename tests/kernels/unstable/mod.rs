@@ -27,6 +27,7 @@ macro_rules! cases {
 
 cases!(
     draws::draws,
+    linear::averages,
     linear::filters,
     linear::resampling,
     linear::scatters,
