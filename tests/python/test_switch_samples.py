@@ -9,13 +9,16 @@ from torch.utils._pytree import tree_leaves
 
 import symsum
 from symsum.bench import operands, samples
+from symsum.bench.search_for_cliffs.calls import CALLS
+from symsum.bench.search_for_cliffs.draw import Draw
+from symsum.bench.search_for_cliffs.run import search
 from symsum.bench.switched import contest
 from symsum.switch import control
 
 NAMES, EXACT = control("_overrides"), set(control("_overrides", True))
 
 #: Some of their calls are taken on AMD's processors alone, where MKL is slower.
-AMD_ONLY = {"mm", "addmm", "sqrt", "exp", "log", "tanh"}
+AMD_ONLY = {"mm", "addmm", "mv", "sqrt", "exp", "log", "tanh"}
 UNSURE = set() if "AuthenticAMD" in Path("/proc/cpuinfo").read_text() else AMD_ONLY
 
 
@@ -73,5 +76,26 @@ def test_small_calls_are_left_unless_they_are_forced(name):
 
 def test_every_op_has_its_samples_and_its_row():
     assert list(samples.SAMPLES) == NAMES
+    assert CALLS.keys() == set(NAMES)
     page = (Path(__file__).parents[2] / "docs/switch.md").read_text()
     assert samples.table() in page, "paste what `python -m symsum.bench.samples` prints"
+
+
+def test_the_search_finds_a_slow_call_and_measures_it_again(monkeypatch):
+    def slow_call(draw):
+        draw.values("x", [5000], torch.float32)
+        return "(x.nonzero(), symsum.is_accelerated() and __import__('time').sleep(1e-3))[0]"
+
+    monkeypatch.setitem(CALLS, "nonzero", slow_call)
+    (finding,) = search(quick=True, threads=[1], only=["search of nonzero:"])
+    assert len(finding.cliffs) == len(finding.speeds) == 3
+    assert all(cliff.ratio("torch") < 0.5 for cliff in finding.cliffs)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_search_draws_calls_that_an_op_can_take(name):
+    def is_taken(seed):
+        draw = Draw(f"{name} {seed}")
+        return name in observe(CALLS[name](draw), draw.operands.get, min_elements=0)[1]
+
+    assert any(map(is_taken, range(20)))

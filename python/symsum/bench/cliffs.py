@@ -1,5 +1,6 @@
 """Calls on which torch might beat the plain functions: Gram matrices, tiny tensors, and a sweep
-over random layouts, dtypes and sizes."""
+over random layouts, dtypes and sizes. Then calls of odd shapes under the switch, which the suite
+follows with `search_for_cliffs`."""
 
 import ast
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ import symsum
 
 from . import random_calls
 from .harness import Case, Contest, Run
-from .switched import Make, as_function, operands_of
+from .switched import BACKWARD, Make, as_function, contest, operands_of
 
 #: Rows on each side of a Gram matrix, and their widths.
 ROWS, WIDTHS = 1000, (16, 64, 256, 1024)
@@ -42,6 +43,30 @@ AWKWARD = [
         for dims in (0, 1, (0, 1))
     ),
 ]
+#: Shapes and data on which a kernel of ours would be far slower than torch's, if it took them all.
+ODD: dict[str, dict[str, Callable[[], Tensor]]] = {
+    **{
+        passes + "F.avg_pool1d(x, 255, 1)": {"x": lambda: torch.randn(1, 4, 16000)}
+        for passes in ("", BACKWARD)
+    },
+    BACKWARD + "F.conv3d(x, w)": {
+        "x": lambda: torch.randn(1, 1, 500, 32, 32),
+        "w": lambda: torch.randn(4, 1, 500, 1, 1),
+    },
+    BACKWARD + "F.conv2d(x, w, groups=4)": {
+        "x": lambda: torch.randn(16, 4, 64, 500),
+        "w": lambda: torch.randn(8, 1, 64, 1),
+    },
+    "F.avg_pool2d(x, 4)": {"x": lambda: torch.randn(128, 512, 4, 4)},
+    "F.interpolate(x, 4, mode='bilinear')": {"x": lambda: torch.randn(128, 512, 2, 2)},
+    "x.sort()": {"x": lambda: torch.randn(50_000, 16).sort().values},
+    "x.topk(4)": {"x": lambda: torch.randn(20_000, 64).sort().values},
+    "x.index_add_(0, numbers, rows)": {
+        **dict.fromkeys(["x", "rows"], lambda: torch.zeros(32, 100_000)),
+        "numbers": lambda: torch.randperm(32),
+    },
+    "x.unique()": {"x": lambda: torch.randint(2**31, (1_000_000,), dtype=torch.int32)},
+}
 _OPERANDS: dict[str, Callable[[], Tensor]] = {
     **dict.fromkeys("xy", lambda: torch.randn(8, 64)),
     "mask": lambda: torch.rand(8, 64) < 0.5,
@@ -73,6 +98,10 @@ def _contest(code: str, maker: Callable[[], Make]) -> Contest:
     return Contest(ours, {"torch": theirs}, tolerance=tolerance)
 
 
+def _odd_contest(code: str) -> Contest:
+    return contest(code, lambda name: ODD[code][name]() if name in ODD[code] else None, floor=False)
+
+
 def _gram(rbf: bool, width: int, backward: bool) -> Contest:
     a, b = (torch.randn(ROWS, width, requires_grad=backward) for _ in "ab")
     gamma, grad = 0.5 / width, torch.rand(ROWS, ROWS)
@@ -102,6 +131,8 @@ def cases(quick: bool, device: str) -> Iterator[Case]:
     for series, size, lines in [("8 × 64", 2048, small), ("awkward", 8_000_000, AWKWARD)]:
         for code in lines:
             yield Case(series, _ours(code), size, partial(_contest, code, lambda: _operand), True)
+    for code in ODD:
+        yield Case("odd shapes under the switch", code, 4_000_000, partial(_odd_contest, code))
     for template, seed in product(CALLS, range(SWEEP)):
         code, label, size, maker = random_calls.draw(template, seed)
         series, label = f"sweep of {code.partition('(')[0]}", label.replace(code, _ours(code))

@@ -14,6 +14,7 @@ from . import USUAL, files, layouts, machine, peers, tables, training, verdict
 from .harness import STOCK, Disagreement, Result, is_chosen, measure, progress, steady_allocator
 from .jobs import catalog, report, runner
 from .jobs.contenders import environments
+from .search_for_cliffs import run as cliff_search
 
 #: Seconds of timing a case.
 FULL, QUICK = 0.5, 0.1
@@ -92,6 +93,7 @@ def run(
     settings: dict[str, object] = {"quick": quick, "device": device, "only": "|".join(only)}
     results: list[Result] = []
     failures: list[runner.Failure] = []
+    findings: list[cliff_search.Finding] = []
     if suite == "jobs":
         settings["rounds"] = rounds = rounds or (1 if quick else ROUNDS)
         jobs = _chosen_jobs(quick, only)
@@ -104,13 +106,16 @@ def run(
             found = _run_suite(name, quick, threads, device, only)
             tables.show(console, found)
             results += found
+            if name == "cliffs" and (findings := cliff_search.search(quick, threads, only)):
+                cliff_search.show(console, findings)
+                results += [cliff for each in findings for cliff in each.cliffs]
     if peers.missing:
         console.print(f"Skipped, since not installed: {', '.join(sorted(peers.missing))}.")
-    if not results:
+    if not results and not findings:
         texts = " or ".join(map(repr, only))
         unmatched = f"no {'--quick ' * quick}case has {texts} in its name"
         sys.exit("no job finished" if failures else unmatched)
-    if suite != "jobs":
+    if suite != "jobs" and results:
         for line in verdict.lines(results):
             console.print(line, markup=False, highlight=False)
 
@@ -118,5 +123,5 @@ def run(
         files.write_json(json, results, description, settings, failures=list(map(asdict, failures)))
     if csv:
         files.write_csv(csv, results)
-    if plot:
+    if plot and results:
         draw(plot, results, (lambda _: STOCK) if suite == "jobs" else verdict.rival)

@@ -48,6 +48,8 @@ class Contest:
     tolerance: float = 0.0
     #: Called, untimed, with a contender's name before its turn.
     set_up: Callable[[str], object] = lambda _: None
+    #: The untimed batches before each turn.
+    warm_ups: int = 1
     #: Seconds a call, over so many calls, if not by the wall clock.
     clock: Callable[[Run, int], float] | None = None
     #: Called when the case is over.
@@ -215,7 +217,8 @@ def measure(
             # Whoever runs next inherits the cache and the freed buffers, so the order varies, and
             # each contender first runs untimed for as long.
             for name in order.sample(list(runs), len(runs)):
-                clock(name, calls[name])
+                for _ in range(contest.warm_ups):
+                    clock(name, calls[name])
                 samples[name].append(clock(name, calls[name]))
     finally:
         gc.enable()

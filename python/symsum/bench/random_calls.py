@@ -35,7 +35,9 @@ _NEEDS_FLOATS = ("mean", ".is", "var", "norm", "/", "relu", "paired")
 _LENGTHS = (1, 2, 3, 4, 5, 8, 10, 16, 21, 32, 49, 64, 100, 256, 1000)
 
 
-def _strides(rng: random.Random, shape: tuple[int, ...], expand: bool = True) -> tuple[int, ...]:
+def draw_strides(
+    rng: random.Random, shape: tuple[int, ...], expand: bool = True
+) -> tuple[int, ...]:
     """Row-major or permuted; and at times stepped, sliced or expanded along one axis."""
     order, strides, span = list(range(len(shape))), [0] * len(shape), 1
     if rng.random() < 0.5:
@@ -64,17 +66,19 @@ def draw(template: str, seed: int) -> tuple[str, str, int, Callable[[], Make]]:
     code = template.format(dims=dims, dim=dims[0], skip=":, " * skip)
 
     own, part = (
-        _strides(rng, shape, "target" not in code),
+        draw_strides(rng, shape, "target" not in code),
         shape[skip : rng.randint(skip, len(axes) - 1) + 1],
     )
-    other = rng.choice([own, own, _strides(rng, shape), tuple(n * rng.randint(0, 1) for n in own)])
+    other = rng.choice(
+        [own, own, draw_strides(rng, shape), tuple(n * rng.randint(0, 1) for n in own)]
+    )
     layouts = {
         "x": (shape, other if "target" in code else own, dtype),
         "y": (shape, other, dtype),
         "target": (shape, own, dtype),
         "bools": (shape, own, torch.bool),
         "mask": (shape, other, torch.bool),
-        "part": (part, _strides(rng, part, False), torch.bool),
+        "part": (part, draw_strides(rng, part, False), torch.bool),
     }
     layouts = {
         name: layouts[name] for name in compile(code, "", "exec").co_names if name in layouts

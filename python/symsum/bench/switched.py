@@ -19,7 +19,7 @@ from .harness import FORCED, OURS, Contest, Run
 #: In front of a line of code, this times its backward pass; and this, both passes.
 BACKWARD, BOTH = "backward of ", "both passes of "
 #: Code with one of these in it may round differently under the switch.
-_ROUNDED = r"@|linear|addmm|conv|sqrt|exp\(|log\(|tanh|softmax|grid_sample|avg_pool"
+_ROUNDED = r"@|linear|addmm|conv|sqrt|exp\(|log\(|tanh|softmax|grid_sample|interpolate"
 #: Gives the tensor that a name in some code stands for, if any.
 Make = Callable[[str], Tensor | None]
 
@@ -62,7 +62,8 @@ def contest(code: str, make: Make, floor: bool = True) -> Contest:
             torch.default_generator.manual_seed(0)
             return forward()
 
-    result = Contest(run, {"torch": run, FORCED: run}, set_up=set_switch)
+    # Turning the switch off empties the pool, whose memory gets huge pages on its second use.
+    result = Contest(run, {"torch": run, FORCED: run}, set_up=set_switch, warm_ups=2)
     # Torch rounds some sums of halves at every step, and long norms drift.
     if floats and re.search("sum|mean|var|std|norm", code):
         result.tolerance = 1 if floats[0].element_size() == 2 else 0.1 if "norm" in code else 1e-3
