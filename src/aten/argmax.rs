@@ -35,5 +35,7 @@ fn plan<'a>(call: &'a Call, largest: bool, with_values: bool) -> Plan<'a> {
 pub(super) fn threshold(reduced: &Reduced) -> usize {
     let runs = reduced.runs();
     let too_short = runs.len() > 2 && runs.inner(0).size * runs.inner(1).size < 128;
-    reduced.unless_fragmented(if runs.terms == 1 || too_short { NEVER } else { 0 }, true)
+    // With so few terms, to transpose the results is most of the work.
+    let too_few = runs.terms == 1 || (runs.transposes && runs.terms < 8);
+    reduced.unless_fragmented(if too_few || too_short { NEVER } else { 0 }, true)
 }

@@ -21,7 +21,9 @@ fn plan<'a>(call: &'a Call, operation: Arithmetic) -> Plan<'a> {
     require(!a.sizes().is_empty() && !b.sizes().is_empty(), Declined::TorchIsFast)?;
     let inner = InnerLoop::new(&a, &b);
     let is_short = inner.len <= 4 && !inner.is_stepped();
-    call.wins_if(is_short && a.is_contiguous() && a.len() >= b.len())?;
+    // We repeat one row, or each element of a column, far more quickly than any other pattern.
+    let is_simple = b.len() == inner.len && inner.steps[1] == 1 || b.len() * inner.len == a.len();
+    call.wins_if(is_short && is_simple && a.is_contiguous())?;
     call.then(&[dtype], move |writer| {
         let mut out = writer.elementwise_result(dtype, &[&a, &b].map(Operand::Tensor))?;
         arithmetic(&writer.context, &a, operation, &b, &mut out)

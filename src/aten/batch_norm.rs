@@ -2,7 +2,7 @@
 
 use super::support::abi::SymsumFormat;
 use super::support::{
-    Call, Declined, Dims, NEVER, Override, Plan, Planned, Tensor, read_floats, require,
+    Call, Declined, Dims, NEVER, Override, PROCESSOR, Plan, Planned, Tensor, read_floats, require,
     write_floats,
 };
 use crate::ops::batch_norm::{Channel, batch_norm, batch_norm_backward};
@@ -204,11 +204,11 @@ fn threshold(x: &Tensor, pass: Pass) -> usize {
     let (wins, from) = match pass {
         _ if channels > 1 && x.strides()[1] == 1 => (x.is_dense && channels < 8, 0),
         _ if !x.is_contiguous() => (false, 0),
-        _ if run < 8 => (batch >= 16, 0),
+        _ if run < 8 => (batch >= 64, 0),
         _ if x.dtype().is_half() => (false, 0),
         Pass::Training => (run >= 32 && terms >= 256, 0),
         Pass::Evaluation => (false, 0),
-        Pass::Backward => (run >= 128 && terms >= 2048, 500_000),
+        Pass::Backward => (PROCESSOR.is_amd && run >= 128 && terms >= 2048, 500_000),
     };
     if wins { from } else { NEVER }
 }

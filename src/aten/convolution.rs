@@ -144,6 +144,9 @@ fn plan_backward<'a>(call: &'a Call) -> Plan<'a> {
         return Err(Declined::Arguments);
     };
     let Shape { size, padding, mut taps, out } = Shape::new(call, &x, &weight, (a, b, c, d, e, f))?;
+    // We apply every tap at every pixel of the input, and torch at every one of the output.
+    let area = |sizes: &[usize]| sizes[2..].iter().product::<usize>();
+    call.wins_if(area(x.sizes()) <= 2 * area(&out))?;
     grad.expect_dtype("grad", x.dtype())?;
     grad.expect_shape("grad", &out)?;
     let (images, grad, dtype) = (volumes(&x)?, volumes(&grad)?, x.dtype());

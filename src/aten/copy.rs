@@ -28,9 +28,9 @@ fn threshold(to: &Tensor, from: &Tensor) -> usize {
     if !written.is_stepped() {
         return NEVER;
     }
-    // It transposes a matrix on one thread.
+    // It transposes a matrix on one thread. With too few rows for our squares, we do no better.
     if to.sizes().len() == 2 && to.is_contiguous() {
-        return 32768;
+        return if (5..16).contains(&to.sizes()[0]) { NEVER } else { 32768 };
     }
     let has_squares = written.len >= 16 && InnerLoop::new(from, to).len >= 16;
     if (has_squares && to.dtype().size() <= 4) || written.len <= 3 { 131_072 } else { NEVER }

@@ -109,7 +109,7 @@ fn plan_select<'a>(call: &'a Call) -> Plan<'a> {
     require(x.dtype() != DType::Bool && numbers.dtype() == DType::I64, Declined::DType)?;
     let rows = x.as_rows().ok_or(Declined::UnusualTensor)?;
     // Torch copies a wide row as quickly, and has a loop of its own for a vector.
-    call.wins_if(rows.sizes()[1] <= 16 && x.sizes().len() != 1)?;
+    call.wins_if(rows.sizes()[1] <= 4 && x.sizes().len() != 1)?;
     require(!check_rows(&call.context(), &numbers, x.sizes()[0])?, Declined::Refused)?;
     call.then(&[x.dtype()], move |writer| {
         let mut out = writer.result(0, x.dtype(), &[numbers.sizes(), &x.sizes()[1..]].concat())?;

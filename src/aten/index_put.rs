@@ -34,6 +34,8 @@ fn plan<'a>(call: &'a Call) -> Plan<'a> {
     require(accumulate || values.len() != 1, Declined::Arguments)?;
     require(values.dtype() == dtype && !(accumulate && dtype == DType::Bool), Declined::DType)?;
     call.wins_from(|| index.threshold(&x))?;
+    // To accumulate takes us three passes. Torch's one is quick along the rows that a mask picks.
+    call.wins_if(!accumulate || x.len() <= 16 * index.mask.len())?;
     let matches = find_set(call, &index.mask)?;
     let sizes = index.replace(x.sizes(), matches.len());
     values.expect_broadcast("values", &sizes)?;

@@ -15,7 +15,9 @@ fn plan<'a>(call: &'a Call, rule: Logic) -> Plan<'a> {
     call.broadcast_at_least([&a, &b], 16384)?;
     require([a.dtype(), b.dtype()] == [DType::Bool; 2], Declined::DType)?;
     // Torch has vectors unless an operand is broadcast or stepped along its loop.
-    call.wins_if(InnerLoop::new(&a, &b).steps != [1, 1])?;
+    // Ours must transpose a stepped one, which is slow in short runs.
+    let inner = InnerLoop::new(&a, &b);
+    call.wins_if(inner.steps != [1, 1] && (inner.len >= 16 || !inner.is_stepped()))?;
     call.then(&[DType::Bool], move |writer| {
         let mut out = writer.elementwise_result(DType::Bool, &[&a, &b].map(Operand::Tensor))?;
         logic(&writer.context, &a, rule, &b, &mut out)

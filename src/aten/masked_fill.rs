@@ -1,6 +1,8 @@
 //! `masked_fill`, in place and not. `x[mask] = 0` reaches the first.
 
-use super::support::{Call, Declined, InnerLoop, Override, Plan, Planned, Scalar, Tensor, require};
+use super::support::{
+    Call, Declined, InnerLoop, Override, Plan, Planned, SHORTEST_MASK, Scalar, Tensor, require,
+};
 use crate::ops::elementwise::select;
 use crate::ops::indexing::masked_fill;
 use crate::tensor::dtype::DType;
@@ -18,7 +20,7 @@ fn plan_in_place<'a>(call: &'a Call) -> Plan<'a> {
     call.at_least(x.len(), LEAST)?;
     mask.expect_broadcast("mask", x.sizes())?;
     let (dtype, bytes) = (x.dtype(), filler(&x, &mask, value)?);
-    call.wins_if(!InnerLoop::new(&x, &mask).is_stepped())?;
+    call.wins_if(mask.len() >= SHORTEST_MASK && !InnerLoop::new(&x, &mask).is_stepped())?;
     call.then(&[], move |writer| {
         let value = View::of_bytes(&bytes, dtype).reshape(&[]);
         masked_fill(&writer.context, &mut writer.in_place(x)?, &mask, &value)
@@ -31,6 +33,7 @@ fn plan<'a>(call: &'a Call) -> Plan<'a> {
     let sizes = call.broadcast_at_least([&x, &mask], LEAST)?;
     let (dtype, bytes) = (x.dtype(), filler(&x, &mask, value)?);
     require(dtype != DType::Bool, Declined::DType)?;
+    call.wins_if(x.strides().last().is_none_or(|&step| step <= 1))?;
     call.then(&[dtype], move |writer| {
         let value = View::of_bytes(&bytes, dtype).reshape(&[]);
         select(&writer.context, &mask, &value, &x, &mut writer.result(0, dtype, &sizes)?)

@@ -11,6 +11,7 @@ fn plan<'a>(call: &'a Call) -> Plan<'a> {
     let (x, mask, source): (Tensor, Tensor, Tensor) = call.arguments()?;
     call.at_least(x.len(), 8192)?;
     require(mask.dtype() == DType::Bool && source.dtype() == x.dtype(), Declined::DType)?;
+    call.wins_if(x.strides().last() == Some(&1))?;
     let matches = find_set(call, &mask.expand(x.sizes())?)?;
     require(matches.len() <= source.len(), Declined::Refused)?;
     call.then(&[], move |writer| {

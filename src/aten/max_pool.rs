@@ -29,6 +29,8 @@ fn plan<'a>(call: &'a Call) -> Plan<'a> {
     // With the channels last, torch has vectors if they are many. Ours run along output rows.
     let least_row = if window.stride[1] < window.size[1] { 7 } else { 12 };
     call.wins_if(depth < 8 && window.stride[1] <= 4 && depth * sizes[rank - 1] >= least_row)?;
+    // We pay for each plane, and gain on each comparison.
+    call.wins_if(depth * sizes[rank - 2] * sizes[rank - 1] >= 32 && window.size != [1, 1])?;
     call.then(&[x.dtype(), DType::I64], move |writer| {
         let strides = x.suggested.strides(&sizes);
         let mut out = writer.strided_result(0, x.dtype(), (&sizes, &strides))?;

@@ -58,6 +58,7 @@ fn plan<'a>(
     if !dtype.is_half() && depth.max(columns) <= SMALL && addend.is_none() {
         // Along contiguous columns, torch has whole vectors.
         call.wins_with_avx2(a.strides()[1] == 1 && depth.min(columns) > 1)?;
+        call.wins_if(PROCESSOR.is_amd || (dtype == DType::F32 && b.distinct().len() == b.len()))?;
         return call.then(&[dtype], move |writer| {
             let mut out = writer.result(0, dtype, &sizes[..rank])?;
             small_products(

@@ -1,6 +1,6 @@
 //! `scatter_add`, `scatter_reduce` and `index_add`, where whole rows move along the first axis.
 
-use super::support::{Call, Declined, Override, Plan, Tensor, require};
+use super::support::{Call, Declined, Override, Plan, Sample, Tensor, require};
 use crate::driver::map;
 use crate::ops::indexing::{Combine, check_rows, scatter};
 use crate::tensor::dtype::DType;
@@ -73,6 +73,14 @@ pub(super) fn plan_rows<'a>(
     let source = source.as_rows().filter(|_| x.is_contiguous()).ok_or(Declined::UnusualTensor)?;
     let (matrix, in_place) = ([*rows, source.sizes()[1]], call.is_in_place());
     call.wins_with_avx2(source.strides()[1] == 1 || matrix[1] <= 16)?;
+    // Torch pays for each row, and shares a wide one among its threads. Ours own whole rows.
+    call.wins_if(matrix[1] <= 32 || (*count >= 16 * matrix[1] && *rows >= 32))?;
+    // Extremes of a narrow row that is named many times running must wait for each other.
+    let is_chained =
+        || how.0 != Combine::Add && indices.is_contiguous() && Sample::of(&indices).is_ordered();
+    call.wins_if(matrix[1] >= 8 || !is_chained())?;
+    // Where most of the work is to copy `x`, there is nothing to gain.
+    call.wins_if(in_place || x.len() <= 8 * source.len())?;
     let counts_back = check_rows(&call.context(), &indices, *rows)?;
     require(from_the_end || !counts_back, Declined::Refused)?;
     call.then(&[dtype], move |writer| {

@@ -1,6 +1,6 @@
 //! `unique` and `isin`.
 
-use super::support::{Call, Declined, Override, Plan, Planned, Tensor, Writer, require};
+use super::support::{Call, Declined, Override, Plan, Planned, Sample, Tensor, Writer, require};
 use crate::ops::indexing::take_checked;
 use crate::ops::order::{Groups, LONGEST, is_in};
 use crate::simd::{Key, dispatch};
@@ -9,19 +9,31 @@ use crate::tensor::error::Result;
 use crate::tensor::view::View;
 
 pub(super) const OVERRIDES: &[Override] = &[
-    Override::exact(c"unique", &["_unique2"], plan_elements).at_any_size(),
+    Override::exact(c"unique", &["_unique2"], plan_elements),
     Override::exact(c"unique", &["unique_dim"], plan_rows).at_any_size(),
     Override::exact(c"isin", &["isin.Tensor_Tensor"], plan_is_in),
 ];
 
 fn plan_elements<'a>(call: &'a Call) -> Plan<'a> {
     let (x, _sorted, inverse, counts): (Tensor, bool, bool, bool) = call.arguments()?;
-    call.at_least(x.len(), 100)?;
+    call.at_least(x.len(), 1000)?;
     require(x.is_contiguous(), Declined::UnusualTensor)?;
+    call.wins_if(!torch_sorts_quickly(&x))?;
     check_values(call, &x)?;
     call.then(&[x.dtype(), DType::I64, DType::I64], move |writer| {
         let rows = x.reshape(&[x.len(), 1]);
         write(writer, &rows, &[], inverse.then_some(x.sizes()), counts)
+    })
+}
+
+/// Whether we too would have to sort, for want of few or close values, and torch's sort is at its
+/// best: on data that is in order, or with a radix sort of a few passes.
+fn torch_sorts_quickly(x: &View) -> bool {
+    let (sample, is_integer) = (Sample::of(x), !x.dtype().is_float());
+    let is_ordered = sample.is_ordered();
+    sample.span_if_distinct().is_some_and(|span| {
+        let has_radix_sort = is_integer && x.len() >= 32768 && span < f64::from(u32::MAX);
+        (is_ordered || has_radix_sort) && !(is_integer && span < x.len() as f64)
     })
 }
 

@@ -6,6 +6,9 @@ use crate::tensor::dtype::DType;
 use crate::tensor::layout::Dims;
 use crate::tensor::view::View;
 
+/// Our threads share out what a mask selects. A shorter one than this gives them too few pieces.
+pub(crate) const SHORTEST_MASK: usize = 16;
+
 /// The elements of a tensor that are not zero.
 pub(crate) fn find_set(call: &Call, x: &View) -> Planned<Matches> {
     // Torch counts first, and is quick to find that nothing is set. A count needs no transposing.
@@ -47,6 +50,7 @@ impl<'a> MaskIndex<'a> {
         let (sizes, last) = (x.sizes(), x.sizes().len() - 1);
         let has_rows = self.dim + self.mask.sizes().len() <= last;
         let strided_rows = has_rows && sizes[last] > 4 && x.strides()[last] > 1;
-        if x.dtype() == DType::Bool || strided_rows { NEVER } else { 0 }
+        let is_short = self.mask.len() < SHORTEST_MASK;
+        if x.dtype() == DType::Bool || strided_rows || is_short { NEVER } else { 0 }
     }
 }

@@ -191,6 +191,10 @@ fn expand_vectors<S: Simd, K: Key>(
             each_bit(word, &mut done, |bit, done| to.set(bit, from.get(done * step)));
             continue;
         }
+        if word == u64::MAX && step == 0 {
+            (0..64).step_by(lanes).for_each(|at| to.store(at, only));
+            continue;
+        }
         for at in (0..64 / lanes).map(|vector| vector * lanes) {
             let (bits, mut values) = (word >> at & (u64::MAX >> (64 - lanes)), only);
             if step == 1 {
