@@ -1,8 +1,9 @@
 //! Rows by their numbers.
 
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
 use super::moves::{Move, Pair};
 use crate::driver::{Bands, Stage, Tile, Walk};
-use crate::ops::reductions::min_max;
 use crate::runtime::context::Context;
 use crate::simd::dispatch;
 use crate::tensor::dtype::DType;
@@ -75,16 +76,27 @@ fn add_places(places: &mut [usize], indices: Tile<i64>, len: usize, stride: usiz
     }
 }
 
-/// Refuses `indices`, of which there are some, unless each names one of so many `rows`. Returns
+/// Refuses a vector of `indices`, of which there are some, unless each names one of so many `rows`. Returns
 /// whether any is negative.
 pub(crate) fn check_rows(context: &Context, indices: &View, rows: usize) -> Result<bool> {
-    let (mut low, mut high) = ([0i64], [0i64]);
-    let bounds = (&mut ViewMut::new(&mut low, &[])?, &mut ViewMut::new(&mut high, &[])?);
-    min_max(context, indices, &[], Some(bounds.0), Some(bounds.1))?;
-    for index in [low[0], high[0]] {
+    let (count, walk) = (indices.len(), Walk::new(indices.sizes(), &[0], &[indices]));
+    let (lowest, highest) = (AtomicI64::new(i64::MAX), AtomicI64::new(i64::MIN));
+    context.run(count.div_ceil(BAND), 8 * BAND, &|bands| {
+        let (mut stage, mut bounds) = (Stage::default(), (i64::MAX, i64::MIN));
+        for range in bands.map(|band| band * BAND..count.min((band + 1) * BAND)) {
+            let some = walk.read(0, [0, range.len()], range, &mut stage).cast::<i64>();
+            let widen =
+                move |(low, high): (i64, i64), at| (low.min(some.get(at)), high.max(some.get(at)));
+            bounds = dispatch!(context.simd, |_simd| (0..some.len()).fold(bounds, widen));
+        }
+        lowest.fetch_min(bounds.0, Relaxed);
+        highest.fetch_max(bounds.1, Relaxed);
+    });
+    let (lowest, highest) = (lowest.into_inner(), highest.into_inner());
+    for index in [lowest, highest] {
         ensure!((-(rows as i64)..rows as i64).contains(&index), "no row {index} among {rows}");
     }
-    Ok(low[0] < 0)
+    Ok(lowest < 0)
 }
 
 /// [`take`], once its arguments have been checked. It moves bools as they are.

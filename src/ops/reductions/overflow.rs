@@ -8,12 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::results::Results;
 use crate::driver::reduce::{Finish, Number};
-use crate::driver::{Tile, TileMut};
-use crate::ops::elementwise::classify;
-use crate::ops::search::{Class, Comparison, Matches, Predicate, Value};
+use crate::driver::{Tile, TileMut, map};
 use crate::runtime::context::Context;
 use crate::runtime::scratch::filled_buffer;
-use crate::simd::dispatch;
+use crate::simd::{Key, dispatch};
+use crate::tensor::dtype::with_width;
 use crate::tensor::error::Result;
 use crate::tensor::view::{View, ViewMut};
 
@@ -66,20 +65,21 @@ pub(super) fn redo_non_finite(
     let (sizes, dtype) = (out.as_view().sizes().to_vec(), out.as_view().dtype());
     let (len, purpose) = (out.as_view().len(), || "add up large terms".to_string());
     let mut wide = filled_buffer(len, 0f64, purpose)?;
-    let mut wide = ViewMut::new(&mut wide, &sizes)?;
-    sum_again(&mut wide)?;
-
-    let mut finite = filled_buffer(len, false, purpose)?;
-    let mut finite = ViewMut::new(&mut finite, &sizes)?;
-    classify(context, out.as_view(), Class::Finite, &mut finite)?;
-    let others = Predicate(Comparison::Eq, Value::Int(0));
-    let others = Matches::find(context, finite.as_view(), others)?;
-
-    let count = others.len();
-    let mut sums = filled_buffer(count, 0f64, purpose)?;
-    others.gather(context, wide.as_view(), 0, &mut ViewMut::new(&mut sums, &[count])?)?;
-    let mut bytes = filled_buffer(count * dtype.size(), 0u8, purpose)?;
+    sum_again(&mut ViewMut::new(&mut wide, &sizes)?)?;
+    let mut again = filled_buffer(len * dtype.size(), 0u8, purpose)?;
     let rounded = Results::new(dtype, context.simd);
-    rounded.write_each(&sums, TileMut::of_mut(&mut bytes), |sum| sum * factor);
-    others.scatter(context, &View::of_bytes(&bytes, dtype), out, 0)
+    rounded.write_each(&wide, TileMut::of_mut(&mut again), |sum| sum * factor);
+
+    let mut merged = filled_buffer(len * dtype.size(), 0u8, purpose)?;
+    map::copy(context, out.as_view(), &mut ViewMut::of_bytes(&mut merged, dtype).reshape(&sizes));
+    with_width!(dtype.size(), |K| {
+        let ((first, to), again) = (TileMut::both(&mut merged), Tile::of(&again).cast::<K>());
+        for at in
+            (0..len).filter(|&at| first.cast::<K>().get(at) & K::MAX >= K::wrap(dtype.infinity()))
+        {
+            to.cast().set(at, again.get(at));
+        }
+    });
+    map::copy(context, &View::of_bytes(&merged, dtype).reshape(&sizes), out);
+    Ok(())
 }
