@@ -17,61 +17,31 @@
 //!
 //! The `torch` feature adds the module `torch`: the same operators on `tch` tensors, with autograd.
 
-// The unit tests leave the entries out, so that they compile only the kernels that they call.
-#![cfg_attr(test, allow(dead_code, unused_imports))]
-
-#[cfg(all(target_os = "linux", not(test)))]
-mod aten;
-mod driver;
-#[cfg(not(test))]
 mod ffi;
-#[cfg(test)]
-mod ffi {
-    mod status;
-}
-#[cfg(all(target_os = "linux", not(test)))]
+#[cfg(target_os = "linux")]
 mod layer;
 #[cfg(target_os = "linux")]
 mod memory;
-mod ops;
-mod runtime;
-mod simd;
-mod tensor;
 #[cfg(all(feature = "torch", not(test)))]
 pub mod torch;
 
 pub use half::{bf16, f16};
-pub use ops::activation::{Activation, Pairs};
-pub use ops::batch_norm::{Channel, batch_norm, batch_norm_backward};
-pub use ops::elementwise::{
-    Arithmetic, Logic, arithmetic, classify, compare, copy, logic, mark, select,
-};
-pub use ops::indexing::{masked_fill, take};
-pub use ops::paired::Paired;
-pub use ops::pool::{Window, max_pool, max_pool_backward};
-pub use ops::reductions::{
+pub use symsum_activation::{Activation, Pairs};
+pub use symsum_base::runtime::context::Context;
+pub use symsum_base::runtime::executor::{Executor, Rayon, Serial, Task};
+pub use symsum_base::runtime::pages::advise_huge_pages;
+pub use symsum_base::simd::SimdLevel;
+pub use symsum_base::tensor::dtype::{DType, Element};
+pub use symsum_base::tensor::error::{Error, Result};
+pub use symsum_base::tensor::view::{View, ViewMut};
+pub use symsum_layers::batch_norm::{Channel, batch_norm, batch_norm_backward};
+pub use symsum_layers::pool::{Window, max_pool, max_pool_backward};
+pub use symsum_paired::Paired;
+pub use symsum_reductions::{
     Norm, Spread, all, any, argmax, argmin, count_nonzero, mean, min_max, norm, sum, variance,
 };
-pub use ops::search::{Class, Comparison, Matches, Predicate, Value, count};
-pub use runtime::context::Context;
-pub use runtime::executor::{Executor, Rayon, Serial, Task};
-pub use runtime::pages::advise_huge_pages;
-pub use simd::SimdLevel;
-pub use tensor::dtype::{DType, Element};
-pub use tensor::error::{Error, Result};
-pub use tensor::view::{View, ViewMut};
-
-/// Kernels that only the switch calls. They are here for the tests and the fuzzer, and may change in
-/// any release.
-#[doc(hidden)]
-pub mod unstable {
-    pub use crate::ops::elementwise::{Function, apply};
-    pub use crate::ops::filter::{FilterGradients, Filters, filter, filter_gradients};
-    pub use crate::ops::indexing::{Combine, scatter, take_elements};
-    pub use crate::ops::order::{Chosen, Groups, OPEN, is_in, median, sort, top};
-    pub use crate::ops::pool::{Averaging, average_pool, average_pool_backward};
-    pub use crate::ops::product::{Addend, small_products, thin_product};
-    pub use crate::ops::random::{Distribution, SymsumTwister, draw};
-    pub use crate::ops::resample::{Outside, Sampling, Taps, resample, sample_volumes};
-    pub use crate::ops::softmax::softmax;
-}
+pub use symsum_selection::elementwise::{
+    Arithmetic, Logic, arithmetic, classify, compare, copy, logic, mark, select,
+};
+pub use symsum_selection::indexing::{masked_fill, take};
+pub use symsum_selection::search::{Class, Comparison, Matches, Predicate, Value, count};

@@ -24,12 +24,13 @@ fn assert_current(path: &str, config: &str, sources: &[&str]) {
 fn the_c_header_is_current() {
     let sources = [
         "ffi/mod.rs",
-        "tensor/dtype.rs",
-        "ops/search/predicate.rs",
-        "ops/elementwise/mod.rs",
-        "ops/reductions/mod.rs",
-        "ops/pool/mod.rs",
-        "ops/batch_norm/mod.rs",
+        "base/abi.rs",
+        "base/tensor/dtype.rs",
+        "ops/selection/search/predicate.rs",
+        "ops/selection/elementwise/mod.rs",
+        "ops/reductions/lib.rs",
+        "ops/layers/pool/mod.rs",
+        "ops/layers/batch_norm/mod.rs",
         "ops/activation/registry.rs",
     ];
     assert_current("cpp/include/symsum/symsum.h", "cpp/cbindgen.toml", &sources);

@@ -1,9 +1,9 @@
 //! `any` and `all`.
 
 use super::support::{Call, Declined, Dims, NEVER, Override, Plan, Reduced, Tensor, require};
-use crate::driver::reduce::Runs;
-use crate::ops::reductions::{all, any};
-use crate::tensor::dtype::DType;
+use symsum_base::driver::reduce::Runs;
+use symsum_base::tensor::dtype::DType;
+use symsum_reductions::{all, any};
 
 pub(super) const OVERRIDES: &[Override] = &[
     Override::exact(c"any", &["any", "any.dim", "any.dims", "any.out"], |call| plan(call, false)),

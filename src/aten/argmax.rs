@@ -1,8 +1,8 @@
 //! `argmax`, `argmin`, and `max` and `min` along a dim.
 
 use super::support::{Call, Declined, Dims, NEVER, Override, Plan, Reduced, Tensor, require};
-use crate::ops::reductions::{argmax, argmin};
-use crate::tensor::dtype::DType;
+use symsum_base::tensor::dtype::DType;
+use symsum_reductions::{argmax, argmin};
 
 pub(super) const OVERRIDES: &[Override] = &[
     Override::exact(c"argmax", &["argmax"], |call| plan(call, LARGEST, false)),

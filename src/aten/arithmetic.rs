@@ -1,8 +1,8 @@
 //! `+`, `-`, `*` and `/`, for the broadcasts on which torch's inner loop is short.
 
 use super::support::{Call, Declined, InnerLoop, Operand, Override, Plan, Scalar, Tensor, require};
-use crate::ops::elementwise::{Arithmetic, arithmetic};
-use crate::tensor::dtype::DType;
+use symsum_base::tensor::dtype::DType;
+use symsum_selection::elementwise::{Arithmetic, arithmetic};
 
 pub(super) const OVERRIDES: &[Override] = &[
     Override::exact(c"add", &["add.Tensor"], |call| plan(call, Arithmetic::Add)),

@@ -4,8 +4,8 @@ use super::support::abi::SymsumFormat;
 use super::support::{
     Call, Declined, Dims, Override, Plan, Tensor, count_windows, read_window, require,
 };
-use crate::ops::pool::{Averaging, average_pool, average_pool_backward};
-use crate::tensor::dtype::DType;
+use symsum_base::tensor::dtype::DType;
+use symsum_layers::pool::{Averaging, average_pool, average_pool_backward};
 
 pub(super) const OVERRIDES: &[Override] = &[
     Override::exact(c"avg_pool2d", &["avg_pool2d"], |call| plan(call, None)),

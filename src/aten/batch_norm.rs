@@ -5,11 +5,11 @@ use super::support::{
     Call, Declined, Dims, NEVER, Override, PROCESSOR, Plan, Planned, Tensor, read_floats, require,
     write_floats,
 };
-use crate::ops::batch_norm::{Channel, batch_norm, batch_norm_backward};
-use crate::ops::reductions::{Spread, variance};
-use crate::runtime::scratch::{collect, repeat};
-use crate::tensor::dtype::DType;
-use crate::tensor::view::{View, ViewMut};
+use symsum_base::runtime::scratch::{collect, repeat};
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::view::{View, ViewMut};
+use symsum_layers::batch_norm::{Channel, batch_norm, batch_norm_backward};
+use symsum_reductions::{Spread, variance};
 
 pub(super) const OVERRIDES: &[Override] = &[
     Override::inexact(c"batch_norm", &["native_batch_norm"], plan_forward),

@@ -3,9 +3,9 @@
 use super::support::{
     Call, Declined, InnerLoop, NEVER, Operand, Override, Plan, Planned, Scalar, Tensor, require,
 };
-use crate::ops::elementwise::{compare, mark};
-use crate::ops::search::{Comparison, Predicate, Value};
-use crate::tensor::dtype::DType;
+use symsum_base::tensor::dtype::DType;
+use symsum_selection::elementwise::{compare, mark};
+use symsum_selection::search::{Comparison, Predicate, Value};
 
 macro_rules! comparison {
     ($name:literal, $op:literal, $comparison:ident) => {{

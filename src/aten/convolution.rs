@@ -4,9 +4,9 @@ use super::support::abi::SymsumFormat;
 use super::support::{
     Call, Declined, Dims, Override, Plan, Planned, Tensor, read_floats, require, write_floats,
 };
-use crate::ops::filter::{Filters, MOST_TAPS, filter, filter_gradients};
-use crate::tensor::dtype::DType;
-use crate::tensor::view::View;
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::view::View;
+use symsum_layers::filter::{Filters, MOST_TAPS, filter, filter_gradients};
 
 pub(super) const OVERRIDES: &[Override] = &[
     Override::inexact(c"convolution", &["convolution"], plan).at_any_size(),

@@ -1,8 +1,8 @@
 //! `copy_`, where casts and changes of layout arrive.
 
 use super::support::{Call, Declined, InnerLoop, NEVER, Override, Plan, Tensor, require};
-use crate::ops::elementwise::copy;
-use crate::tensor::dtype::DType;
+use symsum_base::tensor::dtype::DType;
+use symsum_selection::elementwise::copy;
 
 pub(super) const OVERRIDES: &[Override] = &[Override::exact(c"copy", &["copy_"], plan)];
 

@@ -6,8 +6,8 @@
 use super::support::{
     Call, Declined, Operand, Override, PROCESSOR, Plan, Planned, Planner, Tensor, require,
 };
-use crate::ops::elementwise::{Function, apply, apply_in_place};
-use crate::tensor::dtype::DType;
+use symsum_base::tensor::dtype::DType;
+use symsum_selection::elementwise::{Function, apply, apply_in_place};
 
 pub(super) const OVERRIDES: &[Override] = &[
     from_mkl(c"sqrt", &["sqrt", "sqrt_", "sqrt.out"], |call| plan(call, Function::Sqrt)),
@@ -101,7 +101,8 @@ impl Target {
         if is_same && out.dtype() == DType::F32 && x.dtype() == DType::F32 {
             return Ok(Self::Input);
         }
-        require(!resizes && !(x.is_dense && out.is_dense), Declined::Output)?;
+        let torch_refuses = x.is_dense && out.is_dense;
+        require(!resizes && !torch_refuses, Declined::Output)?;
         Ok(Self::Overlapping)
     }
 }

@@ -3,11 +3,11 @@
 use super::support::{
     Call, Declined, MaskIndex, NEVER, Operand, Override, Plan, Tensor, find_set, require,
 };
-use crate::driver::map;
-use crate::ops::indexing::{check_rows, take_checked, take_elements};
-use crate::tensor::dtype::DType;
-use crate::tensor::layout::{Dims, row_major};
-use crate::tensor::view::ViewMut;
+use symsum_base::driver::map;
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::layout::{Dims, row_major};
+use symsum_base::tensor::view::ViewMut;
+use symsum_selection::indexing::{check_rows, take_checked, take_elements};
 
 pub(super) const OVERRIDES: &[Override] = &[
     Override::exact(c"index", &["index.Tensor"], plan).at_any_size(),

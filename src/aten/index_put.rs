@@ -3,10 +3,10 @@
 
 use super::scatter;
 use super::support::{Call, Declined, MaskIndex, Override, Plan, Tensor, find_set, require};
-use crate::ops::elementwise::add;
-use crate::ops::indexing::Combine;
-use crate::tensor::dtype::DType;
-use crate::tensor::view::View;
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::view::View;
+use symsum_selection::elementwise::add;
+use symsum_selection::indexing::Combine;
 
 pub(super) const OVERRIDES: &[Override] =
     &[Override::exact(c"index_put", &["_index_put_impl_"], plan)];

@@ -2,9 +2,9 @@
 
 use super::compare::threshold_of_one;
 use super::support::{Call, Declined, Operand, Override, Plan, Tensor, require};
-use crate::ops::elementwise::classify;
-use crate::ops::search::Class;
-use crate::tensor::dtype::DType;
+use symsum_base::tensor::dtype::DType;
+use symsum_selection::elementwise::classify;
+use symsum_selection::search::Class;
 
 pub(super) const OVERRIDES: &[Override] = &[
     Override::exact(c"isnan", &["isnan"], |call| plan(call, Class::Nan)),

@@ -1,8 +1,8 @@
 //! `&`, `|` and `^` on masks.
 
 use super::support::{Call, Declined, InnerLoop, Operand, Override, Plan, Tensor, require};
-use crate::ops::elementwise::{Logic, logic};
-use crate::tensor::dtype::DType;
+use symsum_base::tensor::dtype::DType;
+use symsum_selection::elementwise::{Logic, logic};
 
 pub(super) const OVERRIDES: &[Override] = &[
     Override::exact(c"bitwise_and", &["bitwise_and.Tensor"], |call| plan(call, Logic::And)),

@@ -3,10 +3,10 @@
 use super::support::{
     Call, Declined, InnerLoop, Override, Plan, Planned, SHORTEST_MASK, Scalar, Tensor, require,
 };
-use crate::ops::elementwise::select;
-use crate::ops::indexing::masked_fill;
-use crate::tensor::dtype::DType;
-use crate::tensor::view::View;
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::view::View;
+use symsum_selection::elementwise::select;
+use symsum_selection::indexing::masked_fill;
 
 pub(super) const OVERRIDES: &[Override] = &[
     Override::exact(c"masked_fill", &["masked_fill_.Scalar", "masked_fill_.Tensor"], plan_in_place),

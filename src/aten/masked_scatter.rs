@@ -1,8 +1,8 @@
 //! `masked_scatter_`, which the form that copies reaches too.
 
 use super::support::{Call, Declined, Override, Plan, Tensor, find_set, require};
-use crate::ops::elementwise::copy;
-use crate::tensor::dtype::DType;
+use symsum_base::tensor::dtype::DType;
+use symsum_selection::elementwise::copy;
 
 pub(super) const OVERRIDES: &[Override] =
     &[Override::exact(c"masked_scatter", &["masked_scatter_"], plan)];

@@ -1,7 +1,7 @@
 //! `masked_select`.
 
 use super::support::{Call, Declined, Override, Plan, Tensor, find_set, require};
-use crate::tensor::dtype::DType;
+use symsum_base::tensor::dtype::DType;
 
 pub(super) const OVERRIDES: &[Override] =
     &[Override::exact(c"masked_select", &["masked_select", "masked_select.out"], plan)];

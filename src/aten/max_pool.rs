@@ -4,8 +4,8 @@ use super::support::abi::SymsumFormat;
 use super::support::{
     Call, Declined, Dims, Override, Plan, Tensor, count_windows, read_window, require, sides,
 };
-use crate::ops::pool::{LONGEST, check_window, max_pool};
-use crate::tensor::dtype::DType;
+use symsum_base::tensor::dtype::DType;
+use symsum_layers::pool::{LONGEST, check_window, max_pool};
 
 pub(super) const OVERRIDES: &[Override] =
     &[Override::exact(c"max_pool2d", &["max_pool2d_with_indices"], plan)];

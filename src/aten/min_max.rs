@@ -1,7 +1,7 @@
 //! `amax`, `amin` and `aminmax`. Which of 0 and -0 torch returns changes with the layout.
 
 use super::support::{Call, Declined, Dims, NEVER, Override, Plan, Reduced, Tensor, require};
-use crate::ops::reductions::min_max;
+use symsum_reductions::min_max;
 
 pub(super) const OVERRIDES: &[Override] = &[
     Override::inexact(c"amax", &["amax"], |call| plan(call, [false, true])),

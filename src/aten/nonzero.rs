@@ -1,7 +1,7 @@
 //! `nonzero`, which `argwhere` and `where(mask)` reach too.
 
 use super::support::{Call, Declined, Override, Plan, Tensor, find_set, require};
-use crate::tensor::dtype::DType;
+use symsum_base::tensor::dtype::DType;
 
 pub(super) const OVERRIDES: &[Override] =
     &[Override::exact(c"nonzero", &["nonzero", "nonzero.out"], plan)];

@@ -1,9 +1,9 @@
 //! `linalg.vector_norm`, which `norm` and `F.normalize` reach too.
 
 use super::support::{Call, Declined, Dims, NEVER, Override, Plan, Reduced, Tensor, require};
-use crate::driver::reduce::Runs;
-use crate::ops::reductions::{Norm, norm};
-use crate::tensor::dtype::DType;
+use symsum_base::driver::reduce::Runs;
+use symsum_base::tensor::dtype::DType;
+use symsum_reductions::{Norm, norm};
 
 pub(super) const OVERRIDES: &[Override] =
     &[Override::inexact(c"norm", &["linalg_vector_norm"], plan)];

@@ -1,10 +1,10 @@
 //! `mm`, `addmm`, `mv` and `bmm`, of which `linear` and `matmul` are made.
 
 use super::support::{Call, Declined, NEVER, Override, PROCESSOR, Plan, Tensor, require};
-use crate::ops::product::{Addend, SMALL, THIN, long_axis, small_products, thin_product};
-use crate::tensor::dtype::DType;
-use crate::tensor::layout::Dims;
-use crate::tensor::view::View;
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::layout::Dims;
+use symsum_base::tensor::view::View;
+use symsum_product::{Addend, SMALL, THIN, long_axis, small_products, thin_product};
 
 pub(super) const OVERRIDES: &[Override] = &[
     Override::inexact(c"mm", &["mm"], |call| {

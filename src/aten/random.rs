@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use super::support::abi::{SymsumLaw as Law, SymsumRehearsal};
 use super::support::{Call, Declined, Generator, Override, Plan, Planned, Tensor, require};
-use crate::ops::random::{Distribution, SymsumTwister, WIDE_RANGE, draw};
-use crate::tensor::dtype::DType;
-use crate::tensor::view::ViewMut;
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::view::ViewMut;
+use symsum_random::{Distribution, SymsumTwister, WIDE_RANGE, draw};
 
 pub(super) const OVERRIDES: &[Override] = &[
     Override::exact(c"bernoulli", &["bernoulli_.float"], |call| {

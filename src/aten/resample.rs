@@ -2,8 +2,8 @@
 
 use super::support::abi::SymsumFormat;
 use super::support::{Call, Declined, Dims, Override, Plan, Planned, Tensor, require, sides};
-use crate::ops::resample::{Outside, Sampling, Taps, resample, sample_volumes};
-use crate::tensor::dtype::DType;
+use symsum_base::tensor::dtype::DType;
+use symsum_layers::resample::{Outside, Sampling, Taps, resample, sample_volumes};
 
 pub(super) const OVERRIDES: &[Override] = &[
     Override::inexact(c"grid_sample", &["grid_sampler_3d"], plan_grid),

@@ -1,10 +1,10 @@
 //! `scatter_add`, `scatter_reduce` and `index_add`, where whole rows move along the first axis.
 
 use super::support::{Call, Declined, Override, Plan, Sample, Tensor, require};
-use crate::driver::map;
-use crate::ops::indexing::{Combine, check_rows, scatter};
-use crate::tensor::dtype::DType;
-use crate::tensor::view::View;
+use symsum_base::driver::map;
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::view::View;
+use symsum_selection::indexing::{Combine, check_rows, scatter};
 
 pub(super) const OVERRIDES: &[Override] = &[
     Override::exact(c"scatter_add", &["scatter_add", "scatter_add_"], |call| {

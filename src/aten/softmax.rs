@@ -1,8 +1,8 @@
 //! `softmax` and `log_softmax` over short rows.
 
 use super::support::{Call, Declined, Override, PROCESSOR, Plan, Tensor, require};
-use crate::ops::softmax::{SHORT, softmax};
-use crate::tensor::dtype::DType;
+use symsum_base::tensor::dtype::DType;
+use symsum_layers::softmax::{SHORT, softmax};
 
 pub(super) const OVERRIDES: &[Override] = &[
     Override::inexact(c"softmax", &["_softmax"], |call| plan(call, false)),

@@ -3,12 +3,12 @@
 use super::support::{
     Call, Declined, Operand, Override, Plan, Planned, Sample, Tensor, Writer, require,
 };
-use crate::ops::order::{Chosen, LONGEST, OPEN, median, sort, top};
-use crate::runtime::scratch::large_buffer;
-use crate::tensor::dtype::DType;
-use crate::tensor::error::Result;
-use crate::tensor::layout::Dims;
-use crate::tensor::view::{View, ViewMut};
+use symsum_base::runtime::scratch::large_buffer;
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::error::Result;
+use symsum_base::tensor::layout::Dims;
+use symsum_base::tensor::view::{View, ViewMut};
+use symsum_order::{Chosen, LONGEST, OPEN, median, sort, top};
 
 // Our sort is stable, which torch's is only when asked. Unless only torch's bits will do, the layer
 // asks that of every sort that is declined here. The median of a whole tensor may be either zero.
@@ -89,7 +89,7 @@ fn leave_open_rows(
     largest: bool,
     [values, indices]: [&mut ViewMut; 2],
 ) -> Result<()> {
-    let (written, k) = (indices.view.tile().cast::<i64>(), indices.view.sizes()[1]);
+    let (written, k) = (indices.as_view().tile().cast::<i64>(), indices.as_view().sizes()[1]);
     let mut numbers = large_buffer(count, || format!("list {count} rows"))?;
     numbers
         .extend((0..rows.sizes()[0] as i64).filter(|&row| written.get(row as usize * k) == OPEN));

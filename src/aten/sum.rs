@@ -1,12 +1,12 @@
 //! `sum`, `mean` and `count_nonzero`.
 
 use super::support::{Call, Declined, Dims, NEVER, Override, Plan, Reduced, Tensor, require};
-use crate::driver::map;
-use crate::driver::reduce::Runs;
-use crate::ops::reductions::{count_nonzero, mean, sum};
-use crate::ops::search::{Predicate, count};
-use crate::tensor::dtype::DType;
-use crate::tensor::view::View;
+use symsum_base::driver::map;
+use symsum_base::driver::reduce::Runs;
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::view::View;
+use symsum_reductions::{count_nonzero, mean, sum};
+use symsum_selection::search::{Predicate, count};
 
 pub(super) const OVERRIDES: &[Override] = &[
     Override::inexact(c"sum", &["sum.dim_IntList", "sum.IntList_out"], plan_sum),
@@ -62,7 +62,7 @@ fn counting<'a>(
     call: &'a Call,
     x: Tensor<'a>,
     dims: Dims,
-    sizes: crate::tensor::layout::Dims,
+    sizes: symsum_base::tensor::layout::Dims,
 ) -> Plan<'a> {
     call.then(&[DType::I64], move |writer| {
         let (context, mut out) = (&writer.context, writer.result(0, DType::I64, &sizes)?);

@@ -1,12 +1,12 @@
 //! `unique` and `isin`.
 
 use super::support::{Call, Declined, Override, Plan, Planned, Sample, Tensor, Writer, require};
-use crate::ops::indexing::take_checked;
-use crate::ops::order::{Groups, LONGEST, is_in};
-use crate::simd::{Key, dispatch};
-use crate::tensor::dtype::{DType, with_width};
-use crate::tensor::error::Result;
-use crate::tensor::view::View;
+use symsum_base::simd::{Key, dispatch};
+use symsum_base::tensor::dtype::{DType, with_width};
+use symsum_base::tensor::error::Result;
+use symsum_base::tensor::view::View;
+use symsum_order::{Groups, LONGEST, is_in};
+use symsum_selection::indexing::take_checked;
 
 pub(super) const OVERRIDES: &[Override] = &[
     Override::exact(c"unique", &["_unique2"], plan_elements),

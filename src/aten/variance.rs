@@ -1,9 +1,9 @@
 //! `var`, `std`, `var_mean` and `std_mean`.
 
 use super::support::{Call, Declined, Dims, Override, Plan, Reduced, Tensor, require};
-use crate::ops::reductions::{Spread, variance};
-use crate::ops::search::{Comparison, Predicate, Value, count};
-use crate::tensor::dtype::DType;
+use symsum_base::tensor::dtype::DType;
+use symsum_reductions::{Spread, variance};
+use symsum_selection::search::{Comparison, Predicate, Value, count};
 
 pub(super) const OVERRIDES: &[Override] = &[
     Override::inexact(c"var", &["var.correction"], |call| plan(call, VARIANCE, false)),

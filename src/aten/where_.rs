@@ -1,8 +1,8 @@
 //! `where` with three arguments.
 
 use super::support::{Call, Declined, NEVER, Operand, Override, Plan, Tensor, require};
-use crate::ops::elementwise::select;
-use crate::tensor::dtype::DType;
+use symsum_base::tensor::dtype::DType;
+use symsum_selection::elementwise::select;
 
 pub(super) const OVERRIDES: &[Override] =
     &[Override::exact(c"where", &["where.self", "where.self_out"], plan)];

@@ -76,7 +76,7 @@ pub unsafe extern "C" fn symsum_activation_forward(
         let (activation, dim) = activation.parse()?;
         let x = input("x", x)?;
         let mut y = output("y", y, &[x.addresses()])?;
-        let mask = mask_to_write(mask, mask_len, &[x.addresses(), y.view.addresses()])?;
+        let mask = mask_to_write(mask, mask_len, &[x.addresses(), y.as_view().addresses()])?;
         activation.apply((context, dim), Some(&x), &mut y, mask)
     })
 }
@@ -94,7 +94,7 @@ pub unsafe extern "C" fn symsum_activation_forward_in_place(
     call_in_place(executor, |context| unsafe {
         let (activation, dim) = activation.parse()?;
         let mut x = output("x", x, &[])?;
-        let mask = mask_to_write(mask, mask_len, &[x.view.addresses()])?;
+        let mask = mask_to_write(mask, mask_len, &[x.as_view().addresses()])?;
         activation.apply((context, dim), None, &mut x, mask)
     })
 }

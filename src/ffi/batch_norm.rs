@@ -20,7 +20,7 @@ pub unsafe extern "C" fn symsum_batch_norm(
     unsafe {
         apply([("x", x)], out, executor, |context, [x], out| {
             let channels = array("channels", channels, count)?;
-            apart("out", out.view.addresses(), &[addresses(channels.as_ptr(), count)])?;
+            apart("out", out.as_view().addresses(), &[addresses(channels.as_ptr(), count)])?;
             crate::batch_norm(context, x, channels, out)
         })
     }

@@ -63,7 +63,7 @@ pub unsafe extern "C" fn symsum_paired_backward(
         let (x1, x2, grad) = (input("x1", x1)?, input("x2", x2)?, input("grad", grad)?);
         let mut taken = [x1.addresses(), x2.addresses(), grad.addresses(), 0..0];
         let mut first = grad_x1.map(|_| output("grad_x1", grad_x1, &taken)).transpose()?;
-        taken[3] = first.as_ref().map_or(0..0, |first| first.view.addresses());
+        taken[3] = first.as_ref().map_or(0..0, |first| first.as_view().addresses());
         let mut second = grad_x2.map(|_| output("grad_x2", grad_x2, &taken)).transpose()?;
         let (grads, for_gamma) = ([first.as_mut(), second.as_mut()], !grad_gamma.is_null());
         let value = parse(kind, gamma)?.backward(context, [&x1, &x2], &grad, grads, for_gamma)?;

@@ -21,7 +21,7 @@ pub unsafe extern "C" fn symsum_max_pool(
     call(executor, |context| unsafe {
         let x = input("x", x)?;
         let mut out = output("out", out, &[x.addresses()])?;
-        let mut indices = output("indices", indices, &[x.addresses(), out.view.addresses()])?;
+        let mut indices = output("indices", indices, &[x.addresses(), out.as_view().addresses()])?;
         crate::max_pool(context, &x, window, &mut out, &mut indices)
     })
 }

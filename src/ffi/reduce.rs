@@ -39,7 +39,7 @@ unsafe fn reduce_to_two(
         let dims: SmallVec<[isize; 6]> =
             array("dims", dims, dim_count)?.iter().map(|&dim| tensor::dim(dim)).collect();
         let mut first = first.map(|out| output("out", Some(out), &[x.addresses()])).transpose()?;
-        let others = [x.addresses(), first.as_ref().map_or(0..0, |out| out.view.addresses())];
+        let others = [x.addresses(), first.as_ref().map_or(0..0, |out| out.as_view().addresses())];
         let mut second = second.map(|out| output("out", Some(out), &others)).transpose()?;
         reduction(context, &x, &dims, first.as_mut(), second.as_mut())
     })

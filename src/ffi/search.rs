@@ -3,8 +3,8 @@
 use super::executor::{SymsumExecutor, call, call_in_place};
 use super::status::SymsumStatus;
 use super::tensor::{SymsumTensor, choice, input, output, write};
-use crate::tensor::error::ensure;
 use crate::{Comparison, DType, Error, Matches, Predicate, Result, Value};
+use symsum_base::tensor::error::ensure;
 
 /// A condition on each element: `element comparison value`.
 #[derive(Clone, Copy)]
@@ -87,7 +87,7 @@ pub unsafe extern "C" fn symsum_matches_write(
         let matches = found(matches)?;
         // SAFETY: the header's contract.
         let mut out = unsafe { output("out", out, &[]) }?;
-        match out.view.sizes() {
+        match out.as_view().sizes() {
             [_] => matches.write_flat(context, &mut out),
             _ => matches.write_coordinates(context, &mut out),
         }

@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::runtime::interrupt::Interrupted;
-use crate::runtime::scratch::NoMemory;
 use crate::{Error, Result};
+use symsum_base::runtime::interrupt::Interrupted;
+use symsum_base::runtime::scratch::NoMemory;
 
 /// How a call ended. One that failed for its arguments wrote nothing. After `INTERNAL`,
 /// `INTERRUPTED` or `OUT_OF_MEMORY`, its outputs may be partly written.

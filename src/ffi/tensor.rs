@@ -1,26 +1,11 @@
 //! Checking C's pointers and sizes on their way to becoming views.
 
-use std::ffi::c_void;
 use std::ops::Range;
 
-use crate::tensor::error::ensure;
-use crate::tensor::layout::Dims;
 use crate::{DType, Error, Result, View, ViewMut};
-
-/// A strided tensor in the caller's memory.
-#[repr(C)]
-pub struct SymsumTensor {
-    /// The first element. It need not be aligned, and may be NULL if the tensor is empty.
-    pub data: *mut c_void,
-    /// A `SymsumDtype`.
-    pub dtype: u32,
-    /// The number of axes.
-    pub rank: usize,
-    /// The length of each axis.
-    pub sizes: *const i64,
-    /// The step along each axis in elements, not negative; or NULL for row-major.
-    pub strides: *const i64,
-}
+pub(super) use symsum_base::abi::SymsumTensor;
+use symsum_base::tensor::error::ensure;
+use symsum_base::tensor::layout::Dims;
 
 /// # Safety
 /// A non-null `data` points to `len` valid values, which last for `'a` and are not written to
@@ -65,7 +50,7 @@ pub(super) unsafe fn input<'a>(name: &str, tensor: Option<&'a SymsumTensor>) -> 
     unsafe {
         let sizes = unsigned(name, "sizes", array("sizes", tensor.sizes, tensor.rank)?)?;
         let strides = if tensor.strides.is_null() {
-            crate::tensor::layout::row_major(&sizes)
+            symsum_base::tensor::layout::row_major(&sizes)
         } else {
             unsigned(name, "strides", array("strides", tensor.strides, tensor.rank)?)?
         };

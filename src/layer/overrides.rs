@@ -2,10 +2,8 @@
 
 use std::ffi::{CStr, c_char, c_void};
 
-use crate::aten::OVERRIDES;
-use crate::aten::support::abi::{SymsumCall, SymsumExactness};
-use crate::aten::support::{Call, Override};
 use crate::ffi::status::{SymsumStatus, guard};
+use symsum_aten::{Call, OVERRIDES, Override, SymsumCall, SymsumExactness};
 
 /// An override, as the layer knows it.
 #[repr(C)]

@@ -4,8 +4,8 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-pub(super) use crate::runtime::pages::HUGE_PAGE;
-use crate::runtime::pages::advise_whole_pages;
+pub(super) use symsum_base::runtime::pages::HUGE_PAGE;
+use symsum_base::runtime::pages::advise_whole_pages;
 
 /// The start of each huge page that has some of a range.
 pub(super) fn pages_touching(range: &Range<usize>) -> impl Iterator<Item = usize> + use<> {

@@ -1,4 +1,4 @@
-//! Tests of the driver's own traits, which are private, so `src/driver` includes this module.
+//! Tests of the driver's own traits, which are private, so `src/base/driver` includes this module.
 
 mod reducers;
 
@@ -9,8 +9,10 @@ use fearless_simd::{f32x16, i8x64, i32x4};
 
 use super::map::{Map, map};
 use super::{Tile, TileMut};
+use crate::runtime::context::Context;
+use crate::simd::SimdLevel;
 use crate::simd::{BASELINE, mask_of};
-use crate::{Context, SimdLevel, View, ViewMut};
+use crate::tensor::view::{View, ViewMut};
 
 #[test]
 fn every_access_stops_at_the_bounds() {

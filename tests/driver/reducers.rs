@@ -8,9 +8,12 @@ use fearless_simd::{f64x8, i8x64, i32x16};
 
 use crate::driver::reduce::{Finish, Lanes, Partial, Reducer, Reduction, State};
 use crate::driver::{Tile, TileMut};
+use crate::runtime::context::Context;
+use crate::runtime::executor::Serial;
+use crate::simd::SimdLevel;
 use crate::simd::mask_of;
 use crate::tensor::layout::{Axes, Axis, packed};
-use crate::{Context, Serial, SimdLevel, View, ViewMut};
+use crate::tensor::view::{View, ViewMut};
 
 /// The largest element and the first position that has it.
 #[derive(Clone, Copy)]
@@ -180,7 +183,12 @@ fn offsets(axes: &Axes<1>) -> impl Iterator<Item = [usize; 1]> {
 }
 
 /// Checks a reducer on every kind of layout against `reference`, which gets a result's terms.
-fn check<R: Reducer<Element: crate::Element + Into<f64>, Partial: Partial<Total = R::Partial>>>(
+fn check<
+    R: Reducer<
+            Element: crate::tensor::dtype::Element + Into<f64>,
+            Partial: Partial<Total = R::Partial>,
+        >,
+>(
     reducer: R,
     element: fn(&mut Rng, usize) -> R::Element,
     finish: fn(R::Partial) -> [f64; 2],

@@ -3,6 +3,7 @@
 mod activation;
 mod elementwise;
 mod images;
+mod internal;
 mod paired;
 mod reduce;
 mod search;
@@ -11,4 +12,3 @@ mod statistics;
 mod support;
 mod tasks;
 mod transfer;
-mod unstable;

@@ -4,18 +4,17 @@
 use std::ffi::c_void;
 use std::ops::Deref;
 
-use crate::ffi::executor::SymsumExecutor;
-use crate::ffi::tensor::SymsumTensor;
-use crate::ops::random::SymsumTwister;
-use crate::tensor::dtype::DType;
-use crate::tensor::error::{Error, Result};
-use crate::tensor::layout::{Dims, packed, row_major};
-use crate::tensor::view::{View, ViewMut};
+use symsum_base::abi::SymsumExecutor;
+use symsum_base::abi::SymsumTensor;
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::error::{Error, Result};
+use symsum_base::tensor::layout::{Dims, packed, row_major};
+use symsum_base::tensor::view::{View, ViewMut};
+use symsum_random::SymsumTwister;
 
 /// Which fields of a `SymsumArgument` hold its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
-#[expect(dead_code, reason = "C++ makes them")]
 pub enum SymsumKind {
     /// None: the argument is absent.
     Absent = 0,
@@ -155,7 +154,7 @@ pub struct SymsumTop {
 /// A view for torch to read, or to write if it is that of a `ViewMut`. It must not outlive `x`.
 fn lend(x: &View) -> SymsumTensor {
     let layout = SymsumOperand::outline(x.sizes(), Some(x.strides())).tensor;
-    SymsumTensor { data: x.data.cast(), dtype: x.dtype() as u32, ..layout }
+    SymsumTensor { data: x.as_ptr().cast_mut().cast(), dtype: x.dtype() as u32, ..layout }
 }
 
 /// Stands for a result's number where a tensor is only working memory.
@@ -431,7 +430,7 @@ impl SymsumCall {
         [alpha, beta]: [f32; 2],
         out: &mut ViewMut,
     ) -> Result<()> {
-        let [a, b, addend, out] = [a, b, addend, &out.view].map(lend);
+        let [a, b, addend, out] = [a, b, addend, out.as_view()].map(lend);
         let product = SymsumProduct { a, b, addend, alpha, beta, out };
         // SAFETY: the views last for this call, and torch writes only `out`.
         unsafe { (self.services().multiply_in_float32)(self.torch, &product) }
@@ -445,7 +444,8 @@ impl SymsumCall {
         largest: bool,
         [values, indices]: [&mut ViewMut; 2],
     ) -> Result<()> {
-        let [x, numbers, values, indices] = [x, numbers, &values.view, &indices.view].map(lend);
+        let [x, numbers, values, indices] =
+            [x, numbers, values.as_view(), indices.as_view()].map(lend);
         let top = SymsumTop { x, numbers, largest, values, indices };
         // SAFETY: the views last for this call, and torch writes only the last two.
         unsafe { (self.services().top_of_rows)(self.torch, &top) }

@@ -2,7 +2,7 @@
 
 use super::abi::{SymsumArgument, SymsumKind as Kind};
 use super::{Declined, Planned, Scalar, Tensor};
-use crate::tensor::dtype::DType;
+use symsum_base::tensor::dtype::DType;
 
 /// A type that some arguments can be read as. Any other declines the call.
 pub(crate) trait Argument<'a>: Sized {

@@ -9,20 +9,20 @@ use super::abi::{
 };
 use super::arguments::Arguments;
 use super::{Declined, NEVER, Override, Plan, Planned, Tensor, require};
-use crate::ops::elementwise::copy;
-use crate::ops::random::SymsumTwister;
-use crate::runtime::context::Context;
-use crate::runtime::executor::Serial;
-use crate::tensor::dtype::DType;
-use crate::tensor::error::Result;
-use crate::tensor::layout;
-use crate::tensor::view::{View, ViewMut};
+use symsum_base::runtime::context::Context;
+use symsum_base::runtime::executor::Serial;
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::error::Result;
+use symsum_base::tensor::layout;
+use symsum_base::tensor::view::{View, ViewMut};
+use symsum_random::SymsumTwister;
+use symsum_selection::elementwise::copy;
 
 /// Torch keeps a call of up to this many elements off its thread pool.
 const SERIAL: usize = 32768;
 
 /// What a plan sees. Nothing here can write to a tensor.
-pub(crate) struct Call<'a> {
+pub struct Call<'a> {
     raw: &'a SymsumCall,
     context: Context<'a>,
     /// What [`Self::at_least`] was told.
@@ -61,19 +61,19 @@ impl<'a> Call<'a> {
 
     /// The first few arguments, as a tuple. One that does not fit its type declines the call.
     #[inline]
-    pub fn arguments<T: Arguments<'a>>(&self) -> Planned<T> {
+    pub(crate) fn arguments<T: Arguments<'a>>(&self) -> Planned<T> {
         self.arguments_from(0)
     }
 
     /// The same, from the argument with this number on.
     #[inline]
-    pub fn arguments_from<T: Arguments<'a>>(&self, first: usize) -> Planned<T> {
+    pub(crate) fn arguments_from<T: Arguments<'a>>(&self, first: usize) -> Planned<T> {
         T::read(self.raw.split().0.get(first..).unwrap_or_default())
     }
 
     /// Declines a call on no `elements`, or on fewer than the `least` on which the override ever
     /// wins. Every plan asks this first. A low threshold also needs [`Override::at_any_size`].
-    pub fn at_least(&self, elements: usize, least: usize) -> Planned<()> {
+    pub(crate) fn at_least(&self, elements: usize, least: usize) -> Planned<()> {
         assert!(least >= self.to.floor, "a threshold of {least} needs `at_any_size`");
         self.elements.set(elements);
         let least = usize::try_from(self.raw.min_elements).unwrap_or(least);
@@ -82,7 +82,7 @@ impl<'a> Call<'a> {
     }
 
     /// The same for the shape that some tensors broadcast to.
-    pub fn broadcast_at_least<const N: usize>(
+    pub(crate) fn broadcast_at_least<const N: usize>(
         &self,
         tensors: [&Tensor; N],
         least: usize,
@@ -95,34 +95,34 @@ impl<'a> Call<'a> {
 
     /// Declines a call under a higher threshold, which its dtype or layout sets, unless the user has
     /// replaced all thresholds.
-    pub fn wins_from(&self, threshold: impl FnOnce() -> usize) -> Planned<()> {
+    pub(crate) fn wins_from(&self, threshold: impl FnOnce() -> usize) -> Planned<()> {
         let wins = self.raw.min_elements >= 0 || self.elements.get() >= threshold();
         require(wins, Declined::TorchIsFast)
     }
 
     /// The same where torch is as fast at any size, unless the call `suits` our kernel.
-    pub fn wins_if(&self, suits: bool) -> Planned<()> {
+    pub(crate) fn wins_if(&self, suits: bool) -> Planned<()> {
         self.wins_from(|| if suits { 0 } else { NEVER })
     }
 
     /// The same for a kernel that also needs 32-byte vectors and a fused multiply-add.
-    pub fn wins_with_avx2(&self, suits: bool) -> Planned<()> {
+    pub(crate) fn wins_with_avx2(&self, suits: bool) -> Planned<()> {
         self.wins_if(suits && self.context.simd.name().starts_with("avx"))
     }
 
     /// For an override that is [`sometimes exact`](Override::sometimes_exact): declines a call that
     /// is not, if only torch's bits will do.
-    pub fn is_exact(&self, is: bool) -> Planned<()> {
+    pub(crate) fn is_exact(&self, is: bool) -> Planned<()> {
         require(is || !self.raw.exact, Declined::NotExact)
     }
 
     /// Whether the op writes to its first argument.
-    pub fn is_in_place(&self) -> bool {
+    pub(crate) fn is_in_place(&self) -> bool {
         self.raw.in_place
     }
 
     /// What torch's own kernel draws from `state`, which it moves on.
-    pub fn rehearse(
+    pub(crate) fn rehearse(
         &self,
         draw: &SymsumRehearsal,
         state: &mut SymsumTwister,
@@ -131,7 +131,7 @@ impl<'a> Call<'a> {
     }
 
     /// The SIMD level and the threads, for a threshold or for a kernel that only reads.
-    pub fn context(&self) -> Context<'a> {
+    pub(crate) fn context(&self) -> Context<'a> {
         match self.elements.get() {
             ..=SERIAL => self.context.with_executor(&Serial),
             _ => self.context.with_executor(self.raw.threads()),
@@ -139,43 +139,43 @@ impl<'a> Call<'a> {
     }
 
     /// Whether torch may use more than one thread.
-    pub fn has_threads(&self) -> bool {
+    pub(crate) fn has_threads(&self) -> bool {
         self.raw.thread_count > 1
     }
 
     /// Torch's major and minor version.
-    pub fn torch_version(&self) -> [u32; 2] {
+    pub(crate) fn torch_version(&self) -> [u32; 2] {
         self.raw.version
     }
 
     /// The dtype in which integers meet a Python float.
-    pub fn default_dtype(&self) -> Planned<DType> {
+    pub(crate) fn default_dtype(&self) -> Planned<DType> {
         DType::from_code(self.raw.default_dtype).ok_or(Declined::DType)
     }
 
     /// The dtype in which two tensors meet.
-    pub fn promote(&self, a: &Tensor, b: &Tensor) -> Planned<DType> {
+    pub(crate) fn promote(&self, a: &Tensor, b: &Tensor) -> Planned<DType> {
         let alike = (a.dtype() == b.dtype()).then_some(a.dtype());
         alike.or_else(|| self.raw.promote(a, b)).ok_or(Declined::DType)
     }
 
     /// Whether no `out=` has any element.
-    pub fn outs_are_empty(&self) -> bool {
+    pub(crate) fn outs_are_empty(&self) -> bool {
         self.raw.split().1.iter().all(|out| out.tensor().is_some_and(|out| out.is_empty()))
     }
 
     /// The `out=`, if the call has one, for an override that [checks it](Override::with_any_out).
-    pub fn out(&self) -> Planned<Option<Tensor<'a>>> {
+    pub(crate) fn out(&self) -> Planned<Option<Tensor<'a>>> {
         self.raw.split().1.first().map(|out| out.tensor().ok_or(Declined::DType)).transpose()
     }
 
     /// That of the first `out=`, if the call has one and the kernels have its dtype.
-    pub fn out_dtype(&self) -> Option<DType> {
+    pub(crate) fn out_dtype(&self) -> Option<DType> {
         DType::from_code(self.raw.split().1.first()?.operand.tensor.dtype)
     }
 
     /// Ends a plan, with the dtypes of the op's results and the step that will write them.
-    pub fn then(
+    pub(crate) fn then(
         &self,
         dtypes: &[DType],
         run: impl FnOnce(&Writer<'a>) -> Result<()> + 'a,

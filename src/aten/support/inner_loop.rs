@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use crate::tensor::layout::{Axes, Axis};
-use crate::tensor::view::View;
+use symsum_base::tensor::layout::{Axes, Axis};
+use symsum_base::tensor::view::View;
 
 /// The innermost loop on two operands that broadcast, in the memory order of the first that is not
 /// repeated. For `points - centre`, of shapes [N, 3] and [3], it has length 3 and steps of 1.

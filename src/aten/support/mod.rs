@@ -16,7 +16,8 @@ use std::ffi::CStr;
 use abi::SymsumExactness;
 pub(crate) use abi::Tensor;
 pub(crate) use arguments::{Dims, Generator};
-pub(crate) use call::{Call, Operand, Writer};
+pub use call::Call;
+pub(crate) use call::{Operand, Writer};
 pub(crate) use inner_loop::InnerLoop;
 pub(crate) use processor::PROCESSOR;
 pub(crate) use reduced::Reduced;
@@ -25,7 +26,7 @@ pub(crate) use scalar::{Scalar, read_floats, write_floats};
 pub(crate) use selection::{MaskIndex, SHORTEST_MASK, find_set};
 pub(crate) use window::{count_windows, read_window, sides};
 
-use crate::tensor::error::{Error, Result};
+use symsum_base::tensor::error::{Error, Result};
 
 /// A threshold that no tensor reaches. Each other threshold is the number of elements from which
 /// the benchmark's "forced" contender wins in every case of that kind.
@@ -35,13 +36,13 @@ pub(crate) const NEVER: usize = usize::MAX;
 const USUAL_FLOOR: usize = 1000;
 
 /// Stands in for some overloads of torch's.
-pub(crate) struct Override {
+pub struct Override {
     /// What `skip` and `compare` call it. Several may share a name.
     pub name: &'static CStr,
     pub exact: SymsumExactness,
     /// Their names in ATen. An argument that one of them lacks reads as absent.
     pub overloads: &'static [&'static str],
-    pub plan: Planner,
+    pub(crate) plan: Planner,
     /// It is not offered a call whose tensors, even broadcast together, have fewer elements.
     pub floor: usize,
     /// Whether it takes any call on this processor, unless the user has set a threshold.
@@ -55,18 +56,26 @@ pub(crate) type Planner = for<'a> fn(&'a Call<'a>) -> Plan<'a>;
 
 impl Override {
     /// One that gives torch's bits.
-    pub const fn exact(name: &'static CStr, overloads: &'static [&str], plan: Planner) -> Self {
+    pub(crate) const fn exact(
+        name: &'static CStr,
+        overloads: &'static [&str],
+        plan: Planner,
+    ) -> Self {
         let (exact, floor) = (SymsumExactness::Always, USUAL_FLOOR);
         Self { name, exact, overloads, plan, floor, is_used: || true, checks_its_out: false }
     }
 
     /// One whose results may round differently, or have another sign of zero.
-    pub const fn inexact(name: &'static CStr, overloads: &'static [&str], plan: Planner) -> Self {
+    pub(crate) const fn inexact(
+        name: &'static CStr,
+        overloads: &'static [&str],
+        plan: Planner,
+    ) -> Self {
         Self { exact: SymsumExactness::Never, ..Self::exact(name, overloads, plan) }
     }
 
     /// One whose plan tells [`Call::is_exact`] which it is.
-    pub const fn sometimes_exact(
+    pub(crate) const fn sometimes_exact(
         name: &'static CStr,
         overloads: &'static [&str],
         plan: Planner,
@@ -98,7 +107,7 @@ pub(crate) type Planned<T> = std::result::Result<T, Declined>;
 
 /// Why a call is left to torch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Declined {
+pub enum Declined {
     Small,
     TorchIsFast,
     DType,

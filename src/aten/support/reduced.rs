@@ -1,9 +1,9 @@
 //! What the overrides of reductions share.
 
 use super::{NEVER, Planned};
-use crate::driver::reduce::{Reduction, Runs};
-use crate::tensor::layout::Dims;
-use crate::tensor::view::View;
+use symsum_base::driver::reduce::{Reduction, Runs};
+use symsum_base::tensor::layout::Dims;
+use symsum_base::tensor::view::View;
 
 /// A reduction's axes, once they have been checked.
 pub(crate) struct Reduced<'a> {

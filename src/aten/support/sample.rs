@@ -1,7 +1,7 @@
 //! A few elements from all over a tensor, for a threshold that depends on the data.
 
 use super::Scalar;
-use crate::tensor::view::View;
+use symsum_base::tensor::view::View;
 
 const LEN: usize = 64;
 

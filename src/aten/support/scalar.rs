@@ -2,12 +2,12 @@
 
 use half::{bf16, f16};
 
-use crate::driver::map;
-use crate::runtime::context::Context;
-use crate::runtime::scratch::{collect, repeat};
-use crate::tensor::dtype::DType;
-use crate::tensor::layout::{Axes, Axis};
-use crate::tensor::view::{View, ViewMut};
+use symsum_base::driver::map;
+use symsum_base::runtime::context::Context;
+use symsum_base::runtime::scratch::{collect, repeat};
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::layout::{Axes, Axis};
+use symsum_base::tensor::view::{View, ViewMut};
 
 /// A number as Python has it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,6 +32,7 @@ impl Scalar {
             DType::Bf16 => Self::Real(bf16::from_bits(tile.cast().get(offset)).into()),
             DType::F32 => Self::Real(tile.cast::<f32>().get(offset).into()),
             DType::F64 => Self::Real(tile.cast().get(offset)),
+            other => unreachable!("no kernel takes {other:?}"),
         }
     }
 

@@ -1,10 +1,10 @@
 //! What the overrides that select by a mask share.
 
 use super::{Call, Declined, NEVER, Planned, Tensor, require};
-use crate::ops::search::{Matches, Predicate, count};
-use crate::tensor::dtype::DType;
-use crate::tensor::layout::Dims;
-use crate::tensor::view::View;
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::layout::Dims;
+use symsum_base::tensor::view::View;
+use symsum_selection::search::{Matches, Predicate, count};
 
 /// Our threads share out what a mask selects. A shorter one than this gives them too few pieces.
 pub(crate) const SHORTEST_MASK: usize = 16;

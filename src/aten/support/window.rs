@@ -1,7 +1,7 @@
 //! A pool's window, from torch's arguments.
 
 use super::{Declined, Planned, require};
-use crate::ops::pool::Window;
+use symsum_layers::pool::Window;
 
 /// With no stride, windows lie side by side.
 pub(crate) fn read_window(size: &[isize], stride: &[isize], padding: &[isize]) -> Planned<Window> {

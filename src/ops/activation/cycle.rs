@@ -8,10 +8,10 @@ use std::ops::Range;
 
 use super::kernel::{Job, Kernel, Shape};
 use super::plan::{Plan, TILE};
-use crate::driver::{Stage, TASKS, Walk};
-use crate::runtime::context::Context;
-use crate::runtime::executor::joined;
-use crate::tensor::view::ViewMut;
+use symsum_base::driver::{Stage, TASKS, Walk};
+use symsum_base::runtime::context::Context;
+use symsum_base::runtime::executor::joined;
+use symsum_base::tensor::view::ViewMut;
 
 /// Columns that a task sweeps, where the rows alone are too few for the threads. The last strip of
 /// a row takes all that is left.
@@ -21,7 +21,7 @@ const STRIP: usize = 256;
 pub(super) fn sweep(context: &Context, plan: &Plan, kernel: &dyn Kernel, x: &ViewMut) {
     let Plan { row, middle: inner, shift, dtype, .. } = *plan;
     // SAFETY: the caller has borrowed `x` exclusively, and each task keeps to its own columns.
-    let walk = unsafe { Walk::writing(x, &plan.order, &[&x.view]) };
+    let walk = unsafe { Walk::writing(x, &plan.order, &[x.as_view()]) };
     let strips = if plan.len / row >= TASKS && inner <= TILE { 1 } else { (inner / STRIP).max(1) };
 
     context.run(plan.len / row * strips, row / strips * dtype.size(), &|tasks| {

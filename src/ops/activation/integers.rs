@@ -4,10 +4,10 @@ use std::ops::Add;
 
 use super::Activation;
 use super::kernel::{Job, Kernel, Shape};
-use crate::simd::SimdLevel;
-use crate::tensor::dtype::{DType, with_width};
-use crate::tensor::error::{Error, Result};
-use crate::tensor::view::View;
+use symsum_base::simd::SimdLevel;
+use symsum_base::tensor::dtype::{DType, with_width};
+use symsum_base::tensor::error::{Error, Result};
+use symsum_base::tensor::view::View;
 
 #[derive(Clone, Copy)]
 pub(super) enum Integers {

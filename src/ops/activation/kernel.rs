@@ -14,13 +14,13 @@
 
 use super::pass::{MaskUse, Pass, Step};
 use super::rules::{First, Pair};
-use crate::driver::{Tile, TileMut};
-use crate::simd::{
+use symsum_base::driver::{Tile, TileMut};
+use symsum_base::simd::{
     Float, Select, Simd, SimdBase, SimdElement, SimdLevel, VECTOR_BYTES, dispatch, mask_of,
 };
-use crate::tensor::dtype::{DType, with_float};
-use crate::tensor::error::Result;
-use crate::tensor::view::View;
+use symsum_base::tensor::dtype::{DType, with_float};
+use symsum_base::tensor::error::Result;
+use symsum_base::tensor::view::View;
 
 /// From the first row's runs on, in each input.
 pub(super) type Inputs<'a, T = u8> = [[Tile<'a, T>; 4]; 2];

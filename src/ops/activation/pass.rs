@@ -1,7 +1,7 @@
 //! The passes over a tensor that a rule gives rise to, each as one step on a vector.
 
 use super::rules::{First, Pair, Piece, Piecewise, Raws, Rule, widen};
-use crate::simd::{Float, Lanes, Select, Simd, mask_of};
+use symsum_base::simd::{Float, Lanes, Select, Simd, mask_of};
 
 /// What a pass does with the packed mask.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -18,11 +18,11 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
-use crate::simd::VECTOR_BYTES;
-use crate::tensor::dtype::DType;
-use crate::tensor::error::{Result, ensure};
-use crate::tensor::layout::{self, Dims};
-use crate::tensor::view::View;
+use symsum_base::simd::VECTOR_BYTES;
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::error::{Result, ensure};
+use symsum_base::tensor::layout::{self, Dims};
+use symsum_base::tensor::view::View;
 
 /// Elements a tile, or a piece of one run of a long row: a staged copy stays in the first-level
 /// cache.

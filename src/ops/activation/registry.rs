@@ -1,6 +1,6 @@
 //! The activations there are: each one's name in Rust, its id in every language, and its rule.
 
-use crate::tensor::error::{Error, Result};
+use symsum_base::tensor::error::{Error, Result};
 
 /// Which channels [`Activation::MaxMin`] compares.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -76,7 +76,8 @@ pub enum SymsumRule {
 
 impl Activation {
     /// From a [`SymsumRule`] and its parameters.
-    pub(crate) fn from_id(id: u32, [a, b]: [f64; 2]) -> Result<Self> {
+    #[doc(hidden)]
+    pub fn from_id(id: u32, [a, b]: [f64; 2]) -> Result<Self> {
         let pairs = if a == 0.0 { Pairs::Halves } else { Pairs::Adjacent };
         let all = [
             (SymsumRule::Symsum, Self::SymSum),

@@ -9,9 +9,9 @@ use smallvec::SmallVec;
 use super::kernel::{Bits, Job, Kernel, Shape};
 use super::plan::{Cut, PER_BYTE, Plan};
 use super::runs::{FirstBits, Runs};
-use crate::driver::{Grid, Shared, Stage, Target, Tile, Walk};
-use crate::runtime::context::Context;
-use crate::tensor::view::{View, ViewMut};
+use symsum_base::driver::{Grid, Shared, Stage, Target, Tile, Walk};
+use symsum_base::runtime::context::Context;
+use symsum_base::tensor::view::{View, ViewMut};
 
 /// Where no tile is staged, this many elements run as one job, which hides the cost of its set-up.
 const JOINED: usize = 1 << 16;
@@ -56,8 +56,8 @@ impl<'a> Traversal<'a> {
         if plan.len == 0 {
             return;
         }
-        let in_place =
-            inputs.first().map(|input| input.data) == output.map(|output| output.view.data);
+        let in_place = inputs.first().map(|input| input.as_ptr())
+            == output.map(|output| output.as_view().as_ptr());
         assert!(!in_place || plan.tiles_are_closed());
         // SAFETY: the caller has borrowed the output exclusively. Each tile has its own range of it
         // and of the mask. In place, all that a tile uses lies in that range.

@@ -5,12 +5,12 @@ use hashbrown::HashMap;
 use super::keys::CHUNK;
 use super::sort::{Sorted, Sorter};
 use super::{Keys, LONGEST};
-use crate::driver::{Bands, Tile, map};
-use crate::runtime::context::Context;
-use crate::runtime::scratch::{filled_buffer, large_buffer};
-use crate::tensor::dtype::DType;
-use crate::tensor::error::{Result, ensure};
-use crate::tensor::view::{View, ViewMut};
+use symsum_base::driver::{Bands, Tile, map};
+use symsum_base::runtime::context::Context;
+use symsum_base::runtime::scratch::{filled_buffer, large_buffer};
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::error::{Result, ensure};
+use symsum_base::tensor::view::{View, ViewMut};
 
 /// The most groups that are found by hashing, which is quick only while its table stays in cache.
 const FEW: usize = 1 << 14;
@@ -172,7 +172,7 @@ impl Groups {
     }
 
     /// Writes one of its lists, which is not empty, to a contiguous `I64` tensor of that length.
-    pub(crate) fn write(context: &Context, list: &[u32], out: &mut ViewMut) {
+    pub fn write(context: &Context, list: &[u32], out: &mut ViewMut) {
         const BAND: usize = 8192;
         let bands = Bands { order: &[0], lens: [list.len(), BAND], bytes: 8 * BAND };
         bands.fill(context, &[&mut out.reshape(&[list.len()])], &|(): &mut (), range, to| {

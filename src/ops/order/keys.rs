@@ -1,9 +1,9 @@
 //! Elements of any dtype as signed integers in the same order.
 
-use crate::driver::{Tile, TileMut};
-use crate::simd::{Key, SimdLevel, dispatch};
-use crate::tensor::dtype::{DType, with_width};
-use crate::tensor::view::View;
+use symsum_base::driver::{Tile, TileMut};
+use symsum_base::simd::{Key, SimdLevel, dispatch};
+use symsum_base::tensor::dtype::{DType, with_width};
+use symsum_base::tensor::view::View;
 
 /// Keys that are made at a time.
 pub(super) const CHUNK: usize = 256;

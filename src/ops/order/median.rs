@@ -2,15 +2,15 @@
 
 use super::keys::CHUNK;
 use super::{Chosen, Line, Lines};
-use crate::runtime::context::Context;
-use crate::runtime::scratch::grow;
-use crate::simd::{Key, dispatch};
-use crate::tensor::error::{Result, ensure};
-use crate::tensor::view::View;
+use symsum_base::runtime::context::Context;
+use symsum_base::runtime::scratch::grow;
+use symsum_base::simd::{Key, dispatch};
+use symsum_base::tensor::error::{Result, ensure};
+use symsum_base::tensor::view::View;
 
 /// The lower of the middle elements of each line of `x`; but its first NaN, if it has any.
 pub fn median(context: &Context, x: &View, to: Chosen) -> Result<()> {
-    ensure!(to.values.view.sizes().get(to.axis) == Some(&1), "a line has one median");
+    ensure!(to.values.as_view().sizes().get(to.axis) == Some(&1), "a line has one median");
     match x.dtype().size() {
         8 => to.fill(context, x, false, &of_lines::<i64>),
         _ => to.fill(context, x, false, &of_lines::<i32>),

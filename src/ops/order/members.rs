@@ -3,13 +3,13 @@
 use hashbrown::HashSet;
 
 use super::Keys;
-use crate::driver::{Bands, Stage, Tile, TileMut, Walk};
-use crate::runtime::context::Context;
-use crate::runtime::scratch::filled_buffer;
-use crate::tensor::dtype::DType;
-use crate::tensor::error::{Error, Result, ensure};
-use crate::tensor::layout::Dims;
-use crate::tensor::view::{View, ViewMut};
+use symsum_base::driver::{Bands, Stage, Tile, TileMut, Walk};
+use symsum_base::runtime::context::Context;
+use symsum_base::runtime::scratch::filled_buffer;
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::error::{Error, Result, ensure};
+use symsum_base::tensor::layout::Dims;
+use symsum_base::tensor::view::{View, ViewMut};
 
 /// Elements that a task looks up.
 const BAND: usize = 4096;
@@ -68,8 +68,8 @@ pub fn is_in(
 ) -> Result<()> {
     x.expect_kind("x", x.dtype() != DType::Bool, "a number")?;
     members.expect_dtype("members", x.dtype())?;
-    out.view.expect_dtype("out", DType::Bool)?;
-    out.view.expect_shape("out", x.sizes())?;
+    out.as_view().expect_dtype("out", DType::Bool)?;
+    out.as_view().expect_shape("out", x.sizes())?;
     ensure!(
         !x.is_empty() && !members.is_empty() && members.is_contiguous(),
         "x is empty, or the members are empty or not contiguous"

@@ -7,20 +7,20 @@
 use std::ops::{BitOr, Shl, Shr};
 
 use super::{Chosen, Keys, Lines};
-use crate::driver::{TASKS, Tile, TileMut};
-use crate::runtime::context::Context;
-use crate::runtime::scratch::grow;
-use crate::simd::Key;
-use crate::tensor::dtype::with_width;
-use crate::tensor::error::Result;
-use crate::tensor::view::View;
+use symsum_base::driver::{TASKS, Tile, TileMut};
+use symsum_base::runtime::context::Context;
+use symsum_base::runtime::scratch::grow;
+use symsum_base::simd::Key;
+use symsum_base::tensor::dtype::with_width;
+use symsum_base::tensor::error::Result;
+use symsum_base::tensor::view::View;
 
 /// The longest line that is sorted whole.
 const SHORT: usize = 256;
 
 /// Sorts each line of `x`. NaN counts as the largest value.
 pub fn sort(context: &Context, x: &View, descending: bool, to: Chosen) -> Result<()> {
-    to.values.view.expect_shape("values", x.sizes())?;
+    to.values.as_view().expect_shape("values", x.sizes())?;
     match (x.sizes().get(to.axis), x.dtype().size()) {
         (Some(..=SHORT), 8) => to.fill(context, x, descending, &sort_short::<i64, u128>),
         (Some(..=SHORT), _) => to.fill(context, x, descending, &sort_short::<i32, u64>),

@@ -9,12 +9,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::sort::{Entry, entry_of};
 use super::{Chosen, Line, Lines};
-use crate::driver::{Tile, TileMut};
-use crate::runtime::context::Context;
-use crate::runtime::scratch::grow;
-use crate::simd::{Key, Simd, SimdBase, SimdMask, dispatch};
-use crate::tensor::error::Result;
-use crate::tensor::view::View;
+use symsum_base::driver::{Tile, TileMut};
+use symsum_base::runtime::context::Context;
+use symsum_base::runtime::scratch::grow;
+use symsum_base::simd::{Key, Simd, SimdBase, SimdMask, dispatch};
+use symsum_base::tensor::error::Result;
+use symsum_base::tensor::view::View;
 
 /// The first index of a line that [`top`] has left unwritten.
 pub const OPEN: i64 = -1;

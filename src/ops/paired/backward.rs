@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::plan::{CACHED, EACH, Nest, PAIR, Part, ROW, STREAMED, Span, Strip};
 use super::traverse::{Buffers, Traversal};
 use super::{Paired, kernel};
-use crate::driver::reduce::Number;
-use crate::driver::{Grid, Shared, Shares, Stage, TASKS, Target, Tile};
-use crate::runtime::scratch::{collect, resize};
-use crate::simd::{Float, Real, dispatch};
+use symsum_base::driver::reduce::Number;
+use symsum_base::driver::{Grid, Shared, Shares, Stage, TASKS, Target, Tile};
+use symsum_base::runtime::scratch::{collect, resize};
+use symsum_base::simd::{Float, Real, dispatch};
 
 /// A row in fewer pairs than this may be too little work for a batch, and needs no 64-bit totals.
 const FEW_SHARERS: usize = 32;

@@ -3,9 +3,9 @@
 use super::kernel::{self, Columns, LANE_TERMS, Side};
 use super::plan::{CACHED, EACH, Nest, STREAMED, Span, Strip};
 use super::traverse::{Buffers, Traversal, step};
-use crate::driver::reduce::{Number, SHORT_ROW};
-use crate::driver::{Grid, Shared, TileMut};
-use crate::simd::{Float, dispatch};
+use symsum_base::driver::reduce::{Number, SHORT_ROW};
+use symsum_base::driver::{Grid, Shared, TileMut};
+use symsum_base::simd::{Float, dispatch};
 
 /// The fewest pairs in a batch that is read down its columns, so that each is a stream.
 const TALL: usize = 512;

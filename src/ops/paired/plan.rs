@@ -12,7 +12,7 @@
 
 use std::ops::Range;
 
-use crate::tensor::layout::{Axes, Axis};
+use symsum_base::tensor::layout::{Axes, Axis};
 
 /// Where a pair is: its offset in each input, and then the three below.
 pub(super) type Place = [usize; 5];

@@ -6,13 +6,13 @@ use std::ops::Range;
 use super::Paired;
 use super::kernel::{Batch, Side};
 use super::plan::{CACHED, Nest, PAIR, Part, STREAMED, Span, Strip};
-use crate::driver::reduce::{Number, SHORT_ROW};
-use crate::driver::{Grid, Shares, Stage, TASKS};
-use crate::runtime::context::Context;
-use crate::runtime::scratch::repeat;
-use crate::simd::{Float, Real, dispatch};
-use crate::tensor::layout::{self, Axes, Axis, Dims};
-use crate::tensor::view::View;
+use symsum_base::driver::reduce::{Number, SHORT_ROW};
+use symsum_base::driver::{Grid, Shares, Stage, TASKS};
+use symsum_base::runtime::context::Context;
+use symsum_base::runtime::scratch::repeat;
+use symsum_base::simd::{Float, Real, dispatch};
+use symsum_base::tensor::layout::{self, Axes, Axis, Dims};
+use symsum_base::tensor::view::View;
 
 /// The fewest strided rows in a batch. If they are a transpose, they fill a cache line.
 const STRIDED_ROWS: usize = 16;

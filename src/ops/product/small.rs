@@ -4,15 +4,15 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x4, f64x4};
 
-use crate::driver::{Bands, Tile, TileMut};
-use crate::runtime::context::Context;
-use crate::simd::dispatch;
-use crate::tensor::dtype::DType;
-use crate::tensor::error::{Result, ensure};
-use crate::tensor::view::{View, ViewMut};
+use symsum_base::driver::{Bands, Tile, TileMut};
+use symsum_base::runtime::context::Context;
+use symsum_base::simd::dispatch;
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::error::{Result, ensure};
+use symsum_base::tensor::view::{View, ViewMut};
 
 /// The most rows and columns of the right factor.
-pub(crate) const SMALL: usize = 4;
+pub const SMALL: usize = 4;
 /// Rows of the result that a task aims for.
 const BAND: usize = 2048;
 
@@ -22,12 +22,12 @@ pub fn small_products(context: &Context, a: &View, b: &View, out: &mut ViewMut) 
     let [batch, rows, depth, columns] = [a.sizes()[0], a.sizes()[1], a.sizes()[2], b.sizes()[2]];
     ensure!(!a.is_empty() && !b.is_empty() && depth.max(columns) <= SMALL, "b is not small");
     b.expect_shape("b", &[batch, depth, columns])?;
-    out.view.expect_shape("out", &[batch, rows, columns])?;
+    out.as_view().expect_shape("out", &[batch, rows, columns])?;
     a.expect_kind("a", matches!(a.dtype(), DType::F32 | DType::F64), "float32 or float64")?;
-    [b, &out.view].into_iter().try_for_each(|own| own.expect_dtype("a factor", a.dtype()))?;
+    [b, out.as_view()].into_iter().try_for_each(|own| own.expect_dtype("a factor", a.dtype()))?;
 
     let bands =
-        Bands { order: &[0, 1, 2], lens: [out.view.len(), BAND * columns], bytes: 32 * BAND };
+        Bands { order: &[0, 1, 2], lens: [out.as_view().len(), BAND * columns], bytes: 32 * BAND };
     bands.fill(context, &[out], &|(): &mut (), range, to| {
         dispatch!(context.simd, |simd| match a.dtype() {
             DType::F32 => by_depth::<_, f32x4<_>>(simd, a, b, range.start / columns, to[0].cast()),

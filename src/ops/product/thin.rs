@@ -6,17 +6,17 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, f32x16};
 use half::{bf16, f16};
 
-use crate::driver::{Shared, Tile, TileMut};
-use crate::runtime::context::Context;
-use crate::runtime::executor::joined;
-use crate::runtime::scratch::{Scratch, filled_buffer};
-use crate::simd::{Float, dispatch};
-use crate::tensor::dtype::{DType, with_type};
-use crate::tensor::error::{Result, ensure};
-use crate::tensor::view::{View, ViewMut};
+use symsum_base::driver::{Shared, Tile, TileMut};
+use symsum_base::runtime::context::Context;
+use symsum_base::runtime::executor::joined;
+use symsum_base::runtime::scratch::{Scratch, filled_buffer};
+use symsum_base::simd::{Float, dispatch};
+use symsum_base::tensor::dtype::{DType, with_type};
+use symsum_base::tensor::error::{Result, ensure};
+use symsum_base::tensor::view::{View, ViewMut};
 
 /// The most rows.
-pub(crate) const THIN: usize = 16;
+pub const THIN: usize = 16;
 /// Weights that a step reads along a line: two vectors. These have 8 lanes, not the usual 16, so
 /// that a block of sums fits AVX2's registers.
 const LANES: usize = 16;
@@ -32,7 +32,7 @@ pub struct Addend<'a> {
 }
 
 /// The first axis along which a matrix of weights is contiguous, and long enough for a step.
-pub(crate) fn long_axis(weights: &View) -> Option<usize> {
+pub fn long_axis(weights: &View) -> Option<usize> {
     (0..2).find(|&axis| weights.strides()[axis] == 1 && weights.sizes()[axis] >= LANES)
 }
 
@@ -53,8 +53,8 @@ pub fn thin_product(
     ensure!((1..=THIN).contains(&rows) && !weights.is_empty(), "x is not thin, or one is empty");
     weights.expect_dtype("weights", dtype)?;
     weights.expect_shape("weights", &[depth, columns])?;
-    out.view.expect_dtype("out", dtype)?;
-    out.view.expect_shape("out", &[rows, columns])?;
+    out.as_view().expect_dtype("out", dtype)?;
+    out.as_view().expect_shape("out", &[rows, columns])?;
     if let Some(addend) = &addend {
         addend.values.expect_dtype("addend", dtype)?;
         addend.values.expect_broadcast("addend", &[rows, columns])?;
@@ -75,7 +75,7 @@ pub fn thin_product(
         });
         // SAFETY: a task writes only the elements of its own columns.
         let to = unsafe { Shared::of(out) };
-        let (x, strides) = ((&*packed, apart), out.view.strides());
+        let (x, strides) = ((&*packed, apart), out.as_view().strides());
         let product = Product { x, rows, depth, weights, alpha, addend, to, strides };
         product.run::<T>(context, long_axis(weights) == Some(0))
     });

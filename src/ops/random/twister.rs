@@ -1,6 +1,6 @@
 //! The Mersenne Twister MT19937, with its state as torch keeps it.
 
-use crate::simd::{SimdLevel, dispatch};
+use symsum_base::simd::{SimdLevel, dispatch};
 
 /// Words of state.
 const N: usize = 624;

@@ -3,15 +3,14 @@
 use fearless_simd::i8x64;
 use fearless_simd::prelude::*;
 
-use crate::driver::reduce::{
-    Fields, Finish, Partial, Reducer, Reduction, SHORT_ROW, State, move_fields,
-};
-use crate::driver::{Tile, TileMut};
-use crate::runtime::context::Context;
-use crate::simd::{SimdLevel, dispatch};
-use crate::tensor::dtype::DType;
-use crate::tensor::error::Result;
-use crate::tensor::view::{View, ViewMut};
+use crate::fields::{Fields, move_fields};
+use symsum_base::driver::reduce::{Finish, Partial, Reducer, Reduction, SHORT_ROW, State};
+use symsum_base::driver::{Tile, TileMut};
+use symsum_base::runtime::context::Context;
+use symsum_base::simd::{SimdLevel, dispatch};
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::error::Result;
+use symsum_base::tensor::view::{View, ViewMut};
 
 /// Writes whether any element of `x` is not zero, over `dims` as [`sum`](crate::sum) does. Both
 /// tensors are `Bool` or `U8`. It stops reading when it knows.
@@ -25,7 +24,7 @@ pub fn all(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut) -> Re
 }
 
 fn run(context: &Context, seek: Seek, x: &View, dims: &[isize], out: &mut ViewMut) -> Result<()> {
-    for (name, view) in [("x", x), ("out", &out.view)] {
+    for (name, view) in [("x", x), ("out", out.as_view())] {
         view.expect_kind(name, matches!(view.dtype(), DType::Bool | DType::U8), "Bool or U8")?;
     }
     Reduction::new(x, dims)?.run(context, seek, &seek, &mut [out])

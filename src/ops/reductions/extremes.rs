@@ -7,15 +7,14 @@ use fearless_simd::{f32x16, f64x8, i8x16, i16x16, i32x8, i32x16, i64x8, u8x16};
 use half::{bf16, f16};
 
 use super::results::Results;
-use crate::driver::reduce::{
-    Fields, Finish, Lanes, Number, Partial, Reducer, Reduction, State, move_fields,
-};
-use crate::driver::{Tile, TileMut};
-use crate::runtime::context::Context;
-use crate::simd::{Baseline, Float, Key, KeyMask};
-use crate::tensor::dtype::DType;
-use crate::tensor::error::{Result, ensure};
-use crate::tensor::view::{View, ViewMut};
+use crate::fields::{Fields, move_fields};
+use symsum_base::driver::reduce::{Finish, Lanes, Number, Partial, Reducer, Reduction, State};
+use symsum_base::driver::{Tile, TileMut};
+use symsum_base::runtime::context::Context;
+use symsum_base::simd::{Baseline, Float, Key, KeyMask};
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::error::{Result, ensure};
+use symsum_base::tensor::view::{View, ViewMut};
 
 /// Writes where the largest element of `x` lies, over `dims` as [`sum`](crate::sum) does, to the
 /// `I64` tensor `indices`, and the element to `values`, which has the dtype of `x`.
@@ -52,8 +51,8 @@ fn find(
     values: Option<&mut ViewMut>,
 ) -> Result<()> {
     let (reduction, dtype) = (Reduction::new(x, dims)?, x.dtype());
-    indices.view.expect_dtype("indices", DType::I64)?;
-    values.iter().try_for_each(|values| values.view.expect_dtype("values", dtype))?;
+    indices.as_view().expect_dtype("indices", DType::I64)?;
+    values.iter().try_for_each(|values| values.as_view().expect_dtype("values", dtype))?;
     let terms = reduction.terms * reduction.repeats;
     ensure!((1..1 << 31).contains(&terms), "an extreme needs 1 to 2^31 - 1 elements, got {terms}");
     let results = Results::new(dtype, context.simd);
@@ -83,6 +82,7 @@ fn find(
         DType::I16 => run!(i16),
         DType::I32 => run!(i32),
         DType::I64 => run!(i64),
+        other => unreachable!("no kernel takes {other:?}"),
     }
 }
 

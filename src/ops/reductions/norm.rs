@@ -7,13 +7,13 @@ use half::{bf16, f16};
 
 use super::range::bounds;
 use super::results::Results;
-use crate::driver::TileMut;
-use crate::driver::reduce::{Finish, Lanes, Number, Reducer, Reduction};
-use crate::runtime::context::Context;
-use crate::simd::Float;
-use crate::tensor::dtype::with_float;
-use crate::tensor::error::Result;
-use crate::tensor::view::{View, ViewMut};
+use symsum_base::driver::TileMut;
+use symsum_base::driver::reduce::{Finish, Lanes, Number, Reducer, Reduction};
+use symsum_base::runtime::context::Context;
+use symsum_base::simd::Float;
+use symsum_base::tensor::dtype::with_float;
+use symsum_base::tensor::error::Result;
+use symsum_base::tensor::view::{View, ViewMut};
 
 /// How the length of a vector is measured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,7 +28,9 @@ pub enum Norm {
 }
 
 impl Norm {
-    pub(crate) const ALL: [Self; 3] = [Self::One, Self::Two, Self::Infinity];
+    #[doc(hidden)]
+    /// cbindgen:ignore
+    pub const ALL: [Self; 3] = [Self::One, Self::Two, Self::Infinity];
 }
 
 /// Writes the norm of the floats `x`, over `dims` as [`sum`](crate::sum) does, to `out`, which has
@@ -41,7 +43,7 @@ pub fn norm(
     out: &mut ViewMut,
 ) -> Result<()> {
     x.expect_float("x")?;
-    out.view.expect_dtype("out", x.dtype())?;
+    out.as_view().expect_dtype("out", x.dtype())?;
     if norm == Norm::Infinity {
         return bounds(context, x, dims, true, None, Some(out));
     }

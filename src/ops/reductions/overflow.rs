@@ -7,14 +7,14 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::results::Results;
-use crate::driver::reduce::{Finish, Number};
-use crate::driver::{Tile, TileMut, map};
-use crate::runtime::context::Context;
-use crate::runtime::scratch::filled_buffer;
-use crate::simd::{Key, dispatch};
-use crate::tensor::dtype::with_width;
-use crate::tensor::error::Result;
-use crate::tensor::view::{View, ViewMut};
+use symsum_base::driver::reduce::{Finish, Number};
+use symsum_base::driver::{Tile, TileMut, map};
+use symsum_base::runtime::context::Context;
+use symsum_base::runtime::scratch::filled_buffer;
+use symsum_base::simd::{Key, dispatch};
+use symsum_base::tensor::dtype::with_width;
+use symsum_base::tensor::error::Result;
+use symsum_base::tensor::view::{View, ViewMut};
 
 /// Finishes sums, and notes whether any was infinite or NaN.
 pub(super) struct Watched {

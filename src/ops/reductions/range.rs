@@ -9,15 +9,14 @@ use fearless_simd::prelude::*;
 use fearless_simd::{i8x16, i16x16, i32x16, i64x8};
 
 use super::results::Results;
-use crate::driver::reduce::{
-    Fields, Finish, Lanes, Number, Partial, Reducer, Reduction, State, move_fields,
-};
-use crate::driver::{Tile, TileMut};
-use crate::runtime::context::Context;
-use crate::simd::{Key, SimdLevel};
-use crate::tensor::dtype::DType;
-use crate::tensor::error::{Result, ensure};
-use crate::tensor::view::{View, ViewMut};
+use crate::fields::{Fields, move_fields};
+use symsum_base::driver::reduce::{Finish, Lanes, Number, Partial, Reducer, Reduction, State};
+use symsum_base::driver::{Tile, TileMut};
+use symsum_base::runtime::context::Context;
+use symsum_base::simd::{Key, SimdLevel};
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::error::{Result, ensure};
+use symsum_base::tensor::view::{View, ViewMut};
 
 /// Writes the smallest and the largest element of `x`, over `dims` as [`sum`](crate::sum) does, to
 /// those outputs that are given. They have the dtype of `x`, and `dims` must hold some elements.
@@ -54,7 +53,7 @@ pub(super) fn bounds(
     let (mut min, mut max) = (min.map(ViewMut::reborrow), max.map(ViewMut::reborrow));
     let outputs = &mut min.iter_mut().chain(&mut max).collect::<smallvec::SmallVec<[_; 2]>>();
     ensure!(!outputs.is_empty(), "neither min nor max is given");
-    outputs.iter().try_for_each(|out| out.view.expect_dtype("out", dtype))?;
+    outputs.iter().try_for_each(|out| out.as_view().expect_dtype("out", dtype))?;
     match dtype.size() {
         1 => reduction.run(context, Read::<i8>(keys, PhantomData), &keys, outputs),
         2 => reduction.run(context, Read::<i16>(keys, PhantomData), &keys, outputs),

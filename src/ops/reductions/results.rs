@@ -1,9 +1,9 @@
 //! From sums to results: scaling, and rounding to the output's dtype.
 
-use crate::driver::reduce::{Finish, Number};
-use crate::driver::{Tile, TileMut};
-use crate::simd::{Float, Real, SimdLevel, dispatch};
-use crate::tensor::dtype::{DType, Element, with_float, with_width};
+use symsum_base::driver::reduce::{Finish, Number};
+use symsum_base::driver::{Tile, TileMut};
+use symsum_base::simd::{Float, Real, SimdLevel, dispatch};
+use symsum_base::tensor::dtype::{DType, Element, with_float, with_width};
 
 /// Results that are converted at a time.
 const CHUNK: usize = 256;

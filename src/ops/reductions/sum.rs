@@ -7,11 +7,11 @@ use half::{bf16, f16};
 use super::overflow::{Watched, redo_non_finite};
 use super::results::{Results, Scale};
 use super::terms::{self, Floats};
-use crate::driver::reduce::{Number, Reducer, Reduction};
-use crate::runtime::context::Context;
-use crate::tensor::dtype::DType;
-use crate::tensor::error::Result;
-use crate::tensor::view::{View, ViewMut};
+use symsum_base::driver::reduce::{Number, Reducer, Reduction};
+use symsum_base::runtime::context::Context;
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::error::Result;
+use symsum_base::tensor::view::{View, ViewMut};
 
 /// Sums `x` over `dims`, or over everything if there are none.
 ///
@@ -37,14 +37,14 @@ pub fn sum(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut) -> Re
 
 /// As [`sum`], divided by the number of terms. `out` holds floats. The mean of nothing is NaN.
 pub fn mean(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut) -> Result<()> {
-    out.view.expect_float("out")?;
+    out.as_view().expect_float("out")?;
     add_up(context, x, dims, out, true)
 }
 
 /// Counts the elements that are not zero, over `dims` as [`sum`] does, into an `I64` output.
 /// NaN is not zero, and -0 is; so is a subnormal, if the calling thread flushes them.
 pub fn count_nonzero(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut) -> Result<()> {
-    out.view.expect_dtype("out", DType::I64)?;
+    out.as_view().expect_dtype("out", DType::I64)?;
     let flushed = x.dtype().subnormals_are_zero();
     let run: Run = match x.dtype() {
         DType::Bool | DType::U8 | DType::I8 => run::<terms::NonZero8>,
@@ -57,6 +57,7 @@ pub fn count_nonzero(context: &Context, x: &View, dims: &[isize], out: &mut View
         DType::F16 | DType::Bf16 => run::<terms::NonZeroHalf>,
         DType::F32 => run::<terms::NonZeroF32>,
         DType::F64 => run::<terms::NonZeroF64>,
+        other => unreachable!("no kernel takes {other:?}"),
     };
     run(context, x, dims, out, false).map(drop)
 }
@@ -68,8 +69,8 @@ fn add_up(
     out: &mut ViewMut,
     mean: bool,
 ) -> Result<()> {
-    let all_finite = summing(x.dtype(), &out.view)?(context, x, dims, out, mean)?;
-    let (again, factor): (Run, f64) = match (x.dtype(), out.view.dtype()) {
+    let all_finite = summing(x.dtype(), out.as_view())?(context, x, dims, out, mean)?;
+    let (again, factor): (Run, f64) = match (x.dtype(), out.as_view().dtype()) {
         _ if all_finite => return Ok(()),
         (DType::F64, _) => (run::<terms::Shrunk>, 1.0 / terms::SHRINK),
         // These were added in a type that they cannot overflow.
@@ -92,7 +93,7 @@ fn run<R: Reducer<Partial: Number> + Default>(
 ) -> Result<bool> {
     let reduction = Reduction::new(x, dims)?;
     let scale = if mean { Scale::Over(reduction.terms) } else { Scale::Times(reduction.repeats) };
-    let results = Results { dtype: out.view.dtype(), scale, level: context.simd };
+    let results = Results { dtype: out.as_view().dtype(), scale, level: context.simd };
     let finish = Watched { results, saw_non_finite: AtomicBool::new(false) };
     reduction.run(context, R::default(), &finish, &mut [out])?;
     Ok(!finish.saw_non_finite.into_inner())
@@ -120,5 +121,6 @@ fn summing(from: DType, out: &View) -> Result<Run> {
         DType::I16 => run::<terms::I16>,
         DType::I32 => run::<terms::I32>,
         DType::I64 => run::<terms::I64>,
+        other => unreachable!("no kernel takes {other:?}"),
     })
 }

@@ -6,9 +6,9 @@ use fearless_simd::prelude::{SimdCombine, SimdSplit};
 use fearless_simd::{f32x8, f64x8, i8x16, i16x8, i16x16, i32x8, i32x16, i64x8, u8x16, u8x32};
 use half::{bf16, f16};
 
-use crate::driver::Tile;
-use crate::driver::reduce::{Lanes, Reducer};
-use crate::simd::{Baseline, Float, Simd, SimdBase};
+use symsum_base::driver::Tile;
+use symsum_base::driver::reduce::{Lanes, Reducer};
+use symsum_base::simd::{Baseline, Float, Simd, SimdBase};
 
 /// Floats, in the type they compute in.
 #[derive(Clone, Copy, Default)]

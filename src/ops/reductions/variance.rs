@@ -10,13 +10,14 @@ use fearless_simd::{f32x8, f64x8, i16x8};
 use half::f16;
 
 use super::results::Results;
-use crate::driver::reduce::{Fields, Finish, Partial, Reducer, Reduction, State, move_fields};
-use crate::driver::{Tile, TileMut};
-use crate::runtime::context::Context;
-use crate::simd::{Baseline, Float};
-use crate::tensor::dtype::DType;
-use crate::tensor::error::Result;
-use crate::tensor::view::{View, ViewMut};
+use crate::fields::{Fields, move_fields};
+use symsum_base::driver::reduce::{Finish, Partial, Reducer, Reduction, State};
+use symsum_base::driver::{Tile, TileMut};
+use symsum_base::runtime::context::Context;
+use symsum_base::simd::{Baseline, Float};
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::error::Result;
+use symsum_base::tensor::view::{View, ViewMut};
 
 /// Which measure of spread [`variance`] writes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,10 +41,10 @@ pub fn variance(
     mean: Option<&mut ViewMut>,
 ) -> Result<()> {
     x.expect_float("x")?;
-    out.view.expect_float("out")?;
-    let (reduction, dtype) = (Reduction::new(x, dims)?, out.view.dtype());
+    out.as_view().expect_float("out")?;
+    let (reduction, dtype) = (Reduction::new(x, dims)?, out.as_view().dtype());
     let (mut out, mut mean) = (out.reborrow(), mean.map(ViewMut::reborrow));
-    mean.iter().try_for_each(|mean| mean.view.expect_dtype("mean", dtype))?;
+    mean.iter().try_for_each(|mean| mean.as_view().expect_dtype("mean", dtype))?;
     let (terms, repeats) = (reduction.terms as f64, reduction.repeats as f64);
     let finish = &Variances {
         results: Results::new(dtype, context.simd),

@@ -9,8 +9,8 @@ mod statistics;
 #[path = "../../kernels/support.rs"]
 mod support;
 mod tensor;
-#[path = "../../kernels/unstable/mod.rs"]
-mod unstable;
+#[path = "../../kernels/internal/mod.rs"]
+mod internal;
 
 use std::ptr::{null, null_mut};
 
@@ -44,7 +44,7 @@ enum Op {
     Pool([[u8; 2]; 3]),
     BatchNorm,
     /// A kernel that only the switch calls, which has no C entry: a case of its tests, by its seed.
-    Unstable(u8, u64),
+    Internal(u8, u64),
     /// Sizes and strides that no memory backs.
     Describe(Vec<(i64, i64)>),
 }
@@ -275,7 +275,7 @@ fuzz_target!(|input: Input| {
             case.pool(Window(size, stride, [0, 1].map(|i| usize::from(padding[i]) % size[i])))
         }
         Op::BatchNorm => case.batch_norm(),
-        Op::Unstable(kind, seed) => return unstable::run_case(kind, seed),
+        Op::Internal(kind, seed) => return internal::run_case(kind, seed),
         Op::Describe(axes) => case.describe(&axes),
     };
 });

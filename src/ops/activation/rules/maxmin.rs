@@ -1,7 +1,7 @@
 use super::{First, Needs, Pair, Piece, Piecewise, Raws, Value, Wide, widen};
-use crate::ops::activation::Pairs;
-use crate::simd::{Float, Lanes, Select, Simd, SimdMask, mask_of};
-use crate::tensor::error::Result;
+use crate::Pairs;
+use symsum_base::simd::{Float, Lanes, Select, Simd, SimdMask, mask_of};
+use symsum_base::tensor::error::Result;
 
 /// Sorts each pair. The piece is whether the two change places; its second plane is unused.
 #[derive(Clone, Copy)]

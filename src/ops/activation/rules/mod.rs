@@ -11,8 +11,8 @@ pub(super) use softshrink_hardtanh::SoftShrinkHardTanh;
 pub(super) use symsum::SymSum;
 
 use super::plan::Needs;
-use crate::simd::{Float, Lanes, Simd, Vector};
-use crate::tensor::error::Result;
+use symsum_base::simd::{Float, Lanes, Simd, Vector};
+use symsum_base::tensor::error::Result;
 
 /// Some elements, and those of their partner channels.
 #[derive(Clone, Copy)]

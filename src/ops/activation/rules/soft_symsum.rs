@@ -1,6 +1,6 @@
 use super::{First, Needs, Pair, Raws, Rule, Value, Wide, widen};
-use crate::simd::{Float, Lanes, Select, Simd, exp, log1p_unit};
-use crate::tensor::error::{Result, ensure};
+use symsum_base::simd::{Float, Lanes, Select, Simd, exp, log1p_unit};
+use symsum_base::tensor::error::{Result, ensure};
 
 /// `softplus(own) - softplus(-partner)`.
 ///

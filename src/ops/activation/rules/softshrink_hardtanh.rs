@@ -1,6 +1,6 @@
 use super::{First, Needs, Pair, Piece, Piecewise, Raws, Value, widen};
-use crate::simd::{Float, Lanes, Real, Select, Simd, SimdBase, mask_of};
-use crate::tensor::error::{Result, ensure};
+use symsum_base::simd::{Float, Lanes, Real, Select, Simd, SimdBase, mask_of};
+use symsum_base::tensor::error::{Result, ensure};
 
 /// `hardtanh(own) + scale * softshrink(partner, 1)`. The piece is `|x| < 1` and `|x| > 1`.
 #[derive(Clone, Copy)]

@@ -3,9 +3,9 @@ use fearless_simd::{i16x16, mask16x16};
 use half::{bf16, f16};
 
 use super::{First, Pair, Piece, Piecewise, Raws, Value};
-use crate::driver::Tile;
-use crate::simd::{Float, Lanes, Real, mask_of, split_bits};
-use crate::tensor::dtype::DType;
+use symsum_base::driver::Tile;
+use symsum_base::simd::{Float, Lanes, Real, mask_of, split_bits};
+use symsum_base::tensor::dtype::DType;
 
 /// `max(own, 0) + min(partner, 0)`. The piece is `x <= 0` and `x >= 0`: both at zero, neither at
 /// NaN.

@@ -1,7 +1,7 @@
 //! The loop of a product, which keeps a vector of sums for each of several rows in registers.
 
-use crate::driver::{Tile, TileMut};
-use crate::simd::{Real, Simd, SimdBase, SimdFloat, SimdLevel, dispatch, has_avx512};
+use symsum_base::driver::{Tile, TileMut};
+use symsum_base::simd::{Real, Simd, SimdBase, SimdFloat, SimdLevel, dispatch, has_avx512};
 
 /// Numbers in a row of a panel, and the most rows that it has.
 pub(super) const SIDE: usize = 192;

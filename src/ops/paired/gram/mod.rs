@@ -7,13 +7,13 @@ mod kernel;
 mod product;
 
 use super::Paired;
-use crate::runtime::context::Context;
-use crate::runtime::scratch::large_buffer;
-use crate::simd::Float;
-use crate::tensor::layout::{self, Axes, Axis};
-use crate::tensor::view::{View, ViewMut};
 use kernel::Term;
 use product::{Matrix, Product};
+use symsum_base::runtime::context::Context;
+use symsum_base::runtime::scratch::large_buffer;
+use symsum_base::simd::Float;
+use symsum_base::tensor::layout::{self, Axes, Axis};
+use symsum_base::tensor::view::{View, ViewMut};
 
 /// With fewer rows on either side, most of a block of registers would be idle.
 const FEWEST_ROWS: usize = 16;

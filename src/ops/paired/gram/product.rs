@@ -14,15 +14,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::TENSORS;
 use super::kernel::{self, ROWS, SIDE, Term};
-use crate::driver::{Grid, Shared, Stage, TASKS, Tile, TileMut, copy_grid};
-use crate::ops::paired::Paired;
-use crate::ops::paired::kernel::{Side, values, weights};
-use crate::runtime::context::Context;
-use crate::runtime::executor::joined;
-use crate::runtime::scratch::Scratch;
-use crate::simd::{Float, Real, dispatch};
-use crate::tensor::layout::{Axes, Axis};
-use crate::tensor::view::{View, ViewMut};
+use crate::Paired;
+use crate::kernel::{Side, values, weights};
+use symsum_base::driver::{Grid, Shared, Stage, TASKS, Tile, TileMut, copy_grid};
+use symsum_base::runtime::context::Context;
+use symsum_base::runtime::executor::joined;
+use symsum_base::runtime::scratch::Scratch;
+use symsum_base::simd::{Float, Real, dispatch};
+use symsum_base::tensor::layout::{Axes, Axis};
+use symsum_base::tensor::view::{View, ViewMut};
 
 /// Patches shrink, by halves, until there are this many.
 const PATCHES: usize = 8;
@@ -128,7 +128,7 @@ impl Product<'_> {
         let (context, [rows, columns, depth]) = (self.context, self.axes.map(|axis| axis.size));
         let count = |side: usize| self.batches.len() * rows.div_ceil(side) * columns.div_ceil(side);
         let side = [SIDE, SIDE / 2].into_iter().find(|&side| count(side) >= PATCHES);
-        let (side, width) = (side.unwrap_or(LEAST_SIDE), out.view.dtype().size());
+        let (side, width) = (side.unwrap_or(LEAST_SIDE), out.as_view().dtype().size());
         let (down, across) = (rows.div_ceil(side), columns.div_ceil(side));
         // With few patches, a task is a slice of the rows of one, and a thread joins its slices.
         let height = if count(side) < TASKS { ROWS } else { side };

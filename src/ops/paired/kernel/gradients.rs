@@ -1,9 +1,9 @@
 //! Each pair's weight, and its rows' slopes times that.
 
 use super::{Batch, LANE_TERMS, Paired, value};
-use crate::driver::reduce::SHORT_ROW;
-use crate::driver::{Tile, TileMut};
-use crate::simd::{Float, Lanes, Real, Simd, SimdBase, SimdFloat, SimdMask, Vector};
+use symsum_base::driver::reduce::SHORT_ROW;
+use symsum_base::driver::{Tile, TileMut};
+use symsum_base::simd::{Float, Lanes, Real, Simd, SimdBase, SimdFloat, SimdMask, Vector};
 
 /// Bytes ahead of a gradient's stores at which to prefetch: about the latency of main memory.
 const AHEAD: usize = 2048;

@@ -7,9 +7,9 @@ pub(super) use gradients::weights;
 pub(super) use sums::{Columns, add_columns, values};
 
 use super::Paired;
-use crate::driver::Tile;
-use crate::driver::reduce::SHORT_ROW;
-use crate::simd::{Float, Lanes, Simd, SimdLevel, Vector, exp, mask_of};
+use symsum_base::driver::Tile;
+use symsum_base::driver::reduce::SHORT_ROW;
+use symsum_base::simd::{Float, Lanes, Simd, SimdLevel, Vector, exp, mask_of};
 
 /// Terms added to a lane before its sum moves to an `f64`, which bounds the rounding error.
 pub(super) const LANE_TERMS: usize = 64;

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::{Batch, LANE_TERMS, Pair, Paired, Side, value};
-use crate::driver::reduce::{Number, Partial};
-use crate::driver::{Tile, TileMut};
-use crate::simd::{Float, Real, Simd, SimdBase, SimdFloat, Vector};
+use symsum_base::driver::reduce::{Number, Partial};
+use symsum_base::driver::{Tile, TileMut};
+use symsum_base::simd::{Float, Real, Simd, SimdBase, SimdFloat, Vector};
 
 impl<T: Float<Real: Number>> Batch<'_, T> {
     /// Each pair's squared distance (RBF) or dot product (linear).

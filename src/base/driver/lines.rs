@@ -1,0 +1,46 @@
+//! Operators that work along one axis, and need each line of it whole.
+
+use std::sync::OnceLock;
+
+use super::{Bands, Stage, Tile, TileMut, Walk};
+use crate::runtime::context::Context;
+use crate::tensor::error::{Result, ensure};
+use crate::tensor::layout::Dims;
+use crate::tensor::view::{View, ViewMut};
+
+/// Elements of the input that a task aims for.
+const BATCH: usize = 4096;
+
+type Work<'a, T> = &'a (dyn Fn(&mut T, Tile<u8>, &[TileMut<u8>]) -> Result<()> + Sync);
+
+/// Has `work` fill some lines of the `outputs` from the same lines of `x`. They lie end to end, in
+/// whatever layout the tensors are. It gets its thread's own `T` as well.
+///
+/// The outputs, of which there are one or two, have the shape of `x` except along `axis`.
+pub fn each_line<T: Default>(
+    context: &Context,
+    x: &View,
+    axis: usize,
+    outputs: &[&mut ViewMut],
+    work: Work<T>,
+) -> Result<()> {
+    ensure!(axis < x.sizes().len() && !x.is_empty(), "there is no line along axis {axis}");
+    let mut sizes = Dims::from_slice(x.sizes());
+    sizes[axis] = outputs[0].view.sizes().get(axis).map_or(1, |&len| len.max(1));
+    outputs.iter().try_for_each(|out| out.view.expect_shape("out", &sizes))?;
+
+    let order: Dims = (0..sizes.len()).filter(|&own| own != axis).chain([axis]).collect();
+    let (walk, failure) = (Walk::new(x.sizes(), &order, &[x]), OnceLock::new());
+    let (read, written) = (x.sizes()[axis], sizes[axis]);
+    let batch = (BATCH / read).max(1);
+    // These operators spend longer on an element than it takes to read.
+    let bytes = 4 * batch * read * x.dtype().size();
+    let bands = Bands { order: &order, lens: [outputs[0].view.len(), batch * written], bytes };
+    bands.fill(context, outputs, &|(own, stage): &mut (T, Stage), range, to| {
+        let range = range.start / written * read..range.end / written * read;
+        if let Err(error) = work(own, walk.read(0, [0, range.len()], range, stage), to) {
+            failure.get_or_init(|| error);
+        }
+    });
+    failure.into_inner().map_or(Ok(()), Err)
+}

@@ -1,0 +1,140 @@
+//! Any number of tensors, broadcast to one shape and numbered alike, a range at a time.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::flat::Flat;
+use super::stage::Home;
+use super::{Shared, Stage, Target, Tile, TileMut, copy_grid};
+use crate::simd::VECTOR_BYTES;
+use crate::tensor::layout::{self, Dims};
+use crate::tensor::view::{View, ViewMut};
+
+/// The longest broadcast row that a stage holds whole.
+const PERIOD: usize = 4096;
+
+/// Hands out the same range of each operand as a tile: where it lies if it is contiguous, and
+/// otherwise in a [`Stage`].
+pub struct Walk<'a> {
+    inputs: SmallVec<[(&'a View<'a>, Flat); 3]>,
+    output: Option<(Shared<'a, u8>, Flat)>,
+}
+
+impl<'a> Walk<'a> {
+    /// Numbers the elements of the non-empty shape `sizes` along `order`, outermost first, which
+    /// has every axis longer than 1.
+    pub fn new(sizes: &[usize], order: &[usize], inputs: &[&'a View<'a>]) -> Self {
+        let inputs = inputs.iter().map(|&input| (input, Flat::new(input, sizes, order))).collect();
+        Self { inputs, output: None }
+    }
+
+    /// The same, with an output, whose shape the inputs broadcast to.
+    ///
+    /// # Safety
+    /// No task writes a range that another may be reading or writing, or other than values of the
+    /// output's dtype.
+    pub unsafe fn writing(out: &'a ViewMut, order: &[usize], inputs: &[&'a View<'a>]) -> Self {
+        let sizes = out.view.sizes();
+        // SAFETY: a range holds only elements, and the caller answers for the rest.
+        let output = Some((unsafe { Shared::of(out) }, Flat::new(&out.view, sizes, order)));
+        Self { output, ..Self::new(sizes, order, inputs) }
+    }
+
+    /// The order in which to write `out` from `inputs`: its own. But if an input is contiguous
+    /// along an axis that lies far out in it, that axis comes second from the inside, so that the
+    /// input is staged as a transpose.
+    pub fn order(out: &View, inputs: &[&View]) -> Dims {
+        /// An axis with more elements than this inside it barely moves within a tile.
+        const FAR: usize = 4096;
+        let (sizes, mut order) = (out.sizes(), layout::memory_order(out.sizes(), out.strides()));
+        let inside = |index: usize| order[index + 1..].iter().map(|&a| sizes[a]).product::<usize>();
+        let suits = |axis: usize, input: &View| {
+            let stride = |axis: usize| input.broadcast_stride(axis, sizes.len());
+            let fills_line = sizes[axis] * input.dtype().size() >= VECTOR_BYTES;
+            fills_line && stride(axis) == 1 && order.iter().all(|&axis| stride(axis) > 0)
+        };
+        let far_out = (0..order.len().saturating_sub(2)).find(|&index| {
+            inside(index) > FAR && inputs.iter().any(|input| suits(order[index], input))
+        });
+        if let Some(index) = far_out {
+            let end = order.len() - 1;
+            order[index..end].rotate_left(1);
+        }
+        order
+    }
+
+    pub fn inputs(&self) -> usize {
+        self.inputs.len()
+    }
+
+    /// Whether every operand is one contiguous stretch, so that no range of it is staged.
+    pub fn is_dense(&self) -> bool {
+        self.inputs.iter().all(|(_, flat)| flat.is_dense())
+            && self.output.iter().all(|(_, flat)| flat.is_dense())
+    }
+
+    /// `room` elements of an input, which hold `range` after a `margin`, and anything elsewhere.
+    #[inline]
+    pub fn read<'s>(
+        &'s self,
+        input: usize,
+        [margin, room]: [usize; 2],
+        range: Range<usize>,
+        stage: &'s mut Stage,
+    ) -> Tile<'s, u8> {
+        let (view, flat) = &self.inputs[input];
+        match range.start.checked_sub(margin).and_then(|at| flat.direct(at..at + room)) {
+            Some(at) => view.tile().part(at, room * flat.width),
+            None => self.copy(input, [margin, room], range, stage),
+        }
+    }
+
+    /// As [`Self::read`], but always a copy, which the output cannot overwrite.
+    pub fn copy<'s>(
+        &'s self,
+        input: usize,
+        [margin, room]: [usize; 2],
+        range: Range<usize>,
+        stage: &'s mut Stage,
+    ) -> Tile<'s, u8> {
+        let flat = &self.inputs[input].1;
+        // A broadcast row is repeated once and for all, and each range starts at its own column.
+        if let Some(period) = flat.period().filter(|&period| margin == 0 && period <= PERIOD) {
+            let held = (period - 1 + room).min(flat.len);
+            let (key, bytes) = (Some([input, 0, 0, room, held]), (period + room) * flat.width);
+            let rows = stage.holding(key, bytes, |to| self.gather(input, 0..held, to));
+            return rows.part(range.start % period * flat.width, room * flat.width);
+        }
+        // Otherwise its ranges are the same if they start at the same column.
+        let key =
+            flat.period().map(|period| [input, range.start % period, margin, room, range.len()]);
+        stage.holding(key, room * flat.width, |to| {
+            self.gather(input, range, to.skip(margin * flat.width));
+        })
+    }
+
+    /// Copies `range` of an input to `to`.
+    pub(super) fn gather(&self, input: usize, range: Range<usize>, to: TileMut<u8>) {
+        let (view, flat) = &self.inputs[input];
+        flat.grids(range, |a, b, size| copy_grid(flat.width, (view.tile(), a), (to, b), size));
+    }
+
+    /// Where to write `range` of the output, with `room` for that many elements. With no output,
+    /// they are as wide as the first input's, and thrown away.
+    pub fn write<'s>(
+        &'s self,
+        range: Range<usize>,
+        room: usize,
+        stage: &'s mut Stage,
+    ) -> Target<'s> {
+        let Some((out, flat)) = &self.output else {
+            return stage.target(room * self.inputs[0].1.width, None);
+        };
+        let (out, bytes) = (out.tile(), room * flat.width);
+        match flat.direct(range.clone()).filter(|_| range.len() == room) {
+            Some(at) => Target::direct(out.part(at, bytes)),
+            None => stage.target(bytes, Some((out, flat.width, Home::Range(flat, range)))),
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! Threads and working memory.
+
+pub mod context;
+pub mod executor;
+pub mod interrupt;
+pub mod pages;
+pub mod scratch;

@@ -1,0 +1,90 @@
+//! Applying filters.
+
+use super::patches::Patches;
+use symsum_base::driver::{Grid, Shared, Tile, TileMut, copy_grid};
+use symsum_base::runtime::context::Context;
+use symsum_base::runtime::scratch::Scratch;
+use symsum_base::simd::{Real, Simd, SimdBase, SimdFloat, dispatch};
+use symsum_base::tensor::dtype::{DType, with_type};
+use symsum_base::tensor::error::{Result, ensure};
+use symsum_base::tensor::view::{View, ViewMut};
+
+/// Vectors of sums that are held at once.
+const HELD: usize = 4;
+
+/// Filters of one size, with a stride of 1, and which channels each one joins.
+pub struct Filters<'a> {
+    /// Along depth, height and width.
+    pub size: [usize; 3],
+    /// Zeros before the image along each axis. After it, there are as many as the output needs.
+    pub padding: [usize; 3],
+    /// The taps of each filter, row-major, one filter after another.
+    pub taps: &'a [f64],
+    /// One for each channel of the output.
+    pub biases: &'a [f64],
+}
+
+/// Correlates `x` with the filters. It and `out` are `[batch, channels, depth, height, width]`, in
+/// `F32` or `F64`.
+///
+/// There is a filter for each channel of whichever has more. Each channel of the other has an equal
+/// run of them: it is either read by each, or the sum of them.
+pub fn filter(context: &Context, x: &View, filters: &Filters, out: &mut ViewMut) -> Result<()> {
+    let patches = Patches::new(x, filters.size, filters.padding, out.as_view())?;
+    let outputs = out.as_view().sizes()[1];
+    ensure!(
+        filters.taps.len() == outputs * patches.offsets.len() && filters.biases.len() == outputs,
+        "the taps or the biases do not fit {outputs} channels"
+    );
+    with_type!(x.dtype(), [DType::F32 => f32, DType::F64 => f64], |T| run::<T>(context, &patches, filters, out));
+    Ok(())
+}
+
+fn run<T: Real>(context: &Context, patches: &Patches, filters: &Filters, out: &mut ViewMut) {
+    let weights: Vec<T> = filters.taps.iter().map(|&tap| T::from_f64(tap)).collect();
+    // SAFETY: each task writes the elements of its own patch.
+    let to = unsafe { Shared::of(out) };
+    let (strides, offsets) = (out.as_view().strides(), &patches.offsets[..]);
+    context.run(patches.count(), patches.cost(), &|tasks| {
+        let (mut pixels, mut sums) = (Scratch::default(), Scratch::default());
+        let pixels = pixels.reserve(patches.buffer_len(), T::default());
+        for task in tasks {
+            let patch = patches.load(task, pixels);
+            let sums = sums.reserve(patch.len, T::default());
+            for channel in patch.channels.clone() {
+                let weights = Tile::of(&weights).chunk(channel, offsets.len());
+                let bias = T::from_f64(filters.biases[channel]);
+                dispatch!(context.simd, |simd| {
+                    correlate(simd, Tile::of(pixels), offsets, weights, bias, TileMut::of_mut(sums))
+                });
+                let from = (Tile::of(sums).cast(), Grid::packed(patches.pitch));
+                let to = (to.tile(), patch.grid(channel, strides));
+                copy_grid(size_of::<T>(), from, to, patch.size);
+            }
+        }
+    });
+}
+
+#[inline(always)]
+fn correlate<S: Simd, T: Real>(
+    simd: S,
+    patch: Tile<T>,
+    offsets: &[usize],
+    weights: Tile<T>,
+    bias: T,
+    out: TileMut<T>,
+) {
+    let block = HELD * T::Vector::<S>::LEN;
+    for start in (0..out.len()).step_by(block) {
+        let mut sums = [T::Vector::splat(simd, T::default()); HELD];
+        for (tap, offset) in offsets.iter().enumerate() {
+            let (from, weight) = (patch.part(start + offset, block), weights.get(tap));
+            for (at, sum) in sums.iter_mut().enumerate() {
+                *sum = from.vector::<S, T::Vector<S>>(simd, at).mul_add(weight, *sum);
+            }
+        }
+        for (at, sum) in sums.into_iter().enumerate() {
+            out.store(start + at * T::Vector::<S>::LEN, sum + bias);
+        }
+    }
+}

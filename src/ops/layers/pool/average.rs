@@ -1,0 +1,314 @@
+//! Average pooling and its backward pass, with torch's bits.
+//!
+//! ```text
+//! forward:  sum = 0;  for each pixel of the window, row by row:  sum += x;  out = sum / count
+//! backward: for each window, row by row, and each of its pixels:  grad_x += grad / count
+//! ```
+//!
+//! The terms are added in just that order, with a lane for each sum. An image is split into *phases*:
+//! the pixels whose row and column leave the same remainders by the stride. Within a phase, windows
+//! are one pixel apart, so each term is a fixed offset into a flat buffer, and vectors run straight
+//! across the ends of rows and images. What they compute in the margins is thrown away.
+
+use std::ops::Range;
+
+use fearless_simd::f32x16;
+
+use super::Window;
+use symsum_base::driver::{Bands, Grid, Tile, TileMut, copy_grid};
+use symsum_base::runtime::context::Context;
+use symsum_base::runtime::scratch::{Scratch, collect};
+use symsum_base::simd::{SimdBase, SimdLevel, dispatch};
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::error::{Result, ensure};
+use symsum_base::tensor::view::{View, ViewMut};
+
+const LANES: usize = 16;
+/// Vectors of sums that are held at once: enough to hide the latency of an addition.
+const HELD: usize = 4;
+/// Pixels of the larger image that a task aims for, so that its buffers stay in cache.
+const BAND: usize = 8192;
+
+/// How images are averaged.
+#[derive(Clone, Copy, Debug)]
+pub struct Averaging {
+    /// The window, of any size and stride.
+    pub window: Window,
+    /// Whether the divisor counts the padding. It never counts what lies beyond that.
+    pub counts_padding: bool,
+}
+
+/// The windows along the height or the width.
+#[derive(Clone, Copy)]
+struct Side {
+    pixels: usize,
+    windows: usize,
+    size: usize,
+    stride: usize,
+    padding: usize,
+    counts_padding: bool,
+}
+
+/// The pixels of one phase that lie in a range.
+struct Run {
+    /// The place of the first in its phase, and in the image.
+    place: usize,
+    pixel: usize,
+    len: usize,
+}
+
+impl Side {
+    /// How many places further in its phase a window's last pixel lies than its first.
+    fn reach(self) -> usize {
+        (self.size - 1) / self.stride
+    }
+
+    fn count(self, window: usize) -> f32 {
+        let (start, padding) = (window * self.stride, self.padding);
+        let (first, end) = match self.counts_padding {
+            true => (start, self.pixels + 2 * padding),
+            false => (start.max(padding), self.pixels + padding),
+        };
+        ((start + self.size).min(end) - first) as f32
+    }
+
+    /// The `pixels` that are in a phase, and at some `places` of it.
+    fn run(self, phase: usize, pixels: Range<usize>, places: Range<usize>) -> Run {
+        let place_of =
+            |pixel: usize| (pixel + self.padding).saturating_sub(phase).div_ceil(self.stride);
+        let (place, end) =
+            (place_of(pixels.start).max(places.start), place_of(pixels.end).min(places.end));
+        Run {
+            place,
+            pixel: place * self.stride + phase - self.padding,
+            len: end.saturating_sub(place),
+        }
+    }
+
+    /// The places, in any phase, of some pixels.
+    fn places(self, pixels: Range<usize>) -> Range<usize> {
+        (pixels.start + self.padding) / self.stride
+            ..(pixels.end + self.padding).div_ceil(self.stride)
+    }
+}
+
+/// Checks contiguous `F32` images `[count, height, width]`, and what they are pooled to.
+fn sides(images: &View, pooled: &View, how: Averaging) -> Result<[Side; 2]> {
+    for each in [images, pooled] {
+        each.expect_dtype("an image", DType::F32)?;
+        let is_batch = each.sizes().len() == 3 && each.sizes()[0] == images.sizes()[0];
+        ensure!(is_batch && each.is_contiguous() && !each.is_empty(), "they are not images");
+    }
+    let (Window { size, stride, padding }, counts_padding) = (how.window, how.counts_padding);
+    let sides = [0, 1].map(|axis| {
+        let (pixels, windows) = (images.sizes()[axis + 1], pooled.sizes()[axis + 1]);
+        let (size, stride, padding) = (size[axis], stride[axis], padding[axis]);
+        Side { pixels, windows, size, stride, padding, counts_padding }
+    });
+    let fits = |side: &Side| {
+        side.padding < side.size
+            && side.stride > 0
+            && (side.windows - 1) * side.stride < side.pixels + side.padding
+    };
+    ensure!(sides.iter().all(fits), "some window has no pixel");
+    Ok(sides)
+}
+
+/// What a task writes: some rows of one image, or all the rows of several.
+struct Band {
+    images: Range<usize>,
+    rows: Range<usize>,
+}
+
+/// Has `fill` write each band of `out`.
+fn each_band(
+    context: &Context,
+    [down, across]: [Side; 2],
+    out: &mut ViewMut,
+    fill: &(impl Fn(&mut [Scratch<f32>; 2], Band, TileMut<f32>) + Sync),
+) {
+    let (area, &[count, height, width]) = (down.pixels * across.pixels, out.as_view().sizes())
+    else {
+        unreachable!("they are images")
+    };
+    // Neighbouring bands both read the rows that their windows share.
+    let rows = (BAND * height / area).max((2 * down.size * height).div_ceil(down.pixels));
+    let lens = match rows / height {
+        0 => [height, height.div_ceil(height.div_ceil(rows))],
+        images => [count * height, (BAND / area).clamp(1, images) * height],
+    };
+    let additions = down.windows * across.windows * down.size * across.size;
+    let bytes = (8 * area + additions) * lens[1] / height;
+    let bands = Bands { order: &[0, 1, 2], lens: lens.map(|rows| rows * width), bytes };
+    bands.fill(context, &[out], &|buffers, range, to| {
+        let (first, rows) = (range.start / width, range.len() / width);
+        let images = first / height..first / height + rows.div_ceil(height);
+        let rows = first % height..first % height + rows.min(height);
+        fill(buffers, Band { images, rows }, to[0].cast());
+    });
+}
+
+/// Writes the mean of each window on the contiguous `F32` images `[count, height, width]`.
+pub fn average_pool(context: &Context, x: &View, how: Averaging, out: &mut ViewMut) -> Result<()> {
+    let [down, across] = sides(x, out.as_view(), how)?;
+    let (pitch, counts) = (across.windows + across.reach(), counts(across));
+    let phases = [down, across].map(|side| side.size.min(side.stride));
+    each_band(context, [down, across], out, &|[pixels, sums], Band { images, rows }, to| {
+        let places = rows.start..rows.end + down.reach();
+        let image_len = places.len() * pitch;
+        let (phase_len, last) = (images.len() * image_len, down.reach() * pitch + across.reach());
+        let pixels = pixels.reserve(phases[0] * phases[1] * phase_len + HELD * LANES, 0.0);
+        pixels.fill(0.0);
+        let phase_start = |y: usize, x: usize| (y * phases[1] + x) * phase_len;
+        for (y, x_phase) in pairs(phases) {
+            let high = down.run(y, 0..down.pixels, places.clone());
+            let wide = across.run(x_phase, 0..across.pixels, 0..pitch);
+            let corner = phase_start(y, x_phase) + (high.place - places.start) * pitch + wide.place;
+            for (number, image) in images.clone().enumerate() {
+                let from = pixels_of([down, across], image * down.pixels + high.pixel, wide.pixel);
+                let to = Grid { start: corner + number * image_len, pitch, step: 1 };
+                copy_grid(
+                    4,
+                    (x.tile(), from),
+                    (TileMut::of_mut(pixels).cast(), to),
+                    [high.len, wide.len],
+                );
+            }
+        }
+        let offsets = collect(pairs([down.size, across.size]).map(|(y, x)| {
+            phase_start(y % down.stride, x % across.stride)
+                + y / down.stride * pitch
+                + x / across.stride
+        }));
+        let sums = add_up(context.simd, pixels, &offsets, phase_len - last, sums);
+        for number in 0..images.len() {
+            let to = to.skip(number * rows.len() * across.windows);
+            divide(
+                context.simd,
+                (sums.skip(number * image_len), pitch),
+                (to, across.windows),
+                (down, rows.clone()),
+                &counts,
+            );
+        }
+    });
+    Ok(())
+}
+
+/// Writes the gradient of the images that [`average_pool`] read, from that of its result.
+pub fn average_pool_backward(
+    context: &Context,
+    grad: &View,
+    how: Averaging,
+    grad_x: &mut ViewMut,
+) -> Result<()> {
+    let [down, across] = sides(grad_x.as_view(), grad, how)?;
+    // The buffer has a window's share at the place of its first pixel, and a margin before that.
+    let (columns, counts) = (across.places(0..across.pixels).end, counts(across));
+    let pitch = across.reach() + columns.max(across.windows);
+    each_band(context, [down, across], grad_x, &|[shares, sums], Band { images, rows }, to| {
+        let places = down.places(rows.clone());
+        let image_len = (down.reach() + places.len()) * pitch;
+        let (len, last) = (images.len() * image_len, down.reach() * pitch + across.reach());
+        let shares = shares.reserve(len + HELD * LANES, 0.0);
+        shares.fill(0.0);
+        let windows = places.start.saturating_sub(down.reach())..places.end.min(down.windows);
+        for (number, image) in images.clone().enumerate().filter(|_| !windows.is_empty()) {
+            let from =
+                grad.tile().cast().skip((image * down.windows + windows.start) * across.windows);
+            let corner = number * image_len + last + windows.start * pitch - places.start * pitch;
+            let to = TileMut::of_mut(shares).skip(corner);
+            divide(
+                context.simd,
+                (from, across.windows),
+                (to, pitch),
+                (down, windows.clone()),
+                &counts,
+            );
+        }
+        for (y, x) in pairs([down.stride, across.stride]) {
+            // The windows that hold a pixel start at its own place and a few before. The first of
+            // them lies furthest back.
+            let terms = [(down, y), (across, x)]
+                .map(|(side, phase)| side.size.saturating_sub(phase).div_ceil(side.stride));
+            let back = |(i, j): (usize, usize)| (terms[0] - 1 - i) * pitch + terms[1] - 1 - j;
+            let offsets = collect(pairs(terms).map(|term| last - back(term)));
+            let sums = add_up(context.simd, shares, &offsets, len - last, sums);
+            let high = down.run(y, rows.clone(), places.clone());
+            let wide = across.run(x, 0..across.pixels, 0..columns);
+            let corner = (high.place - places.start) * pitch + wide.place;
+            for number in 0..images.len() {
+                let from = Grid { start: corner + number * image_len, pitch, step: 1 };
+                let row = number * rows.len() + high.pixel - rows.start;
+                let grid = pixels_of([down, across], row, wide.pixel);
+                copy_grid(4, (sums.cast(), from), (to.cast(), grid), [high.len, wide.len]);
+            }
+        }
+    });
+    Ok(())
+}
+
+/// The places of a grid, row by row.
+fn pairs([rows, columns]: [usize; 2]) -> impl ExactSizeIterator<Item = (usize, usize)> {
+    (0..rows * columns).map(move |at| (at / columns, at % columns))
+}
+
+/// One phase of some images that lie end to end, from a row and a column on.
+fn pixels_of([down, across]: [Side; 2], row: usize, column: usize) -> Grid {
+    Grid {
+        start: row * across.pixels + column,
+        pitch: down.stride * across.pixels,
+        step: across.stride,
+    }
+}
+
+fn counts(across: Side) -> Vec<f32> {
+    collect((0..across.windows).map(|window| across.count(window)))
+}
+
+/// The first `len` sums of the elements at these `offsets` from each place of `terms`.
+fn add_up<'a>(
+    level: SimdLevel,
+    terms: &[f32],
+    offsets: &[usize],
+    len: usize,
+    sums: &'a mut Scratch<f32>,
+) -> Tile<'a, f32> {
+    let (terms, step) = (Tile::of(terms), HELD * LANES);
+    let (written, to) = TileMut::both(sums.reserve(len.next_multiple_of(step), 0.0));
+    dispatch!(level, |simd| for start in (0..len).step_by(step) {
+        let mut sums = [f32x16::splat(simd, 0.0); HELD];
+        for offset in offsets {
+            let terms = terms.part(start + offset, step);
+            for (at, sum) in sums.iter_mut().enumerate() {
+                *sum += terms.vector::<_, f32x16<_>>(simd, at);
+            }
+        }
+        sums.into_iter().enumerate().for_each(|(at, sum)| to.store(start + at * LANES, sum));
+    });
+    written
+}
+
+/// Divides some rows of `windows` by each one's count. Both buffers come with their pitch.
+fn divide(
+    level: SimdLevel,
+    (from, from_pitch): (Tile<f32>, usize),
+    (to, to_pitch): (TileMut<f32>, usize),
+    (down, windows): (Side, Range<usize>),
+    counts: &[f32],
+) {
+    let (width, counts) = (counts.len(), Tile::of(counts));
+    dispatch!(level, |simd| for (row, window) in windows.enumerate() {
+        let (from, to) = (from.part(row * from_pitch, width), to.part(row * to_pitch, width));
+        let height = down.count(window);
+        // The last vector overlaps the one before. A row that fills none is divided singly.
+        if width >= LANES {
+            for at in (0..width).step_by(LANES).map(|at| at.min(width - LANES)) {
+                let count = counts.load::<_, f32x16<_>>(simd, at) * height;
+                to.store(at, from.load::<_, f32x16<_>>(simd, at) / count);
+            }
+        } else {
+            (0..width).for_each(|at| to.set(at, from.get(at) / (counts.get(at) * height)));
+        }
+    })
+}

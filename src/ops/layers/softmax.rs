@@ -1,0 +1,71 @@
+//! Softmax over short lines. They are transposed, so that each lane of a vector has its own.
+
+use fearless_simd::f32x16;
+
+use symsum_base::driver::{Tile, TileMut, each_line, transpose};
+use symsum_base::runtime::context::Context;
+use symsum_base::runtime::scratch::Scratch;
+use symsum_base::simd::{Simd, SimdBase, dispatch, exp, log};
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::error::{Result, ensure};
+use symsum_base::tensor::view::{View, ViewMut};
+
+/// The longest line. A sum of so few terms needs no care.
+pub const SHORT: usize = 64;
+const LANES: usize = 16;
+
+/// The softmax of the `F32` tensor `x` along `axis`, or its `logarithm`.
+pub fn softmax(
+    context: &Context,
+    x: &View,
+    axis: usize,
+    logarithm: bool,
+    out: &mut ViewMut,
+) -> Result<()> {
+    x.expect_dtype("x", DType::F32)?;
+    out.as_view().expect_like("out", x)?;
+    let len = x.sizes().get(axis).copied().unwrap_or(0);
+    ensure!(len <= SHORT, "lines of {len} are not short");
+    each_line(context, x, axis, &[out], &|scratch: &mut Scratch<f32>, from, to| {
+        let lines = from.len() / (4 * len);
+        // An odd number of cache lines, so that the rows do not evict each other.
+        let pitch = (lines.div_ceil(LANES) | 1) * LANES;
+        let (read, write) = TileMut::both(scratch.reserve(len * pitch, 0.0));
+        transpose(context.simd, (from.cast(), len), (write, pitch), [lines, len]);
+        dispatch!(context.simd, |simd| for first in (0..lines).step_by(LANES) {
+            normalise(simd, read.skip(first), write.skip(first), (len, pitch), logarithm);
+        });
+        transpose(context.simd, (read, pitch), (to[0].cast(), len), [len, lines]);
+        Ok(())
+    })
+}
+
+/// Works in place on a vector of lines, along an axis that has a length and a pitch.
+#[inline(always)]
+fn normalise<S: Simd>(
+    simd: S,
+    read: Tile<f32>,
+    write: TileMut<f32>,
+    axis: (usize, usize),
+    logarithm: bool,
+) {
+    let (read, write, len) =
+        (read.rows(0, [LANES; 2], [axis]), write.rows(0, [LANES; 2], [axis]), axis.0);
+    // Whatever this makes of a NaN, the sum will be one.
+    let mut largest = f32x16::splat(simd, f32::NEG_INFINITY);
+    for at in 0..len {
+        largest = largest.max(read.get([at]).load::<S, f32x16<S>>(simd, 0));
+    }
+    let mut sum = f32x16::splat(simd, 0.0);
+    for at in 0..len {
+        let below = read.get([at]).load::<S, f32x16<S>>(simd, 0) - largest;
+        let power = exp(below);
+        write.get([at]).store(0, if logarithm { below } else { power });
+        sum += power;
+    }
+    let total = if logarithm { log(sum) } else { sum };
+    for at in 0..len {
+        let own: f32x16<S> = read.get([at]).load(simd, 0);
+        write.get([at]).store(0, if logarithm { own - total } else { own / total });
+    }
+}

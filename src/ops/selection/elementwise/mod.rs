@@ -1,0 +1,18 @@
+//! The operators that are a [`symsum_base::driver::map::Map`].
+
+mod arithmetic;
+mod compare;
+mod copy;
+mod function;
+mod logic;
+mod mark;
+mod select;
+
+pub use arithmetic::add;
+pub use arithmetic::{Arithmetic, arithmetic};
+pub use compare::compare;
+pub use copy::copy;
+pub use function::{Function, apply, apply_in_place};
+pub use logic::{Logic, logic};
+pub use mark::{classify, mark};
+pub use select::select;

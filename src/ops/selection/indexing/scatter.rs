@@ -1,0 +1,229 @@
+//! Combining rows into the rows that a list of numbers names.
+//!
+//! Each thread owns a range of the destination. It reads the whole list, and takes the rows that
+//! fall in its range, in order. So the result is that of one serial loop, to the bit.
+
+use std::ops::Range;
+
+use symsum_base::driver::{Shared, TASKS, Tile, TileMut};
+use symsum_base::runtime::context::Context;
+use symsum_base::simd::{SimdElement, dispatch};
+use symsum_base::tensor::dtype::{DType, with_type};
+use symsum_base::tensor::error::{Result, ensure};
+use symsum_base::tensor::view::{View, ViewMut};
+
+/// Numbers that are sifted at a time.
+const BLOCK: usize = 512;
+/// How many rows ahead of its use a row is fetched.
+const AHEAD: usize = 12;
+/// With rows no wider, reading the list is most of the work, and more threads would only repeat it.
+const NARROW: usize = 4;
+
+/// How a row is combined with the one that is there. A NaN in either is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Combine {
+    /// Integers wrap.
+    Add,
+    /// The larger.
+    Max,
+    /// The smaller.
+    Min,
+}
+
+/// Combines each row of the matrix `source` into the row of `out` that its `I64` index names. A
+/// negative index counts from the end, and one that names no row is skipped. Unless `keep`, what a
+/// named row held before does not count.
+///
+/// `source` and `out` are `F32`, `F64` or `I64`, and the rows of `out` are contiguous.
+pub fn scatter(
+    context: &Context,
+    [indices, source]: [&View; 2],
+    (combine, keep): (Combine, bool),
+    out: &mut ViewMut,
+) -> Result<()> {
+    let dtype = source.dtype();
+    source.expect_kind(
+        "source",
+        matches!(dtype, DType::F32 | DType::F64 | DType::I64),
+        "float32, float64 or int64",
+    )?;
+    indices.expect_dtype("indices", DType::I64)?;
+    out.as_view().expect_dtype("out", dtype)?;
+    let suits = match (indices.sizes(), out.as_view().sizes()) {
+        (&[count], &[_, width]) => {
+            source.sizes() == [count, width] && (width == 1 || out.as_view().strides()[1] == 1)
+        }
+        _ => false,
+    };
+    ensure!(
+        suits && !source.is_empty() && !out.as_view().is_empty(),
+        "the rows are not alike, or none"
+    );
+
+    // SAFETY: a task reads and writes only the rows in its own range.
+    let job = Scatter { indices, source, out: out.as_view(), to: unsafe { Shared::of(out) } };
+    let bounds = job.bounds(if source.sizes()[1] <= NARROW { 1 } else { TASKS });
+    context.run(bounds.len() - 1, source.len() * dtype.size() / (bounds.len() - 1), &|tasks| {
+        let rows = bounds[tasks.start]..bounds[tasks.end];
+        with_type!(dtype, [DType::F32 => f32, DType::F64 => f64, DType::I64 => i64], |T| {
+            let start = T::START[combine as usize];
+            if !keep {
+                job.run::<T>(rows.clone(), move |_, _| start);
+            }
+            dispatch!(context.simd, |_simd| match combine {
+                Combine::Add => job.run(rows, T::plus),
+                Combine::Max => job.run::<T>(rows, |old, new| new.replaces(old, old < new)),
+                Combine::Min => job.run::<T>(rows, |old, new| new.replaces(old, new < old)),
+            })
+        })
+    });
+    Ok(())
+}
+
+trait Value: SimdElement {
+    /// What each [`Combine`] starts from.
+    const START: [Self; 3];
+
+    #[inline(always)]
+    fn plus(self, other: Self) -> Self {
+        self + other
+    }
+
+    /// This if it `wins` or is NaN, the one value that is not ordered with itself; and else `old`.
+    #[inline(always)]
+    fn replaces(self, old: Self, wins: bool) -> Self {
+        if wins | self.partial_cmp(&self).is_none() { self } else { old }
+    }
+}
+
+impl Value for f32 {
+    const START: [Self; 3] = [0.0, Self::NEG_INFINITY, Self::INFINITY];
+}
+
+impl Value for f64 {
+    const START: [Self; 3] = [0.0, Self::NEG_INFINITY, Self::INFINITY];
+}
+
+impl Value for i64 {
+    const START: [Self; 3] = [0, Self::MIN, Self::MAX];
+
+    #[inline(always)]
+    fn plus(self, other: Self) -> Self {
+        self.wrapping_add(other)
+    }
+}
+
+struct Scatter<'a> {
+    indices: &'a View<'a>,
+    source: &'a View<'a>,
+    out: &'a View<'a>,
+    to: Shared<'a, u8>,
+}
+
+impl Scatter<'_> {
+    /// The row that the list names at a position, which may be none of the destination's.
+    #[inline(always)]
+    fn reader(&self) -> impl Fn(usize) -> usize {
+        let (list, step, rows) =
+            (self.indices.tile().cast::<i64>(), self.indices.strides()[0], self.out.sizes()[0]);
+        move |at| {
+            let index = list.get(at * step);
+            (index as usize).wrapping_add(if index < 0 { rows } else { 0 })
+        }
+    }
+
+    /// Cuts the destination into ranges that are named about equally often, going by a sample.
+    fn bounds(&self, parts: usize) -> Vec<usize> {
+        let (count, rows, row) = (self.indices.len(), self.out.sizes()[0], self.reader());
+        let parts = parts.min(count.div_ceil(64));
+        let mut sample: Vec<_> =
+            (0..8 * parts).map(|own| row(own * count / (8 * parts)).min(rows)).collect();
+        sample.sort_unstable();
+        [0].into_iter().chain(sample.into_iter().step_by(8).skip(1)).chain([rows]).collect()
+    }
+
+    /// The source, and the destination to read and to write.
+    #[inline(always)]
+    fn tiles<T: Value>(&self) -> (Tile<'_, T>, Tile<'_, T>, TileMut<'_, T>) {
+        (self.source.tile().cast(), self.out.tile().cast(), self.to.tile().cast())
+    }
+
+    /// Combines all that goes to some `rows`.
+    #[inline(always)]
+    fn run<T: Value>(&self, rows: Range<usize>, combine: impl Fn(T, T) -> T) {
+        match self.out.sizes()[1] {
+            1 => self.narrow::<T, 1>(combine),
+            2 => self.narrow::<T, 2>(combine),
+            3 => self.narrow::<T, 3>(combine),
+            NARROW => self.narrow::<T, NARROW>(combine),
+            _ => {
+                let mut pairs = [[0; 2]; BLOCK];
+                for start in (0..self.indices.len()).step_by(BLOCK).filter(|_| !rows.is_empty()) {
+                    self.wide(self.sift(rows.clone(), start, &mut pairs), &combine);
+                }
+            }
+        }
+    }
+
+    /// For rows of `W`, all of which are one task's.
+    #[inline(always)]
+    fn narrow<T: Value, const W: usize>(&self, combine: impl Fn(T, T) -> T) {
+        let ((source, before, after), row, count) =
+            (self.tiles(), self.reader(), self.indices.len());
+        let (rows, pitch, strides) =
+            (self.out.sizes()[0], self.out.strides()[0], self.source.strides());
+        let (before, after) =
+            (before.rows(0, [W; 2], [(rows, pitch)]), after.rows(0, [W; 2], [(rows, pitch)]));
+        let source = source.rows(0, [1; 2], [(count, strides[0]), (W, strides[1])]);
+        for (at, row) in (0..count).map(|at| (at, row(at))).filter(|own| own.1 < rows) {
+            let mut values: [T; W] = before.get([row]).arrays().get(0);
+            for (column, value) in values.iter_mut().enumerate() {
+                *value = combine(*value, source.get([at, column]).get(0));
+            }
+            after.get([row]).arrays().set(0, values);
+        }
+    }
+
+    /// The pairs of a row in `rows` and a position that names it, in a block from `start`.
+    #[inline(never)]
+    fn sift<'p>(
+        &self,
+        rows: Range<usize>,
+        start: usize,
+        pairs: &'p mut [[usize; 2]; BLOCK],
+    ) -> &'p [[usize; 2]] {
+        // No branch here could be predicted, so every pair is written, and some are kept.
+        let (mut kept, row) = (0, self.reader());
+        for at in start..self.indices.len().min(start + BLOCK) {
+            let row = row(at);
+            pairs[kept % BLOCK] = [row, at];
+            kept += usize::from(row.wrapping_sub(rows.start) < rows.len());
+        }
+        &pairs[..kept]
+    }
+
+    #[inline(always)]
+    fn wide<T: Value>(&self, pairs: &[[usize; 2]], combine: impl Fn(T, T) -> T) {
+        let ((source, before, after), width) = (self.tiles(), self.out.sizes()[1]);
+        let (pitch, apart, step) =
+            (self.out.strides()[0], self.source.strides()[0], self.source.strides()[1]);
+        let whole = if step == 1 { width / 8 } else { 0 };
+        for (number, &[row, at]) in pairs.iter().enumerate() {
+            if let Some(&[row, at]) = pairs.get(number + AHEAD) {
+                for line in (0..width.min(64)).step_by(64 / size_of::<T>()) {
+                    before.prefetch(row * pitch + line, 1);
+                    source.prefetch(at * apart + line, 1);
+                }
+            }
+            let (before, after) = (before.part(row * pitch, width), after.part(row * pitch, width));
+            let source = source.skip(at * apart);
+            for part in 0..whole {
+                let (old, new) = (before.arrays::<8>().get(part), source.arrays::<8>().get(part));
+                after.arrays::<8>().set(part, std::array::from_fn(|at| combine(old[at], new[at])));
+            }
+            for column in 8 * whole..width {
+                after.set(column, combine(before.get(column), source.get(column * step)));
+            }
+        }
+    }
+}

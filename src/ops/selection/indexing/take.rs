@@ -1,0 +1,123 @@
+//! Rows by their numbers.
+
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+use super::moves::{Move, Pair};
+use symsum_base::driver::{Bands, Stage, Tile, Walk};
+use symsum_base::runtime::context::Context;
+use symsum_base::simd::dispatch;
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::error::{Error, Result, ensure};
+use symsum_base::tensor::layout::Axis;
+use symsum_base::tensor::view::{View, ViewMut};
+
+/// Elements of the output that a band aims for.
+const BAND: usize = 2048;
+
+/// Copies the rows of the matrix `x` that the `I64` vector `indices` names to those of `out`. A
+/// negative index counts from the end. `x` and `out` have one dtype, which is not `Bool`.
+pub fn take(context: &Context, x: &View, indices: &View, out: &mut ViewMut) -> Result<()> {
+    let (&[rows, width], &[count]) = (x.sizes(), indices.sizes()) else {
+        let shapes = (x.sizes(), indices.sizes());
+        return Err(Error::Invalid(format!("{shapes:?} are not a matrix and a vector")));
+    };
+    x.expect_kind("x", x.dtype() != DType::Bool, "a number")?;
+    indices.expect_dtype("indices", DType::I64)?;
+    out.as_view().expect_dtype("out", x.dtype())?;
+    out.as_view().expect_shape("out", &[count, width])?;
+    if out.as_view().is_empty() {
+        return Ok(());
+    }
+    check_rows(context, indices, rows)?;
+    take_checked(context, x, indices, out);
+    Ok(())
+}
+
+/// Copies the elements of the matrix `x` that two `I64` vectors name by row and by column to the
+/// vector `out`. Otherwise it is as [`take`], but an index that names nothing reads the last.
+pub fn take_elements(
+    context: &Context,
+    x: &View,
+    indices: [&View; 2],
+    out: &mut ViewMut,
+) -> Result<()> {
+    let count = out.as_view().len();
+    ensure!(x.sizes().len() == 2 && !x.is_empty() && count > 0, "x is no matrix, or one is empty");
+    x.expect_kind("x", x.dtype() != DType::Bool, "a number")?;
+    out.as_view().expect_dtype("out", x.dtype())?;
+    [indices[0], indices[1], out.as_view()]
+        .into_iter()
+        .try_for_each(|own| own.expect_shape("a vector", &[count]))?;
+    indices.into_iter().try_for_each(|own| own.expect_dtype("indices", DType::I64))?;
+    let each = Move { at: [0; 2], lines: Axis::UNIT, step: 1, row: Axis::UNIT };
+    let (walk, width) = (Walk::new(&[count], &[0], &indices), x.dtype().size());
+    let bands = Bands { order: &[0], lens: [count, BAND], bytes: 64 * BAND };
+    bands.fill(context, &[out], &|(stage, places): &mut (Stage, Vec<usize>), range, to| {
+        places.clear();
+        places.resize(range.len(), 0);
+        for (axis, (&size, stride)) in x.sizes().iter().zip(x.strides()).enumerate() {
+            let indices = walk.read(axis, [0, range.len()], range.clone(), stage).cast::<i64>();
+            dispatch!(context.simd, |_simd| add_places(places, indices, size, *stride));
+        }
+        Pair::<false> { from: x.tile(), to: to[0], width }.rows(places, each);
+    });
+    Ok(())
+}
+
+/// Adds the offset that each index names along an axis of `len`. It is inside even if another thread
+/// has changed the index since it was checked.
+#[inline(always)]
+fn add_places(places: &mut [usize], indices: Tile<i64>, len: usize, stride: usize) {
+    let indices = indices.part(0, places.len());
+    for (at, place) in places.iter_mut().enumerate() {
+        let index = indices.get(at);
+        *place +=
+            (index as usize).wrapping_add(if index < 0 { len } else { 0 }).min(len - 1) * stride;
+    }
+}
+
+/// Refuses a vector of `indices`, of which there are some, unless each names one of so many `rows`. Returns
+/// whether any is negative.
+pub fn check_rows(context: &Context, indices: &View, rows: usize) -> Result<bool> {
+    let (count, walk) = (indices.len(), Walk::new(indices.sizes(), &[0], &[indices]));
+    let (lowest, highest) = (AtomicI64::new(i64::MAX), AtomicI64::new(i64::MIN));
+    context.run(count.div_ceil(BAND), 8 * BAND, &|bands| {
+        let (mut stage, mut bounds) = (Stage::default(), (i64::MAX, i64::MIN));
+        for range in bands.map(|band| band * BAND..count.min((band + 1) * BAND)) {
+            let some = walk.read(0, [0, range.len()], range, &mut stage).cast::<i64>();
+            let widen =
+                move |(low, high): (i64, i64), at| (low.min(some.get(at)), high.max(some.get(at)));
+            bounds = dispatch!(context.simd, |_simd| (0..some.len()).fold(bounds, widen));
+        }
+        lowest.fetch_min(bounds.0, Relaxed);
+        highest.fetch_max(bounds.1, Relaxed);
+    });
+    let (lowest, highest) = (lowest.into_inner(), highest.into_inner());
+    for index in [lowest, highest] {
+        ensure!((-(rows as i64)..rows as i64).contains(&index), "no row {index} among {rows}");
+    }
+    Ok(lowest < 0)
+}
+
+/// [`take`], once its arguments have been checked. It moves bools as they are.
+pub fn take_checked(context: &Context, x: &View, indices: &View, out: &mut ViewMut) {
+    let (&[rows, width], &[pitch, step], count) = (x.sizes(), x.strides(), indices.len()) else {
+        unreachable!("x is a matrix")
+    };
+    let out = &mut out.bools_as_bytes();
+    let (walk, size) = (Walk::new(&[count], &[0], &[indices]), x.dtype().size());
+    let row = if width > 1 { Axis::new(width, [step, 1]) } else { Axis::UNIT };
+    let (each, band) =
+        (Move { at: [0; 2], lines: Axis::UNIT, step: width, row }, BAND.div_ceil(width));
+    // Each row may cost a cache line.
+    let bytes = band * (width * size).max(64);
+    let bands = Bands { order: &[0, 1], lens: [count * width, band * width], bytes };
+    bands.fill(context, &[out], &|(stage, places): &mut (Stage, Vec<usize>), range, to| {
+        let range = range.start / width..range.end / width;
+        let indices = walk.read(0, [0, range.len()], range, stage).cast::<i64>();
+        places.clear();
+        places.resize(indices.len(), 0);
+        dispatch!(context.simd, |_simd| add_places(places, indices, rows, pitch));
+        Pair::<false> { from: x.tile(), to: to[0], width: size }.rows(places, each);
+    });
+}
