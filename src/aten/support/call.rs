@@ -10,16 +10,12 @@ use super::abi::{
 use super::arguments::Arguments;
 use super::{Declined, NEVER, Override, Plan, Planned, Tensor, require};
 use symsum_base::runtime::context::Context;
-use symsum_base::runtime::executor::Serial;
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::error::Result;
 use symsum_base::tensor::layout;
 use symsum_base::tensor::view::{View, ViewMut};
 use symsum_random::SymsumTwister;
 use symsum_selection::elementwise::copy;
-
-/// Torch keeps a call of up to this many elements off its thread pool.
-const SERIAL: usize = 32768;
 
 /// What a plan sees. Nothing here can write to a tensor.
 pub struct Call<'a> {
@@ -132,10 +128,7 @@ impl<'a> Call<'a> {
 
     /// The SIMD level and the threads, for a threshold or for a kernel that only reads.
     pub(crate) fn context(&self) -> Context<'a> {
-        match self.elements.get() {
-            ..=SERIAL => self.context.with_executor(&Serial),
-            _ => self.context.with_executor(self.raw.threads()),
-        }
+        self.context.with_executor(self.raw.threads())
     }
 
     /// Whether torch may use more than one thread.

@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::{Stage, TileMut, Walk};
 use crate::runtime::context::Context;
+use crate::runtime::cost::Cost;
 use crate::tensor::dtype::DType;
 use crate::tensor::view::ViewMut;
 
@@ -17,8 +18,8 @@ pub struct Bands<'a> {
     pub order: &'a [usize],
     /// No band crosses a multiple of the first length, or exceeds the second.
     pub lens: [usize; 2],
-    /// Bytes that a band reads.
-    pub bytes: usize,
+    /// That of one band.
+    pub cost: Cost,
 }
 
 impl Bands<'_> {
@@ -44,7 +45,7 @@ impl Bands<'_> {
         let walks: SmallVec<[_; 2]> =
             outputs.iter().map(|out| unsafe { Walk::writing(out, self.order, &[]) }).collect();
         let cuts = whole.div_ceil(most);
-        context.run(first.len() / whole * cuts, self.bytes, &|bands| {
+        context.run(first.len() / whole * cuts, self.cost, &|bands| {
             let (mut own, mut stages) = (T::default(), [Stage::default(), Stage::default()]);
             for band in bands {
                 let (base, start) = (band / cuts * whole, band % cuts * most);

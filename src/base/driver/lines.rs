@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use super::{Bands, Stage, Tile, TileMut, Walk};
 use crate::runtime::context::Context;
+use crate::runtime::cost::Cost;
 use crate::tensor::error::{Result, ensure};
 use crate::tensor::layout::Dims;
 use crate::tensor::view::{View, ViewMut};
@@ -35,7 +36,11 @@ pub fn each_line<T: Default>(
     let batch = (BATCH / read).max(1);
     // These operators spend longer on an element than it takes to read.
     let bytes = 4 * batch * read * x.dtype().size();
-    let bands = Bands { order: &order, lens: [outputs[0].view.len(), batch * written], bytes };
+    let bands = Bands {
+        order: &order,
+        lens: [outputs[0].view.len(), batch * written],
+        cost: Cost::of_bytes(bytes),
+    };
     bands.fill(context, outputs, &|(own, stage): &mut (T, Stage), range, to| {
         let range = range.start / written * read..range.end / written * read;
         if let Err(error) = work(own, walk.read(0, [0, range.len()], range, stage), to) {

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::{Shared, Stage, Tile, TileMut, Walk};
 use crate::runtime::context::Context;
+use crate::runtime::cost::Cost;
 use crate::runtime::executor::joined;
 use crate::simd::{STREAMS, Simd, VECTOR_BYTES, dispatch};
 use crate::tensor::dtype::with_width;
@@ -132,7 +133,7 @@ fn each_tile(context: &Context, inputs: &[&View], out: &mut ViewMut, block: usiz
     };
     let read: usize = inputs.iter().map(|input| input.dtype().size()).sum();
     let count = len.div_ceil(tile);
-    context.run(count, tile * read.max(out.view.dtype().size()), &|tiles| {
+    context.run(count, Cost::of_bytes(tile * read.max(out.view.dtype().size())), &|tiles| {
         let mut stages: SmallVec<[Stage; 4]> = inputs.iter().map(|_| Stage::default()).collect();
         let mut staged = Stage::default();
         for (_, tiles) in joined(tiles, count, most) {

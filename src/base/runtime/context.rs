@@ -2,16 +2,11 @@
 
 use std::sync::Mutex;
 
+use crate::runtime::cost::Cost;
 use crate::runtime::executor::{Executor, Rayon, Task};
 use crate::runtime::interrupt::{self, Check};
 use crate::simd::SimdLevel;
 use crate::tensor::error::Result;
-
-/// Bytes of a call that repay waking the thread pool: a few microseconds of streaming from cache.
-const PARALLEL_BYTES: usize = 128 << 10;
-/// Once the pool is awake, the fewest bytes that a thread is given. It is torch's grain of 32,768
-/// elements, for the narrowest dtype.
-const GRAIN_BYTES: usize = 32 << 10;
 
 /// The threads and the instruction set that operators use.
 #[derive(Clone, Copy)]
@@ -45,22 +40,22 @@ impl Context<'_> {
     pub fn share<T: Send>(
         &self,
         parts: impl Iterator<Item = T>,
-        bytes: usize,
+        cost: Cost,
         work: impl Fn(&mut T) + Sync,
     ) {
         let parts: Vec<_> = parts.map(Mutex::new).collect();
-        self.run(parts.len(), bytes, &|tasks| {
+        self.run(parts.len(), cost, &|tasks| {
             parts[tasks]
                 .iter()
                 .for_each(|part| work(&mut part.lock().expect("no other task has it")));
         });
     }
 
-    /// Runs `count` tasks that each read or write about `bytes` bytes.
+    /// Runs `count` tasks that each have about this `cost`, on as many threads as they repay.
     #[doc(hidden)]
-    pub fn run(&self, count: usize, bytes: usize, task: Task) {
-        let is_small = count <= PARALLEL_BYTES.div_ceil(bytes.max(1));
-        let grain = if is_small { count } else { (GRAIN_BYTES / bytes.max(1)).max(1) };
+    pub fn run(&self, count: usize, cost: Cost, task: Task) {
+        let is_small = count <= cost.to_reach(Cost::WAKING);
+        let grain = if is_small { count } else { cost.to_reach(Cost::GRAIN) };
         let share_out = |count: usize, grain: usize, task: Task| {
             if count <= grain {
                 return task(0..count);
@@ -73,7 +68,7 @@ impl Context<'_> {
             });
         };
         match self.interrupt {
-            Some(check) => interrupt::watch(check, [count, grain, bytes], task, &share_out),
+            Some(check) => interrupt::watch(check, count, grain, cost, task, &share_out),
             None => share_out(count, grain, task),
         }
     }

@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use crate::runtime::cost::Cost;
 use crate::runtime::executor::Task;
 
-/// Bytes of input between two looks at the clock: a few milliseconds of work.
-const SLICE_BYTES: usize = 16 << 20;
+/// The work between two looks at the clock: a few milliseconds.
+const SLICE: Cost = Cost::of_bytes(16 << 20);
 /// How long the threads work before they meet. They then wait for each other for up to a slice.
 const ROUND: Duration = Duration::from_millis(60);
 
@@ -20,16 +21,23 @@ pub struct Interrupted;
 /// Runs some tasks, of which so many are worth a thread.
 type ShareOut<'a> = &'a dyn Fn(usize, usize, Task);
 
-/// Has `share_out` do `count` tasks of `bytes` each, in rounds, and asks `check` before each round.
+/// Has `share_out` do `count` tasks of some `cost` each, in rounds, and asks `check` before each round.
 /// Once it says so this unwinds, so that nothing reads what the other tasks would have written.
 ///
 /// `check` may run a signal handler, and so any code at all. That is why it is asked only on the
 /// calling thread, and while the thread pool is idle.
-pub fn watch(check: Check, [count, grain, bytes]: [usize; 3], task: Task, share_out: ShareOut) {
-    if count.saturating_mul(bytes) <= SLICE_BYTES {
+pub fn watch(
+    check: Check,
+    count: usize,
+    grain: usize,
+    cost: Cost,
+    task: Task,
+    share_out: ShareOut,
+) {
+    if cost * count <= SLICE {
         return share_out(count, grain, task);
     }
-    let slice = SLICE_BYTES.div_ceil(bytes);
+    let slice = cost.to_reach(SLICE);
     // A round numbers its tasks through the ranges that the last one left.
     let mut left: Vec<Range<usize>> = std::iter::once(0..count).collect();
     while !left.is_empty() {
@@ -90,7 +98,7 @@ mod tests {
             std::thread::sleep(ROUND / 3);
             done.lock().unwrap().extend(tasks);
         };
-        watch(check, [50, 1, SLICE_BYTES / 3], &task, &|count, _, task| {
+        watch(check, 50, 1, Cost::of_bytes(5 << 20), &task, &|count, _, task| {
             BUSY.store(true, Relaxed);
             [count / 3..count, 0..count / 3].into_iter().for_each(task);
             BUSY.store(false, Relaxed);

@@ -1,6 +1,7 @@
 //! Threads and working memory.
 
 pub mod context;
+pub mod cost;
 pub mod executor;
 pub mod interrupt;
 pub mod pages;

@@ -10,6 +10,7 @@ use super::kernel::{Job, Kernel, Shape};
 use super::plan::{Plan, TILE};
 use symsum_base::driver::{Stage, TASKS, Walk};
 use symsum_base::runtime::context::Context;
+use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::executor::joined;
 use symsum_base::tensor::view::ViewMut;
 
@@ -24,7 +25,7 @@ pub(super) fn sweep(context: &Context, plan: &Plan, kernel: &dyn Kernel, x: &Vie
     let walk = unsafe { Walk::writing(x, &plan.order, &[x.as_view()]) };
     let strips = if plan.len / row >= TASKS && inner <= TILE { 1 } else { (inner / STRIP).max(1) };
 
-    context.run(plan.len / row * strips, row / strips * dtype.size(), &|tasks| {
+    context.run(plan.len / row * strips, Cost::of_bytes(row / strips * dtype.size()), &|tasks| {
         let [first, near, far, ahead, new_near, new_far] = &mut <[Stage; 6]>::default();
         for (index, own) in joined(tasks, strips, TILE / STRIP) {
             let columns = own.start * STRIP..if own.end < strips { own.end * STRIP } else { inner };

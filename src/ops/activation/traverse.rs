@@ -11,6 +11,7 @@ use super::plan::{Cut, PER_BYTE, Plan};
 use super::runs::{FirstBits, Runs};
 use symsum_base::driver::{Grid, Shared, Stage, Target, Tile, Walk};
 use symsum_base::runtime::context::Context;
+use symsum_base::runtime::cost::Cost;
 use symsum_base::tensor::view::{View, ViewMut};
 
 /// Where no tile is staged, this many elements run as one job, which hides the cost of its set-up.
@@ -78,7 +79,7 @@ impl<'a> Traversal<'a> {
         let count = plan.tiles();
         let joined = elements / (plan.len / count).max(1);
         let this = Self { context, plan, kernel, walk, mask, in_place, behind };
-        context.run(count, plan.len / count * plan.dtype.size(), &|tiles| {
+        context.run(count, Cost::of_bytes(plan.len / count * plan.dtype.size()), &|tiles| {
             let (mut stages, mut tile) = (Stages::default(), tiles.start);
             while tile < tiles.end {
                 // Where a loop reads past its rows, the tensor's end tiles are staged, and run alone.

@@ -7,6 +7,7 @@ use super::sort::{Sorted, Sorter};
 use super::{Keys, LONGEST};
 use symsum_base::driver::{Bands, Tile, map};
 use symsum_base::runtime::context::Context;
+use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::scratch::{filled_buffer, large_buffer};
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::error::{Result, ensure};
@@ -174,7 +175,7 @@ impl Groups {
     /// Writes one of its lists, which is not empty, to a contiguous `I64` tensor of that length.
     pub fn write(context: &Context, list: &[u32], out: &mut ViewMut) {
         const BAND: usize = 8192;
-        let bands = Bands { order: &[0], lens: [list.len(), BAND], bytes: 8 * BAND };
+        let bands = Bands { order: &[0], lens: [list.len(), BAND], cost: Cost::of_bytes(8 * BAND) };
         bands.fill(context, &[&mut out.reshape(&[list.len()])], &|(): &mut (), range, to| {
             to[0].cast().set_each(1, Tile::of(&list[range]), i64::from);
         });

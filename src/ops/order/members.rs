@@ -5,6 +5,7 @@ use hashbrown::HashSet;
 use super::Keys;
 use symsum_base::driver::{Bands, Stage, Tile, TileMut, Walk};
 use symsum_base::runtime::context::Context;
+use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::scratch::filled_buffer;
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::error::{Error, Result, ensure};
@@ -77,7 +78,7 @@ pub fn is_in(
     let set = Set::new(Keys::of(members, context.simd), x.len())?;
     let order: Dims = (0..x.sizes().len()).collect();
     let walk = Walk::new(x.sizes(), &order, &[x]);
-    let bands = Bands { order: &order, lens: [x.len(), BAND], bytes: 16 * BAND };
+    let bands = Bands { order: &order, lens: [x.len(), BAND], cost: Cost::of_bytes(16 * BAND) };
     bands.fill(context, &[&mut out.bools_as_bytes()], &|stage: &mut Stage, range, to| {
         let keys = Keys {
             tile: walk.read(0, [0, range.len()], range, stage),

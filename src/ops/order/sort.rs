@@ -9,6 +9,7 @@ use std::ops::{BitOr, Shl, Shr};
 use super::{Chosen, Keys, Lines};
 use symsum_base::driver::{TASKS, Tile, TileMut};
 use symsum_base::runtime::context::Context;
+use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::scratch::grow;
 use symsum_base::simd::Key;
 use symsum_base::tensor::dtype::with_width;
@@ -211,7 +212,7 @@ fn sort_buckets<E: Entry>(context: &Context, entries: &mut [E], ends: &[u32]) {
         let first = std::mem::replace(&mut start, *own.last()? as usize);
         Some((rest.split_off_mut(..start - first)?, own, first))
     });
-    context.share(parts, 16 * share, |(entries, ends, first)| {
+    context.share(parts, Cost::of_bytes(16 * share), |(entries, ends, first)| {
         let mut start = 0;
         for end in ends.iter().map(|&end| end as usize - *first) {
             if end > start + 1 {

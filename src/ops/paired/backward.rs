@@ -9,6 +9,7 @@ use super::traverse::{Buffers, Traversal};
 use super::{Paired, kernel};
 use symsum_base::driver::reduce::Number;
 use symsum_base::driver::{Grid, Shared, Shares, Stage, TASKS, Target, Tile};
+use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::scratch::{collect, resize};
 use symsum_base::simd::{Float, Real, dispatch};
 
@@ -77,7 +78,7 @@ impl<T: Float<Real: Number>> Traversal<'_, T> {
         for round in (0..all).step_by(ROUND).map(|first| first..all.min(first + ROUND)) {
             let gammas: Vec<_> = round.clone().map(|_| AtomicU64::new(0)).collect();
             let bytes = sharers.batches() * self.bytes(pairs) / parts;
-            self.context.run(round.len() * parts, bytes, &|tasks| {
+            self.context.run(round.len() * parts, Cost::of_bytes(bytes), &|tasks| {
                 let (mut buffers, mut own) = (self.buffers(pairs), Gradients::default());
                 for index in tasks {
                     let task = (owners.batch(round.start + index / parts), Part::new(index, parts));

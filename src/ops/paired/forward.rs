@@ -5,6 +5,7 @@ use super::plan::{CACHED, EACH, Nest, STREAMED, Span, Strip};
 use super::traverse::{Buffers, Traversal, step};
 use symsum_base::driver::reduce::{Number, SHORT_ROW};
 use symsum_base::driver::{Grid, Shared, TileMut};
+use symsum_base::runtime::cost::Cost;
 use symsum_base::simd::{Float, dispatch};
 
 /// The fewest pairs in a batch that is read down its columns, so that each is a stream.
@@ -21,7 +22,7 @@ impl<T: Float<Real: Number>> Traversal<'_, T> {
         let nest = tall.unwrap_or_else(|| self.nest(self.axes(|_| true), STREAMED));
         // Shared sums have been read already, and what is left is not worth a thread.
         let bytes = if self.parts > 1 { 1 } else { self.bytes(nest.chunk) };
-        self.context.run(nest.batches(), bytes, &|indices| {
+        self.context.run(nest.batches(), Cost::of_bytes(bytes), &|indices| {
             let mut buffers = self.buffers(nest.chunk);
             for span in indices.map(|index| nest.batch(index)) {
                 if by_columns {

@@ -9,6 +9,7 @@ use super::plan::{CACHED, Nest, PAIR, Part, STREAMED, Span, Strip};
 use symsum_base::driver::reduce::{Number, SHORT_ROW};
 use symsum_base::driver::{Grid, Shares, Stage, TASKS};
 use symsum_base::runtime::context::Context;
+use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::scratch::repeat;
 use symsum_base::simd::{Float, Real, dispatch};
 use symsum_base::tensor::layout::{self, Axes, Axis, Dims};
@@ -140,13 +141,17 @@ impl<'a, T: Float<Real: Number>> Traversal<'a, T> {
         }
         let (nest, parts) = (self.nest(self.axes(|_| true), STREAMED), self.parts);
         let shares = Shares::new(nest.batches(), parts);
-        self.context.run(nest.batches() * parts, self.bytes(nest.chunk) / parts, &|tasks| {
-            let mut buffers = self.buffers(nest.chunk);
-            for task in tasks {
-                self.totals(nest.batch(task / parts), Part::new(task, parts), &mut buffers);
-                shares.put(task, &buffers.totals);
-            }
-        });
+        self.context.run(
+            nest.batches() * parts,
+            Cost::of_bytes(self.bytes(nest.chunk) / parts),
+            &|tasks| {
+                let mut buffers = self.buffers(nest.chunk);
+                for task in tasks {
+                    self.totals(nest.batch(task / parts), Part::new(task, parts), &mut buffers);
+                    shares.put(task, &buffers.totals);
+                }
+            },
+        );
         self.known = repeat(0.0, self.each.len());
         for (index, totals) in shares.totals().enumerate() {
             let Strip { first, step, .. } = nest.batch(index).along(PAIR);

@@ -6,6 +6,7 @@ use fearless_simd::{f32x4, f64x4};
 
 use symsum_base::driver::{Bands, Tile, TileMut};
 use symsum_base::runtime::context::Context;
+use symsum_base::runtime::cost::Cost;
 use symsum_base::simd::dispatch;
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::error::{Result, ensure};
@@ -26,8 +27,11 @@ pub fn small_products(context: &Context, a: &View, b: &View, out: &mut ViewMut) 
     a.expect_kind("a", matches!(a.dtype(), DType::F32 | DType::F64), "float32 or float64")?;
     [b, out.as_view()].into_iter().try_for_each(|own| own.expect_dtype("a factor", a.dtype()))?;
 
-    let bands =
-        Bands { order: &[0, 1, 2], lens: [out.as_view().len(), BAND * columns], bytes: 32 * BAND };
+    let bands = Bands {
+        order: &[0, 1, 2],
+        lens: [out.as_view().len(), BAND * columns],
+        cost: Cost::of_bytes(32 * BAND),
+    };
     bands.fill(context, &[out], &|(): &mut (), range, to| {
         dispatch!(context.simd, |simd| match a.dtype() {
             DType::F32 => by_depth::<_, f32x4<_>>(simd, a, b, range.start / columns, to[0].cast()),

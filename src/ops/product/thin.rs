@@ -8,6 +8,7 @@ use half::{bf16, f16};
 
 use symsum_base::driver::{Shared, Tile, TileMut};
 use symsum_base::runtime::context::Context;
+use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::executor::joined;
 use symsum_base::runtime::scratch::{Scratch, filled_buffer};
 use symsum_base::simd::{Float, dispatch};
@@ -113,9 +114,11 @@ impl Product<'_> {
     fn run<T: Weight>(&self, context: &Context, by_dots: bool) {
         let columns = self.weights.sizes()[1];
         let count = columns.div_ceil(TASK);
+        let cost = Cost::of_bytes(TASK * self.depth * size_of::<T>())
+            + Cost::of_multiply_adds(TASK * self.depth * self.rows, size_of::<f32>());
         // The sums that are added to again and again should stay in the first cache.
         let most = if by_dots { 16 } else { (128 / self.rows).clamp(12, 64) };
-        context.run(count, TASK * self.depth * size_of::<T>(), &|tasks| {
+        context.run(count, cost, &|tasks| {
             let mut scratch = Scratch::default();
             let most = tasks.len().div_ceil(tasks.len().div_ceil(most));
             for (_, tasks) in joined(tasks, count, most) {

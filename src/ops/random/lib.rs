@@ -12,6 +12,7 @@ pub use twister::SymsumTwister;
 
 use symsum_base::driver::{Bands, Tile, TileMut};
 use symsum_base::runtime::context::Context;
+use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::executor::Serial;
 use symsum_base::simd::{Key, Simd, SimdFloat, SimdLevel, dispatch};
 use symsum_base::tensor::dtype::{DType, with_width};
@@ -135,7 +136,8 @@ pub fn draw(
     ensure!(twister.is_valid(), "the generator's state is not one that a generator reaches");
     let (twister, level) = (std::sync::Mutex::new(twister), context.simd);
     let fill = |out: &mut ViewMut| {
-        let bands = Bands { order: &[0], lens: [out.as_view().len(), BLOCK], bytes: 0 };
+        let bands =
+            Bands { order: &[0], lens: [out.as_view().len(), BLOCK], cost: Cost::of_bytes(0) };
         bands.fill(&context.with_executor(&Serial), &[out], &|draws: &mut Vec<u32>, range, to| {
             let count = range.len() * distribution.draws(dtype);
             draws.resize(count + 2 * GROUP, 0);

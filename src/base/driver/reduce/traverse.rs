@@ -11,6 +11,7 @@ use super::plan::{Patch, Plan, Row};
 use super::{Finish, Partial, State};
 use crate::driver::{Shared, Shares, Stage, Tile, TileMut};
 use crate::runtime::context::Context;
+use crate::runtime::cost::Cost;
 use crate::runtime::executor::joined;
 use crate::runtime::scratch::Scratch;
 use crate::simd::dispatch;
@@ -61,7 +62,7 @@ impl<'a, P: Partial> Traversal<'a, P> {
         let shares = Shares::new(plan.patches() * strips, parts);
         let this = Self { context, plan, input, outputs, kernel, finish, settled, shares };
         let tasks = plan.patches() * parts * strips;
-        context.run(tasks, input.len() / tasks * input.dtype().size(), &|tasks| {
+        context.run(tasks, Cost::of_bytes(input.len() / tasks * input.dtype().size()), &|tasks| {
             let (partial, folded, totals, stage) = Default::default();
             let mut buffers = Buffers { partial, folded, totals, stage };
             for (share, own_strips) in joined(tasks, strips, strips) {
@@ -74,7 +75,9 @@ impl<'a, P: Partial> Traversal<'a, P> {
         });
         if parts > 1 {
             let bytes = parts * plan.patch_len() / strips * size_of::<P::Total>();
-            context.run(plan.patches() * strips, bytes, &|tasks| this.combine_parts(tasks));
+            context.run(plan.patches() * strips, Cost::of_bytes(bytes), &|tasks| {
+                this.combine_parts(tasks)
+            });
         }
     }
 

@@ -19,6 +19,7 @@ use fearless_simd::prelude::*;
 
 use symsum_base::driver::{Bands, Shares, Stage, TASKS, Tile, TileMut, Walk};
 use symsum_base::runtime::context::Context;
+use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::scratch::{filled_buffer, repeat};
 use symsum_base::simd::{Float, Lanes, Real, Vector, dispatch, mask_of};
 use symsum_base::tensor::error::Result;
@@ -112,7 +113,7 @@ impl Channels {
         let bands = Bands {
             order: &self.order,
             lens: [out.as_view().len(), tile],
-            bytes: tile * size_of::<F>() * inputs.len(),
+            cost: Cost::of_bytes(tile * size_of::<F>() * inputs.len()),
         };
         bands.fill(context, &[out], &|[a, b]: &mut [Stage; 2], range, to| {
             let (room, to) = ([0, range.len()], to[0].cast::<F::Stored>());
@@ -182,7 +183,7 @@ impl Channels {
         let pitch = centres.len();
         let share = len.div_ceil(TASKS).max(3 * TILE).max(32 * pitch).next_multiple_of(tile);
         let shares = Shares::<f64>::new(1, len.div_ceil(share).max(2));
-        context.run(len.div_ceil(share), 2 * share * size_of::<F>(), &|parts| {
+        context.run(len.div_ceil(share), Cost::of_bytes(2 * share * size_of::<F>()), &|parts| {
             let (mut a, mut b, centres) = (Stage::default(), Stage::default(), Tile::of(&centres));
             for part in parts {
                 let mut totals = repeat(0.0, 2 * pitch);

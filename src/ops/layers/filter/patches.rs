@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use symsum_base::driver::{Grid, TileMut, copy_grid};
+use symsum_base::runtime::cost::Cost;
 use symsum_base::simd::Real;
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::error::{Result, ensure};
@@ -17,6 +18,8 @@ pub const MOST_TAPS: usize = 1024;
 /// The most columns of a patch, and the elements that it aims for.
 const WIDEST: usize = 4096;
 const PATCH: usize = 4096;
+/// The fewest rows that a patch is cut down to for its cost.
+const FEWEST_ROWS: usize = 8;
 /// Rows that lie end to end are rounded up to this many elements, so that no step is partial.
 const BLOCK: usize = 64;
 
@@ -59,6 +62,12 @@ impl Patch {
     }
 }
 
+/// The cost of some `outputs` that each have so many `taps`. Each is also copied twice.
+fn cost_of_row(x: &View, outputs: usize, taps: usize) -> Cost {
+    let size = x.dtype().size();
+    Cost::of_multiply_adds(outputs * taps, size) + Cost::of_bytes(2 * outputs * size)
+}
+
 fn grid_at(corner: [usize; 5], strides: &[usize]) -> Grid {
     let start = corner.iter().zip(strides).map(|(at, stride)| at * stride).sum();
     Grid { start, pitch: strides[3], step: strides[4] }
@@ -81,8 +90,13 @@ impl<'a> Patches<'a> {
 
         let columns = width.div_ceil(width.div_ceil(WIDEST));
         let pitch = columns + wide - 1;
-        let rows = (PATCH / pitch).max(4 * (high - 1)).clamp(1, height);
-        let (slice, read, written) = ((rows + high - 1) * pitch, inputs / groups, outputs / groups);
+        let (read, written) = (inputs / groups, outputs / groups);
+        // A patch is tall enough that its margins are a small part of what it copies. But where the
+        // arithmetic far outweighs that copy, it is cut by cost, so that all threads have work.
+        let by_cost = cost_of_row(x, columns * written, read * taps).to_fill_a_task();
+        let rows =
+            (PATCH / pitch).max(4 * (high - 1)).min(by_cost.max(FEWEST_ROWS)).clamp(1, height);
+        let slice = (rows + high - 1) * pitch;
         let offsets = (0..read * taps)
             .map(|tap| tap / (high * wide) * slice + tap / wide % high * pitch + tap % wide)
             .collect();
@@ -95,10 +109,9 @@ impl<'a> Patches<'a> {
         self.counts.iter().product()
     }
 
-    /// The bytes that could be streamed in the time that one patch takes.
-    pub fn cost(&self) -> usize {
-        let elements = self.whole[0] * self.whole[1] * self.written;
-        elements * self.x.dtype().size() * self.offsets.len().div_ceil(4)
+    /// That of one patch.
+    pub fn cost(&self) -> Cost {
+        cost_of_row(self.x, self.whole[1] * self.written, self.offsets.len()) * self.whole[0]
     }
 
     /// The length of a buffer for [`Self::load`]. The last tap too can read a whole patch from it.

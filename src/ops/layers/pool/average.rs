@@ -17,6 +17,7 @@ use fearless_simd::f32x16;
 use super::Window;
 use symsum_base::driver::{Bands, Grid, Tile, TileMut, copy_grid};
 use symsum_base::runtime::context::Context;
+use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::scratch::{Scratch, collect};
 use symsum_base::simd::{SimdBase, SimdLevel, dispatch};
 use symsum_base::tensor::dtype::DType;
@@ -139,7 +140,11 @@ fn each_band(
     };
     let additions = down.windows * across.windows * down.size * across.size;
     let bytes = (8 * area + additions) * lens[1] / height;
-    let bands = Bands { order: &[0, 1, 2], lens: lens.map(|rows| rows * width), bytes };
+    let bands = Bands {
+        order: &[0, 1, 2],
+        lens: lens.map(|rows| rows * width),
+        cost: Cost::of_bytes(bytes),
+    };
     bands.fill(context, &[out], &|buffers, range, to| {
         let (first, rows) = (range.start / width, range.len() / width);
         let images = first / height..first / height + rows.div_ceil(height);

@@ -5,6 +5,7 @@ use half::{bf16, f16};
 use super::Planes;
 use symsum_base::driver::{Bands, Stage, Tile, TileMut, Walk};
 use symsum_base::runtime::context::Context;
+use symsum_base::runtime::cost::Cost;
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::error::{Result, ensure};
 use symsum_base::tensor::view::{View, ViewMut};
@@ -34,8 +35,11 @@ pub fn max_pool_backward(
     let (plane, windows, dtype) =
         (sizes[2] * sizes[3] * depth, small[2] * small[3] * depth, grad.dtype());
     let walk = (windows > 0).then(|| Walk::new(small, &order, &[grad, indices]));
-    let bands =
-        Bands { order: &order, lens: [plane; 2], bytes: plane * dtype.size() + windows * 8 };
+    let bands = Bands {
+        order: &order,
+        lens: [plane; 2],
+        cost: Cost::of_bytes(plane * dtype.size() + windows * 8),
+    };
     bands.fill(context, &[grad_x], &|[a, b]: &mut [Stage; 2], range, to| {
         let (sums, first) = ((to[0].fill(0), to[0]), range.start / plane * windows);
         let Some(walk) = &walk else { return };

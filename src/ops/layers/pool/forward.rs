@@ -21,6 +21,7 @@ use fearless_simd::prelude::*;
 use super::Planes;
 use symsum_base::driver::{Bands, Grid, Tile, TileMut, copy_grid};
 use symsum_base::runtime::context::Context;
+use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::scratch::{Scratch, collect, resize};
 use symsum_base::simd::{BASELINE, Float, Key, Real, Vector, dispatch};
 use symsum_base::tensor::dtype::with_float;
@@ -223,7 +224,7 @@ fn run<F: Float>(context: &Context, pool: Pool, outputs: &[&mut ViewMut]) {
     let bands = Bands {
         order: &pool.planes.order,
         lens: [plane, pool.band * pool.width],
-        bytes: room * size_of::<F>() * size[1],
+        cost: Cost::of_bytes(room * size_of::<F>() * size[1]),
     };
     bands.fill(context, outputs, &|(staged, [won, columns, firsts]): &mut Buffers<F>,
                                    range,

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use symsum_base::driver::{Shared, Stage, Tile, Walk};
 use symsum_base::runtime::context::Context;
+use symsum_base::runtime::cost::Cost;
 use symsum_base::simd::{Real, dispatch};
 use symsum_base::tensor::dtype::{DType, with_type};
 use symsum_base::tensor::error::{Result, ensure};
@@ -66,7 +67,7 @@ pub fn sample_volumes(
     // SAFETY: each task writes its own points, in every channel.
     let (to, blocks, near) =
         (unsafe { Shared::of(out) }, count.div_ceil(BLOCK), AtomicBool::new(true));
-    context.run(batch * blocks, 64 * BLOCK * channels, &|tasks| {
+    context.run(batch * blocks, Cost::of_bytes(64 * BLOCK * channels), &|tasks| {
         let mut stage = Stage::default();
         for task in tasks {
             let (item, first) = (task / blocks, task % blocks * BLOCK);

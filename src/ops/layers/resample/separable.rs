@@ -11,6 +11,7 @@ use fearless_simd::f32x16;
 use super::Taps;
 use symsum_base::driver::{Bands, Tile, TileMut, transpose};
 use symsum_base::runtime::context::Context;
+use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::scratch::Scratch;
 use symsum_base::simd::{Simd, SimdBase, SimdFloat, SimdLevel, dispatch};
 use symsum_base::tensor::dtype::DType;
@@ -49,7 +50,7 @@ pub fn resample(
     let bands = Bands {
         order: &[0, 1, 2],
         lens: lens.map(|rows| rows * width),
-        bytes: 4 * lens[1] * area.div_ceil(height),
+        cost: Cost::of_bytes(4 * lens[1] * area.div_ceil(height)),
     };
     bands.fill(context, &[out], &|[between, turned @ ..]: &mut [Scratch<f32>; 3], range, to| {
         let (rows, to, level) =

@@ -18,6 +18,7 @@ use crate::Paired;
 use crate::kernel::{Side, values, weights};
 use symsum_base::driver::{Grid, Shared, Stage, TASKS, Tile, TileMut, copy_grid};
 use symsum_base::runtime::context::Context;
+use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::executor::joined;
 use symsum_base::runtime::scratch::Scratch;
 use symsum_base::simd::{Float, Real, dispatch};
@@ -133,15 +134,14 @@ impl Product<'_> {
         // With few patches, a task is a slice of the rows of one, and a thread joins its slices.
         let height = if count(side) < TASKS { ROWS } else { side };
         let slices = side.min(rows).div_ceil(height);
-        // In the time of a vector's arithmetic, about 8 bytes could be read.
-        let vectors = height.min(rows) * side.min(columns).div_ceil(T::LANES);
-        let bytes = (vectors * 8).saturating_mul(depth);
+        let results = height.min(rows) * side.min(columns).next_multiple_of(T::LANES);
+        let cost = Cost::of_multiply_adds(results, size_of::<T::Real>()) * depth;
         // SAFETY: `out` is borrowed exclusively, and each task writes its own elements.
         let (out, mut for_gamma) = (unsafe { Shared::of(out) }, 0.0);
 
         for round in (0..count(side)).step_by(ROUND).map(|at| at..count(side).min(at + ROUND)) {
             let shares: Vec<_> = (0..round.len() * slices).map(|_| AtomicU64::new(0)).collect();
-            context.run(shares.len(), bytes, &|tasks| {
+            context.run(shares.len(), cost, &|tasks| {
                 let mut buffers = Buffers::<T::Real>::default();
                 for (number, own_slices) in joined(tasks, slices, slices) {
                     let index = round.start + number;

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use symsum_base::driver::{Shared, TASKS, Tile, TileMut};
 use symsum_base::runtime::context::Context;
+use symsum_base::runtime::cost::Cost;
 use symsum_base::simd::{SimdElement, dispatch};
 use symsum_base::tensor::dtype::{DType, with_type};
 use symsum_base::tensor::error::{Result, ensure};
@@ -63,20 +64,24 @@ pub fn scatter(
     // SAFETY: a task reads and writes only the rows in its own range.
     let job = Scatter { indices, source, out: out.as_view(), to: unsafe { Shared::of(out) } };
     let bounds = job.bounds(if source.sizes()[1] <= NARROW { 1 } else { TASKS });
-    context.run(bounds.len() - 1, source.len() * dtype.size() / (bounds.len() - 1), &|tasks| {
-        let rows = bounds[tasks.start]..bounds[tasks.end];
-        with_type!(dtype, [DType::F32 => f32, DType::F64 => f64, DType::I64 => i64], |T| {
-            let start = T::START[combine as usize];
-            if !keep {
-                job.run::<T>(rows.clone(), move |_, _| start);
-            }
-            dispatch!(context.simd, |_simd| match combine {
-                Combine::Add => job.run(rows, T::plus),
-                Combine::Max => job.run::<T>(rows, |old, new| new.replaces(old, old < new)),
-                Combine::Min => job.run::<T>(rows, |old, new| new.replaces(old, new < old)),
+    context.run(
+        bounds.len() - 1,
+        Cost::of_bytes(source.len() * dtype.size() / (bounds.len() - 1)),
+        &|tasks| {
+            let rows = bounds[tasks.start]..bounds[tasks.end];
+            with_type!(dtype, [DType::F32 => f32, DType::F64 => f64, DType::I64 => i64], |T| {
+                let start = T::START[combine as usize];
+                if !keep {
+                    job.run::<T>(rows.clone(), move |_, _| start);
+                }
+                dispatch!(context.simd, |_simd| match combine {
+                    Combine::Add => job.run(rows, T::plus),
+                    Combine::Max => job.run::<T>(rows, |old, new| new.replaces(old, old < new)),
+                    Combine::Min => job.run::<T>(rows, |old, new| new.replaces(old, new < old)),
+                })
             })
-        })
-    });
+        },
+    );
     Ok(())
 }
 

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use super::moves::{Move, Pair};
 use symsum_base::driver::{Bands, Stage, Tile, Walk};
 use symsum_base::runtime::context::Context;
+use symsum_base::runtime::cost::Cost;
 use symsum_base::simd::dispatch;
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::error::{Error, Result, ensure};
@@ -51,7 +52,7 @@ pub fn take_elements(
     indices.into_iter().try_for_each(|own| own.expect_dtype("indices", DType::I64))?;
     let each = Move { at: [0; 2], lines: Axis::UNIT, step: 1, row: Axis::UNIT };
     let (walk, width) = (Walk::new(&[count], &[0], &indices), x.dtype().size());
-    let bands = Bands { order: &[0], lens: [count, BAND], bytes: 64 * BAND };
+    let bands = Bands { order: &[0], lens: [count, BAND], cost: Cost::of_bytes(64 * BAND) };
     bands.fill(context, &[out], &|(stage, places): &mut (Stage, Vec<usize>), range, to| {
         places.clear();
         places.resize(range.len(), 0);
@@ -81,7 +82,7 @@ fn add_places(places: &mut [usize], indices: Tile<i64>, len: usize, stride: usiz
 pub fn check_rows(context: &Context, indices: &View, rows: usize) -> Result<bool> {
     let (count, walk) = (indices.len(), Walk::new(indices.sizes(), &[0], &[indices]));
     let (lowest, highest) = (AtomicI64::new(i64::MAX), AtomicI64::new(i64::MIN));
-    context.run(count.div_ceil(BAND), 8 * BAND, &|bands| {
+    context.run(count.div_ceil(BAND), Cost::of_bytes(8 * BAND), &|bands| {
         let (mut stage, mut bounds) = (Stage::default(), (i64::MAX, i64::MIN));
         for range in bands.map(|band| band * BAND..count.min((band + 1) * BAND)) {
             let some = walk.read(0, [0, range.len()], range, &mut stage).cast::<i64>();
@@ -111,7 +112,8 @@ pub fn take_checked(context: &Context, x: &View, indices: &View, out: &mut ViewM
         (Move { at: [0; 2], lines: Axis::UNIT, step: width, row }, BAND.div_ceil(width));
     // Each row may cost a cache line.
     let bytes = band * (width * size).max(64);
-    let bands = Bands { order: &[0, 1], lens: [count * width, band * width], bytes };
+    let bands =
+        Bands { order: &[0, 1], lens: [count * width, band * width], cost: Cost::of_bytes(bytes) };
     bands.fill(context, &[out], &|(stage, places): &mut (Stage, Vec<usize>), range, to| {
         let range = range.start / width..range.end / width;
         let indices = walk.read(0, [0, range.len()], range, stage).cast::<i64>();

@@ -19,6 +19,7 @@ use crate::search::decode::{self, CHUNK, NO_OFFSETS};
 use crate::search::{Matches, Predicate, SEGMENT};
 use symsum_base::driver::Shared;
 use symsum_base::runtime::context::Context;
+use symsum_base::runtime::cost::Cost;
 use symsum_base::simd::{SimdLevel, VECTOR_BYTES, dispatch, has_avx512};
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::error::{Result, ensure};
@@ -103,56 +104,70 @@ impl Matches {
             let at = |part: usize| all / of * part + part.min(all % of);
             at(part)..at(part + 1)
         };
-        context.run(segments * by_line * by_match, bytes / (by_line * by_match), &|tasks| {
-            let (mut offsets, mut rests, mut places) = (NO_OFFSETS, NO_OFFSETS, [0; CHUNK]);
-            let pair = Pair::<PUT> { from: from.tile(), to: to.tile(), width };
-            for task in tasks {
-                let (segment, part) = (task / (by_line * by_match), task % (by_line * by_match));
-                let ((words, count), first) = (self.segment(segment), self.starts[segment]);
-                let lines = share(lines, part / by_match, by_line);
-                if by_match == 1 && plan.suits_words::<PUT>(context.simd, words, count) {
-                    plan.each_line(lines, [segment * SEGMENT, first * plan.step], |at, lines| {
-                        pair.words(context.simd, (words, count), Move { at, lines, ..plan.each() });
-                    });
-                    continue;
-                }
-                let (own, mut done) = (share(count, part % by_match, by_match), 0);
-                dispatch!(context.simd, |simd| {
-                    decode::each_chunk(
-                        simd,
-                        (words, count),
-                        &mut offsets,
-                        #[inline(always)]
-                        |start, found| {
-                            let before = done;
-                            done += found.len();
-                            let [low, high] = [own.start, own.end].map(|at| at.clamp(before, done));
-                            let (found, places) = (
-                                &mut found[low - before..high - before],
-                                &mut places[..high - low],
-                            );
-                            places.fill(0);
-                            decode::coordinates(
-                                found,
-                                &mut rests,
-                                segment * SEGMENT + start,
-                                &plan.masked.0,
-                                places,
-                            );
-                            if low < high {
-                                plan.each_line(
-                                    lines.clone(),
-                                    [0, (first + low) * plan.step],
-                                    |at, lines| {
-                                        pair.rows(places, Move { at, lines, ..plan.each() });
-                                    },
+        context.run(
+            segments * by_line * by_match,
+            Cost::of_bytes(bytes / (by_line * by_match)),
+            &|tasks| {
+                let (mut offsets, mut rests, mut places) = (NO_OFFSETS, NO_OFFSETS, [0; CHUNK]);
+                let pair = Pair::<PUT> { from: from.tile(), to: to.tile(), width };
+                for task in tasks {
+                    let (segment, part) =
+                        (task / (by_line * by_match), task % (by_line * by_match));
+                    let ((words, count), first) = (self.segment(segment), self.starts[segment]);
+                    let lines = share(lines, part / by_match, by_line);
+                    if by_match == 1 && plan.suits_words::<PUT>(context.simd, words, count) {
+                        plan.each_line(
+                            lines,
+                            [segment * SEGMENT, first * plan.step],
+                            |at, lines| {
+                                pair.words(
+                                    context.simd,
+                                    (words, count),
+                                    Move { at, lines, ..plan.each() },
                                 );
-                            }
-                        },
-                    )
-                });
-            }
-        });
+                            },
+                        );
+                        continue;
+                    }
+                    let (own, mut done) = (share(count, part % by_match, by_match), 0);
+                    dispatch!(context.simd, |simd| {
+                        decode::each_chunk(
+                            simd,
+                            (words, count),
+                            &mut offsets,
+                            #[inline(always)]
+                            |start, found| {
+                                let before = done;
+                                done += found.len();
+                                let [low, high] =
+                                    [own.start, own.end].map(|at| at.clamp(before, done));
+                                let (found, places) = (
+                                    &mut found[low - before..high - before],
+                                    &mut places[..high - low],
+                                );
+                                places.fill(0);
+                                decode::coordinates(
+                                    found,
+                                    &mut rests,
+                                    segment * SEGMENT + start,
+                                    &plan.masked.0,
+                                    places,
+                                );
+                                if low < high {
+                                    plan.each_line(
+                                        lines.clone(),
+                                        [0, (first + low) * plan.step],
+                                        |at, lines| {
+                                            pair.rows(places, Move { at, lines, ..plan.each() });
+                                        },
+                                    );
+                                }
+                            },
+                        )
+                    });
+                }
+            },
+        );
     }
 }
 

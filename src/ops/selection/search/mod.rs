@@ -12,6 +12,7 @@ pub(super) use scan::SEGMENT;
 use scan::{WORDS, scan};
 use symsum_base::driver::Shared;
 use symsum_base::runtime::context::Context;
+use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::scratch::{filled_buffer, large_buffer};
 use symsum_base::simd::dispatch;
 use symsum_base::tensor::dtype::DType;
@@ -128,32 +129,36 @@ impl Matches {
             return Ok(());
         }
         let (step, segments) = (out.strides()[0], self.starts.len() - 1);
-        context.run(segments, SEGMENT / 8 + 8 * out.len() / segments, &|segments| {
-            let (mut offsets, mut rests) = (decode::NO_OFFSETS, decode::NO_OFFSETS);
-            let to = to.tile().cast();
-            for segment in segments {
-                let mut done = self.starts[segment];
-                dispatch!(context.simd, |simd| {
-                    decode::each_chunk(
-                        simd,
-                        self.segment(segment),
-                        &mut offsets,
-                        #[inline(always)]
-                        |start, found| {
-                            let mut table = decode::Table(to.skip(done * step), step);
-                            decode::coordinates(
-                                found,
-                                &mut rests,
-                                segment * SEGMENT + start,
-                                axes,
-                                &mut table,
-                            );
-                            done += found.len();
-                        },
-                    )
-                });
-            }
-        });
+        context.run(
+            segments,
+            Cost::of_bytes(SEGMENT / 8 + 8 * out.len() / segments),
+            &|segments| {
+                let (mut offsets, mut rests) = (decode::NO_OFFSETS, decode::NO_OFFSETS);
+                let to = to.tile().cast();
+                for segment in segments {
+                    let mut done = self.starts[segment];
+                    dispatch!(context.simd, |simd| {
+                        decode::each_chunk(
+                            simd,
+                            self.segment(segment),
+                            &mut offsets,
+                            #[inline(always)]
+                            |start, found| {
+                                let mut table = decode::Table(to.skip(done * step), step);
+                                decode::coordinates(
+                                    found,
+                                    &mut rests,
+                                    segment * SEGMENT + start,
+                                    axes,
+                                    &mut table,
+                                );
+                                done += found.len();
+                            },
+                        )
+                    });
+                }
+            },
+        );
         Ok(())
     }
 }

@@ -18,6 +18,7 @@ use fearless_simd::prelude::*;
 use super::predicate::{BITS, Form, KEY, KeyRange, MAGNITUDE};
 use symsum_base::driver::{Shared, Stage, Tile, TileMut, Walk};
 use symsum_base::runtime::context::Context;
+use symsum_base::runtime::cost::Cost;
 use symsum_base::simd::{Key, STREAMS, dispatch};
 use symsum_base::tensor::dtype::with_width;
 use symsum_base::tensor::view::View;
@@ -47,7 +48,7 @@ pub(super) fn scan(
             _ => range.test::<_, K, KEY>(simd, from.cast(), shape, words),
         }))
     };
-    context.run(x.len().div_ceil(SEGMENT), SEGMENT * width, &|segments| {
+    context.run(x.len().div_ceil(SEGMENT), Cost::of_bytes(SEGMENT * width), &|segments| {
         let (mut found, mut stage) = (0, Stage::default());
         let mut keep = |segment: usize, count: usize| {
             found += count;
