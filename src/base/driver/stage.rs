@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use super::flat::Flat;
 use super::{Grid, Tile, TileMut, copy_grid};
-use crate::runtime::scratch::Scratch;
+use crate::runtime::workspace::Workspace;
 use crate::simd::VECTOR_BYTES;
 use crate::tensor::view::View;
 
 /// One thread's buffer for one operand.
 #[derive(Default)]
 pub struct Stage {
-    scratch: Scratch<u8>,
+    workspace: Workspace,
     /// What it was last filled with, which the next tile may need again.
     holds: Option<[usize; 5]>,
 }
@@ -24,7 +24,7 @@ impl Stage {
         bytes: usize,
         fill: impl FnOnce(TileMut<u8>),
     ) -> Tile<'_, u8> {
-        let (buffer, to) = TileMut::both(self.scratch.reserve(bytes, 0));
+        let (buffer, to) = self.workspace.tiles(bytes);
         if std::mem::replace(&mut self.holds, key) != key || key.is_none() {
             fill(to);
         }
@@ -76,7 +76,7 @@ impl Stage {
     /// `bytes` bytes to write, which go on to a tensor, of elements so wide, if there is one.
     pub(super) fn target<'a>(&'a mut self, bytes: usize, to: Option<Back<'a>>) -> Target<'a> {
         self.holds = None;
-        let (buffer, tile) = TileMut::both(self.scratch.reserve(bytes, 0));
+        let (buffer, tile) = self.workspace.tiles(bytes);
         Target { tile, staged: to.map(|to| (buffer, to)) }
     }
 }

@@ -6,3 +6,4 @@ pub mod executor;
 pub mod interrupt;
 pub mod pages;
 pub mod scratch;
+pub mod workspace;

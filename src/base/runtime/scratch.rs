@@ -38,7 +38,8 @@ fn make_room<T>(buffer: &mut Vec<T>, len: usize) {
     }
 }
 
-/// An aligned buffer that costs nothing until it is used.
+/// An aligned buffer that costs nothing until it is used, and starts with known values. Where those do
+/// not matter, a [`Workspace`](super::workspace::Workspace) is cheaper.
 pub struct Scratch<T>(Vec<T>);
 
 impl<T> Default for Scratch<T> {
@@ -48,6 +49,12 @@ impl<T> Default for Scratch<T> {
 }
 
 impl<T: Copy> Scratch<T> {
+    /// How many values it has memory for.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.0.capacity()
+    }
+
     /// `len` values. Unless it must grow, with copies of `filler`, they are those of its last use.
     #[inline]
     pub fn reserve(&mut self, len: usize, filler: T) -> &mut [T] {

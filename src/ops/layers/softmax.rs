@@ -4,7 +4,7 @@ use fearless_simd::f32x16;
 
 use symsum_base::driver::{Tile, TileMut, each_line, transpose};
 use symsum_base::runtime::context::Context;
-use symsum_base::runtime::scratch::Scratch;
+use symsum_base::runtime::workspace::Workspace;
 use symsum_base::simd::{Simd, SimdBase, dispatch, exp, log};
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::error::{Result, ensure};
@@ -26,11 +26,11 @@ pub fn softmax(
     out.as_view().expect_like("out", x)?;
     let len = x.sizes().get(axis).copied().unwrap_or(0);
     ensure!(len <= SHORT, "lines of {len} are not short");
-    each_line(context, x, axis, &[out], &|scratch: &mut Scratch<f32>, from, to| {
+    each_line(context, x, axis, &[out], &|workspace: &mut Workspace, from, to| {
         let lines = from.len() / (4 * len);
         // An odd number of cache lines, so that the rows do not evict each other.
         let pitch = (lines.div_ceil(LANES) | 1) * LANES;
-        let (read, write) = TileMut::both(scratch.reserve(len * pitch, 0.0));
+        let (read, write) = workspace.tiles(len * pitch);
         transpose(context.simd, (from.cast(), len), (write, pitch), [lines, len]);
         dispatch!(context.simd, |simd| for first in (0..lines).step_by(LANES) {
             normalise(simd, read.skip(first), write.skip(first), (len, pitch), logarithm);

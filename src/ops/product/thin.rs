@@ -10,7 +10,8 @@ use symsum_base::driver::{Shared, Tile, TileMut};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::executor::joined;
-use symsum_base::runtime::scratch::{Scratch, filled_buffer};
+use symsum_base::runtime::scratch::filled_buffer;
+use symsum_base::runtime::workspace::Workspace;
 use symsum_base::simd::{Float, dispatch};
 use symsum_base::tensor::dtype::{DType, with_type};
 use symsum_base::tensor::error::{Result, ensure};
@@ -119,13 +120,13 @@ impl Product<'_> {
         // The sums that are added to again and again should stay in the first cache.
         let most = if by_dots { 16 } else { (128 / self.rows).clamp(12, 64) };
         context.run(count, cost, &|tasks| {
-            let mut scratch = Scratch::default();
+            let mut workspace = Workspace::default();
             let most = tasks.len().div_ceil(tasks.len().div_ceil(most));
             for (_, tasks) in joined(tasks, count, most) {
                 let (own, pitch) =
                     (tasks.start * TASK..columns.min(tasks.end * TASK), tasks.len() * TASK);
                 let (sums, spare) =
-                    scratch.reserve(2 * self.rows * pitch, 0.0).split_at_mut(self.rows * pitch);
+                    workspace.reserve(2 * self.rows * pitch).split_at_mut(self.rows * pitch);
                 sums.fill(0.0);
                 dispatch!(context.simd, |simd| {
                     if by_dots {

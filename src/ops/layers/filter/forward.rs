@@ -3,7 +3,7 @@
 use super::patches::Patches;
 use symsum_base::driver::{Grid, Shared, Tile, TileMut, copy_grid};
 use symsum_base::runtime::context::Context;
-use symsum_base::runtime::scratch::Scratch;
+use symsum_base::runtime::workspace::Workspace;
 use symsum_base::simd::{Real, Simd, SimdBase, SimdFloat, dispatch};
 use symsum_base::tensor::dtype::{DType, with_type};
 use symsum_base::tensor::error::{Result, ensure};
@@ -46,11 +46,11 @@ fn run<T: Real>(context: &Context, patches: &Patches, filters: &Filters, out: &m
     let to = unsafe { Shared::of(out) };
     let (strides, offsets) = (out.as_view().strides(), &patches.offsets[..]);
     context.run(patches.count(), patches.cost(), &|tasks| {
-        let (mut pixels, mut sums) = (Scratch::default(), Scratch::default());
-        let pixels = pixels.reserve(patches.buffer_len(), T::default());
+        let (mut pixels, mut sums) = (Workspace::default(), Workspace::default());
+        let pixels = pixels.reserve(patches.buffer_len());
         for task in tasks {
             let patch = patches.load(task, pixels);
-            let sums = sums.reserve(patch.len, T::default());
+            let sums = sums.reserve(patch.len);
             for channel in patch.channels.clone() {
                 let weights = Tile::of(&weights).chunk(channel, offsets.len());
                 let bias = T::from_f64(filters.biases[channel]);

@@ -18,7 +18,8 @@ use super::Window;
 use symsum_base::driver::{Bands, Grid, Tile, TileMut, copy_grid};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
-use symsum_base::runtime::scratch::{Scratch, collect};
+use symsum_base::runtime::scratch::collect;
+use symsum_base::runtime::workspace::Workspace;
 use symsum_base::simd::{SimdBase, SimdLevel, dispatch};
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::error::{Result, ensure};
@@ -126,7 +127,7 @@ fn each_band(
     context: &Context,
     [down, across]: [Side; 2],
     out: &mut ViewMut,
-    fill: &(impl Fn(&mut [Scratch<f32>; 2], Band, TileMut<f32>) + Sync),
+    fill: &(impl Fn(&mut [Workspace; 2], Band, TileMut<f32>) + Sync),
 ) {
     let (area, &[count, height, width]) = (down.pixels * across.pixels, out.as_view().sizes())
     else {
@@ -162,7 +163,7 @@ pub fn average_pool(context: &Context, x: &View, how: Averaging, out: &mut ViewM
         let places = rows.start..rows.end + down.reach();
         let image_len = places.len() * pitch;
         let (phase_len, last) = (images.len() * image_len, down.reach() * pitch + across.reach());
-        let pixels = pixels.reserve(phases[0] * phases[1] * phase_len + HELD * LANES, 0.0);
+        let pixels = pixels.reserve(phases[0] * phases[1] * phase_len + HELD * LANES);
         pixels.fill(0.0);
         let phase_start = |y: usize, x: usize| (y * phases[1] + x) * phase_len;
         for (y, x_phase) in pairs(phases) {
@@ -215,7 +216,7 @@ pub fn average_pool_backward(
         let places = down.places(rows.clone());
         let image_len = (down.reach() + places.len()) * pitch;
         let (len, last) = (images.len() * image_len, down.reach() * pitch + across.reach());
-        let shares = shares.reserve(len + HELD * LANES, 0.0);
+        let shares = shares.reserve(len + HELD * LANES);
         shares.fill(0.0);
         let windows = places.start.saturating_sub(down.reach())..places.end.min(down.windows);
         for (number, image) in images.clone().enumerate().filter(|_| !windows.is_empty()) {
@@ -277,10 +278,10 @@ fn add_up<'a>(
     terms: &[f32],
     offsets: &[usize],
     len: usize,
-    sums: &'a mut Scratch<f32>,
+    sums: &'a mut Workspace,
 ) -> Tile<'a, f32> {
     let (terms, step) = (Tile::of(terms), HELD * LANES);
-    let (written, to) = TileMut::both(sums.reserve(len.next_multiple_of(step), 0.0));
+    let (written, to) = sums.tiles(len.next_multiple_of(step));
     dispatch!(level, |simd| for start in (0..len).step_by(step) {
         let mut sums = [f32x16::splat(simd, 0.0); HELD];
         for offset in offsets {

@@ -12,7 +12,7 @@ use super::Taps;
 use symsum_base::driver::{Bands, Tile, TileMut, transpose};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
-use symsum_base::runtime::scratch::Scratch;
+use symsum_base::runtime::workspace::Workspace;
 use symsum_base::simd::{Simd, SimdBase, SimdFloat, SimdLevel, dispatch};
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::error::{Result, ensure};
@@ -52,7 +52,7 @@ pub fn resample(
         lens: lens.map(|rows| rows * width),
         cost: Cost::of_bytes(4 * lens[1] * area.div_ceil(height)),
     };
-    bands.fill(context, &[out], &|[between, turned @ ..]: &mut [Scratch<f32>; 3], range, to| {
+    bands.fill(context, &[out], &|[between, turned @ ..]: &mut [Workspace; 3], range, to| {
         let (rows, to, level) =
             (range.start / width..range.end / width, to[0].cast(), context.simd);
         let (first, images) = (rows.start / height, rows.len().div_ceil(height));
@@ -67,13 +67,11 @@ pub fn resample(
             }
         };
         if down.inputs < height || !down.is_transposed {
-            let (read, write) =
-                TileMut::both(between.reserve(images * reach.len() * width + LANES, 0.0));
+            let (read, write) = between.tiles(images * reach.len() * width + LANES);
             horizontal(level, across, from, write, images * reach.len(), turned);
             vertical(read, to, width);
         } else {
-            let (read, write) =
-                TileMut::both(between.reserve(rows.len() * across.inputs + LANES, 0.0));
+            let (read, write) = between.tiles(rows.len() * across.inputs + LANES);
             vertical(from, write, across.inputs);
             horizontal(level, across, read, to, rows.len(), turned);
         }
@@ -87,14 +85,11 @@ fn horizontal(
     from: Tile<f32>,
     to: TileMut<f32>,
     rows: usize,
-    [before, after]: &mut [Scratch<f32>; 2],
+    [before, after]: &mut [Workspace; 2],
 ) {
     // An odd number of cache lines, so that the columns do not evict each other.
     let (inputs, outputs, most) = (taps.inputs, taps.outputs(), 3 * LANES);
-    let (before, after) = (
-        TileMut::both(before.reserve(inputs * most, 0.0)),
-        TileMut::both(after.reserve(outputs * most, 0.0)),
-    );
+    let (before, after) = (before.tiles(inputs * most), after.tiles(outputs * most));
     for first in (0..rows).step_by(most) {
         let count = most.min(rows - first);
         transpose(level, (from.skip(first * inputs), inputs), (before.1, most), [count, inputs]);
