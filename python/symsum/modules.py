@@ -14,23 +14,26 @@ from .activations import Pairs
 class _Activation(Markable):
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         module = super().__new__(cls)
-        # `replace_relu` chooses the dim only if the caller has not.
+        # `replace_relu` chooses the dim only if the caller has not. A subclass may default to 1.
         vars(module)["_has_default_dim"] = not args and "dim" not in kwargs
         return module
 
-    def __init__(self, dim: int, inplace: bool) -> None:
+    def __init__(self, dim: int | None, inplace: bool) -> None:
         super().__init__()
-        if isinstance(dim, bool) or not hasattr(dim, "__index__"):
+        if dim is not None and (isinstance(dim, bool) or not hasattr(dim, "__index__")):
             raise TypeError(
                 f"{type(self).__name__}: dim must be an integer, got {dim!r}. It is the first "
                 "argument, so give the others by name."
             )
-        self.dim = operator.index(dim)
+        self.dim = None if dim is None else operator.index(dim)
         self.inplace = inplace
 
     def _settings(self) -> dict[str, Any]:
         names: Any = self.__constants__
         arguments = {name: getattr(self, name) for name in names if name != "inplace"}
+        if self.dim is None:
+            # On every input that it takes, it does the same as with 1.
+            arguments["dim"] = 1
         return {"kind": type(self).__name__, **arguments}
 
     def extra_repr(self) -> str:
@@ -43,7 +46,7 @@ class SymSum(_Activation):
 
     __constants__ = ("dim", "inplace")
 
-    def __init__(self, dim: int = 1, inplace: bool = False) -> None:
+    def __init__(self, dim: int | None = None, inplace: bool = False) -> None:
         super().__init__(dim, inplace)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -60,7 +63,7 @@ class SoftSymSum(_Activation):
     inplace = False
 
     def __init__(
-        self, dim: int = 1, beta: float = 3.0, threshold: float = 20.0, inplace: bool = False
+        self, dim: int | None = None, beta: float = 3.0, threshold: float = 20.0, inplace: bool = False
     ) -> None:
         super().__init__(dim, inplace)
         if not beta > 0:
@@ -81,7 +84,7 @@ class SoftShrinkHardTanh(_Activation):
 
     __constants__ = ("dim", "scale", "inplace")
 
-    def __init__(self, dim: int = 1, scale: float = 1.0, inplace: bool = False) -> None:
+    def __init__(self, dim: int | None = None, scale: float = 1.0, inplace: bool = False) -> None:
         super().__init__(dim, inplace)
         self.scale = scale
 
@@ -97,7 +100,7 @@ class MaxMin(_Activation):
     __constants__ = ("dim", "pairs", "descending", "inplace")
 
     def __init__(
-        self, dim: int = 1, pairs: Pairs = "halves", descending: bool = True, inplace: bool = False
+        self, dim: int | None = None, pairs: Pairs = "halves", descending: bool = True, inplace: bool = False
     ) -> None:
         super().__init__(dim, inplace)
         if pairs not in ("halves", "adjacent"):

@@ -28,7 +28,7 @@ SHAPES = [(3, 16, 4, 4), (5, 6, 3), (2, 7, 8), (700, 10), (4, 1), (0, 4)]
 
 
 def every_pass(name, kwargs, x, vector):
-    function = partial(getattr(symsum, name), **kwargs)
+    function = partial(getattr(symsum, name), dim=1, **kwargs)
     x = x.detach().requires_grad_()
     y = function(x)
     results = [function(x.detach()), y, *torch.autograd.grad(y, x, vector, retain_graph=True)]
@@ -37,7 +37,7 @@ def every_pass(name, kwargs, x, vector):
     (grad,) = torch.autograd.grad(y, x, seed, create_graph=True)
     results += [grad, *torch.autograd.grad(grad, seed, vector)]
     if name != "soft_symsum":
-        overwrite = partial(getattr(symsum, name + "_"), **kwargs)
+        overwrite = partial(getattr(symsum, name + "_"), dim=1, **kwargs)
         y = overwrite(x.clone())
         strided = torch.stack([x.detach()] * 2, -1)[..., 0]
         results += [

@@ -44,7 +44,7 @@ def both_ways(function, x, grad):
 def test_exactly_the_definition_whatever_the_layouts(name, dtype, shape):
     if name == "maxmin":
         shape = (shape[0], shape[1] * 2, *shape[2:])
-    ours, theirs = getattr(symsum, name), getattr(reference, name)
+    ours, theirs = partial(getattr(symsum, name), dim=1), getattr(reference, name)
     for x in layouts(awkward(shape, dtype)):
         assert ours(x).stride() == torch.empty_like(x).stride()
         # Multiples of 1/4, so that halving is exact in every dtype.
@@ -125,9 +125,9 @@ def test_signed_integers(dtype, shape):
     for name, arguments in calls:
         for x in layouts(torch.randint(limits.min, limits.max, shape, dtype=dtype)):
             expected = getattr(reference, name)(x, **arguments)
-            assert_equal(getattr(symsum, name)(x, **arguments), expected)
+            assert_equal(getattr(symsum, name)(x, 1, **arguments), expected)
             if 0 not in x.stride():
-                assert_equal(getattr(symsum, name + "_")(x, **arguments), expected)
+                assert_equal(getattr(symsum, name + "_")(x, 1, **arguments), expected)
 
 
 @pytest.mark.parametrize("function", [symsum.symsum_, symsum.maxmin_])
@@ -142,7 +142,7 @@ def test_integers_in_place_make_no_temporary(function):
 def test_in_place_on_a_negated_view(name):
     def ours(x):
         view = negated(x)
-        assert getattr(symsum, name + "_")(view) is view
+        assert getattr(symsum, name + "_")(view, 1) is view
         return view * 1
 
     x, grad = torch.randn(2, 4, 6) * 2
@@ -203,7 +203,7 @@ def test_in_place_on_a_view_reaches_the_base_and_its_gradient(name):
     def ours(x):
         base = x.clone()
         view = base[1:, ::2].transpose(0, 2)
-        assert getattr(symsum, name + "_")(view) is view
+        assert getattr(symsum, name + "_")(view, 1) is view
         return base
 
     def theirs(x):
@@ -220,7 +220,7 @@ def test_in_place_on_a_view_reaches_the_base_and_its_gradient(name):
 def test_in_place_on_a_view_is_differentiated_through_that_view(name, view):
     x = torch.randn(4, 6)
     grad = torch.randn_like(view(x))
-    found = both_ways(lambda x: getattr(symsum, name + "_")(view(x.clone())), x, grad)
+    found = both_ways(lambda x: getattr(symsum, name + "_")(view(x.clone()), 1), x, grad)
     assert_equal(found, both_ways(lambda x: getattr(reference, name)(view(x)), x, grad))
 
 

@@ -220,11 +220,11 @@ def test_device_captures_a_variant_that_it_has_not_checked(monkeypatch):
     x = torch.randn(63, 34, 5, device="cuda")
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        y = symsum.maxmin(x)
+        y = symsum.maxmin(x, 1)
     x.normal_()
     graph.replay()
     assert not check._faults
-    assert_close(y.cpu(), symsum.maxmin(x.cpu()), rtol=0, atol=0)
+    assert_close(y.cpu(), symsum.maxmin(x.cpu(), 1), rtol=0, atol=0)
 
 
 @on_a_gpu

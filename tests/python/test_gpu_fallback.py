@@ -103,7 +103,7 @@ def test_the_kernel_that_is_checked_is_the_one_that_is_launched(caught):
         partial(symsum.symsum, flat[1:].view(4, 64)),
         partial(symsum.symsum_, flat[1:].view(4, 64)),
         partial(symsum.symsum, torch.empty(2**26, 64, device="meta")),
-        partial(symsum.symsum, torch.randn(2, 7, 2).half().requires_grad_()),
+        partial(symsum.symsum, torch.randn(2, 7, 2).half().requires_grad_(), 1),
         partial(symsum.maxmin, torch.randn(2, 12).bfloat16(), pairs="adjacent"),
     ]
     with (

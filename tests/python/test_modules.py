@@ -56,7 +56,7 @@ def test_timm_takes_each_module(module):
 
 @pytest.mark.parametrize("module", MODULES)
 def test_a_dim_must_be_an_integer(module):
-    for dim in (0.5, 1.0, True, None, "1"):
+    for dim in (0.5, 1.0, True, "1"):
         with pytest.raises(TypeError, match="dim must be an integer"):
             module(dim)
     assert type(module(np.int64(-1)).dim) is int

@@ -22,7 +22,7 @@ def test_the_order_of_storage_changes_no_result(shape, order):
     assert torch.equal(symsum.where(x > 0, dense, -dense), dense.abs())
     assert torch.equal(symsum.where(dense > 0, x, -dense), dense.abs())
 
-    y = symsum.symsum(x)
+    y = symsum.symsum(x, 1)
     assert torch.equal(y, dense.clamp(min=0) + dense.clamp(max=0).roll(shape[1] // 2, 1))
 
 

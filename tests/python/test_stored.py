@@ -29,6 +29,11 @@ def test_pickled_modules_and_state_dicts_open(stored):
         assert_close(each(stored["x"]), stored["y"])
 
 
+def test_a_module_pickled_when_the_default_dim_was_1_takes_three_axes(stored):
+    x = torch.randn(2, 4, 6)
+    assert_close(stored["model"][3](x), symsum.softshrink_hardtanh(x, 1, scale=0.5))
+
+
 @pytest.mark.skipif(torch.__version__ < "2.15", reason="torch reads no newer version's programs")
 def test_exported_programs_open(stored):
     program = torch.export.load(STORED / "program.pt2")

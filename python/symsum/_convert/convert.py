@@ -153,7 +153,7 @@ def convert(
         raise TypeError(f"convert: replace must hold classes of modules, got {replace!r}")
     # It refuses a bad gain, mode or dim.
     symlinear_(torch.empty(0, 0), gain=gain, mode=mode)
-    dim = None if dim is None else SymSum(dim).dim
+    dim = SymSum(dim).dim
     example = example_of(model, example_inputs, example_kwargs)
 
     found, trace = _survey(model, example, types)

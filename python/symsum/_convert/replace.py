@@ -13,18 +13,28 @@ from .places import Factory, Place, check_factory
 Model = TypeVar("Model", bound=nn.Module)
 
 
+def _lacks_dim(module: nn.Module) -> bool:
+    """Whether it is one of ours, and its maker left the dim to the default."""
+    has_default = getattr(module, "_has_default_dim", None)
+    return has_default is not None and (module.dim is None or (has_default and module.dim == 1))
+
+
 def _fitted(activation: Factory, place: Place, layouts: set[Layout]) -> nn.Module:
     """A replacement whose dim holds the features in all these layouts."""
+
+    def make(dim: int) -> nn.Module:
+        module = place.make(activation)
+        module.dim = dim  # type: ignore[assignment]
+        return module
+
     for dim in [1, -1, *{each.axis for each in layouts if each.axis is not None}]:
         if all(each.fits(dim) for each in layouts):
-            module = place.make(activation)
-            module.dim = dim  # type: ignore[assignment]
-            return module
+            return make(dim)
     ranks = {each.rank for each in layouts if each.rank} | {2}
     if 3 not in ranks and all(each.fits(1) or each == Layout(-1) for each in layouts):
         # It serves images, and Linear layers whose input is most likely a matrix. Should that be
         # a sequence after all, this refuses it.
-        made = [place.make(activation) for _ in ranks]
+        made = [make(1) for _ in ranks]
         return ByShape(made, [[0] * rank for rank in sorted(ranks)]).train(made[0].training)
     raise ValueError(
         f"replace_relu: the model does not show one axis that holds the features at {place.name}. "
@@ -56,7 +66,7 @@ def replace_relu(model: Model, activation: Factory = SymSum) -> Model:
         )
     made = {place.held: place.make(activation) for place in found}
     ranks = {}
-    if any(getattr(each, "_has_default_dim", False) and each.dim == 1 for each in made.values()):
+    if any(map(_lacks_dim, made.values())):
         layouts = axes.find(model, found)
         made = {place.held: _fitted(activation, place, layouts[place.held]) for place in found}
         ranks = {place: {each.rank for each in layouts[place.held]} for place in found}
