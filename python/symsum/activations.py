@@ -62,7 +62,9 @@ def symsum_(x: Tensor, dim: int | None = None) -> Tensor:
     return call(x) if type(dim) is int and dim == 1 else call(x, dim)
 
 
-def soft_symsum(x: Tensor, dim: int | None = None, beta: float = 3.0, threshold: float = 20.0) -> Tensor:
+def soft_symsum(
+    x: Tensor, dim: int | None = None, beta: float = 3.0, threshold: float = 20.0
+) -> Tensor:
     """`softplus(x) - R(softplus(-x))`, with the `beta` and `threshold` of `F.softplus`."""
     dim = _default_dim(x) if dim is None else dim
     if is_scripting():
@@ -86,7 +88,9 @@ def softshrink_hardtanh_(x: Tensor, dim: int | None = None, scale: float = 1.0) 
     return _shrink_[is_dynamo_compiling()](x, dim, scale)
 
 
-def maxmin(x: Tensor, dim: int | None = None, pairs: Pairs = "halves", descending: bool = True) -> Tensor:
+def maxmin(
+    x: Tensor, dim: int | None = None, pairs: Pairs = "halves", descending: bool = True
+) -> Tensor:
     """Sorts each pair of channels: `c` and `c + C / 2`, or if adjacent `2k` and `2k + 1`.
 
     `C` must be even. Ties stay in place, and NaN sorts as largest.
@@ -97,7 +101,9 @@ def maxmin(x: Tensor, dim: int | None = None, pairs: Pairs = "halves", descendin
     return _maxmin[is_dynamo_compiling()](x, dim, pairs, descending)
 
 
-def maxmin_(x: Tensor, dim: int | None = None, pairs: Pairs = "halves", descending: bool = True) -> Tensor:
+def maxmin_(
+    x: Tensor, dim: int | None = None, pairs: Pairs = "halves", descending: bool = True
+) -> Tensor:
     """`maxmin`, in place."""
     dim = _default_dim(x) if dim is None else dim
     if is_scripting():

@@ -26,6 +26,7 @@ def symlinear_(
 
     `weight` is the layer or its weight, and is returned. The weight of a ConvTranspose has its
     input axis first, and needs `transposed=True`; given the layer, its stride is allowed for too.
+    The `Conv1D` of transformers is a Linear whose weight also has its input axis first.
 
     The weight is `√ρ·[Z, Z] + √(1−ρ)·E`, where ρ is `correlation`, `Z` is shared by the two halves
     of the input channels, and `Z` and `E` are normal with deviation `gain / √fan`. At ρ = 1 the

@@ -63,7 +63,11 @@ class SoftSymSum(_Activation):
     inplace = False
 
     def __init__(
-        self, dim: int | None = None, beta: float = 3.0, threshold: float = 20.0, inplace: bool = False
+        self,
+        dim: int | None = None,
+        beta: float = 3.0,
+        threshold: float = 20.0,
+        inplace: bool = False,
     ) -> None:
         super().__init__(dim, inplace)
         if not beta > 0:
@@ -100,7 +104,11 @@ class MaxMin(_Activation):
     __constants__ = ("dim", "pairs", "descending", "inplace")
 
     def __init__(
-        self, dim: int | None = None, pairs: Pairs = "halves", descending: bool = True, inplace: bool = False
+        self,
+        dim: int | None = None,
+        pairs: Pairs = "halves",
+        descending: bool = True,
+        inplace: bool = False,
     ) -> None:
         super().__init__(dim, inplace)
         if pairs not in ("halves", "adjacent"):

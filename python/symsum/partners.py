@@ -5,30 +5,49 @@ While they are equal, the layer sees only each pair's sum, which the activation 
 
 import math
 from collections.abc import Iterable
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import torch
 from torch import Tensor, nn
 
 TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
-LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, *TRANSPOSED)
+_TORCH_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, *TRANSPOSED)
 
 #: Input features, and the partner of each.
 Partners: TypeAlias = tuple[list[int], list[int]]
 Layer: TypeAlias = nn.Module | Tensor
 
 
+def is_transposed_linear(module: object) -> bool:
+    """Whether it is the `Conv1D` of transformers, as in GPT-2: a linear layer whose weight is
+    stored as `[inputs, outputs]`. It is known by name, so that transformers is not imported."""
+    return any(
+        kind.__name__ == "Conv1D" and kind.__module__.startswith("transformers.")
+        for kind in type(module).__mro__
+    )
+
+
+def is_layer(module: object) -> bool:
+    """Whether it is a linear layer or a convolution."""
+    return isinstance(module, _TORCH_LAYERS) or is_transposed_linear(module)
+
+
+def has_inputs_first(layer: Layer) -> bool:
+    """Whether the input features lie along axis 0 of its weight."""
+    return isinstance(layer, TRANSPOSED) or is_transposed_linear(layer)
+
+
 def by_input(function: str, layer: Layer) -> Tensor:
     """A view of the weight with the input features along axis 1. A tensor is taken to be one."""
-    if not isinstance(layer, (Tensor, *LAYERS)):
+    if not (isinstance(layer, Tensor) or is_layer(layer)):
         raise TypeError(
             f"{function}: expected a Linear, Conv or ConvTranspose, or the weight of one, "
             f"got {type(layer).__name__}"
         )
-    weight = layer if isinstance(layer, Tensor) else layer.weight
+    weight = layer if isinstance(layer, Tensor) else cast(Tensor, layer.weight)
     if weight.dim() < 2:
         raise ValueError(f"{function}: weight needs 2 or more dims, got {tuple(weight.shape)}")
-    return weight.transpose(0, 1) if isinstance(layer, TRANSPOSED) else weight
+    return weight.transpose(0, 1) if has_inputs_first(layer) else weight
 
 
 def remember(layer: nn.Module, partners: Partners) -> None:
@@ -53,7 +72,8 @@ def columns(layer: Layer, inputs: int) -> tuple[slice | list[int], slice | list[
 
 def _halves(function: str, layers: Layer | Iterable[Layer]) -> list[tuple[Tensor, Tensor]]:
     halves = []
-    for layer in [layers] if isinstance(layers, (Tensor, *LAYERS)) else layers:  # type: ignore[union-attr]
+    is_one = isinstance(layers, Tensor) or is_layer(layers)
+    for layer in cast(Iterable[Layer], [layers] if is_one else layers):
         weight = by_input(function, layer)
         weight = weight.to(torch.promote_types(weight.dtype, torch.float32))
         if getattr(layer, "groups", 1) == 1 and (found := columns(layer, weight.size(1))):

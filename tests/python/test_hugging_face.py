@@ -1,11 +1,16 @@
 """Converting, saving and loading small Hugging Face models with random weights."""
 
+import copy
+
 import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
+from small_models import assert_linear
+from torch import nn
 from torch.testing import assert_close
-from transformers.activations import GELUActivation
+from transformers.activations import GELUActivation, NewGELUActivation
+from transformers.pytorch_utils import Conv1D
 
 import symsum
 
@@ -29,6 +34,42 @@ def vit():
     config = transformers.ViTConfig(image_size=8, patch_size=4, **SIZES)
     model = transformers.ViTForImageClassification(config)
     return model.eval(), {"pixel_values": torch.randn(2, 3, 8, 8)}
+
+
+def gpt2():
+    """Its linear layers are `Conv1D`s."""
+    sizes = {"n_embd": 8, "n_layer": 2, "n_head": 2, "bos_token_id": 0, "eos_token_id": 0}
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=20, **sizes))
+    return model.eval(), {"input_ids": torch.randint(20, (2, 5))}
+
+
+def test_gpt2_starts_out_linear():
+    model, inputs = gpt2()
+    record = symsum.convert(model, inputs, replace=NewGELUActivation)
+    assert record.layers == [block.mlp.c_proj for block in model.transformer.h]
+    assert (record.skipped, record.remarks) == ([], {})
+    assert_linear(model.transformer.h[0].mlp, torch.randn(2, 5, 8))
+    assert symsum.partner_correlation(record.layers) == pytest.approx(1)
+    assert symsum.linearity_penalty(record.layers[0], eps=0) == 0
+
+
+def test_a_conv1d_is_initialised_as_a_linear_layer_is():
+    layer, x = symsum.init.symlinear_(Conv1D(64, 1024)), torch.randn(256, 1024)
+    assert_close(layer(symsum.symsum(x)), layer(x))
+    assert layer(x).var().item() == pytest.approx(1, abs=0.05)
+
+
+def test_replace_relu_finds_the_axis_of_a_conv1d():
+    model = nn.Sequential(Conv1D(6, 4), nn.ReLU(), Conv1D(2, 6))
+    assert symsum.replace_relu(model)[1].dim == -1
+
+
+def test_a_weight_that_a_conv1d_and_a_linear_layer_share_is_left():
+    model = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), Conv1D(4, 4), nn.ReLU(), nn.Linear(4, 4))
+    model[4].weight = model[2].weight
+    before = copy.deepcopy(model)
+    assert symsum.convert(model, torch.randn(2, 4)).layers == []
+    assert torch.equal(model[2].weight, before[2].weight)
 
 
 def test_with_nothing_to_swap_the_error_names_their_activation():

@@ -11,7 +11,7 @@ import torch
 from torch import fx, nn
 from torch.nn.modules.batchnorm import _NormBase
 
-from ..partners import LAYERS
+from ..partners import is_layer, is_transposed_linear
 from .flow import JOINS, is_pointwise, names
 from .places import Place, surroundings
 from .trial import preserving
@@ -65,7 +65,7 @@ class _Tracer(fx.Tracer):
 
     def call_module(self, m: nn.Module, forward: Any, args: Any, kwargs: Any) -> Any:
         path = self.path_of_module(m)
-        is_plain_layer = isinstance(m, LAYERS) and not _transposes(m)
+        is_plain_layer = is_layer(m) and not _transposes(m)
         if not (is_plain_layer or self.is_leaf_module(m, path)):
             # A `forward` may raise anything on meeting a symbolic tensor.
             with contextlib.suppress(Exception):
@@ -104,12 +104,12 @@ def _name(node: fx.Node) -> str:
 
 def _layer(module: Any, name: str = "", rank: int | None = None) -> Layout | None:
     """The layout of a layer's input and output, if it is one. `rank` is that of its input."""
-    if isinstance(module, _DENSE) or name in ("linear", "bilinear"):
+    if isinstance(module, _DENSE) or is_transposed_linear(module) or name in ("linear", "bilinear"):
         return Layout(-1, rank)
     if isinstance(module, _SEQUENTIAL) or name == "embedding":
         return Layout(-1)
-    if isinstance(module, LAYERS):
-        return Layout(1, len(module.kernel_size) + 2)  # type: ignore[arg-type]
+    if is_layer(module):
+        return Layout(1, len(module.kernel_size) + 2)
     if name.startswith("conv") and name.endswith(("1d", "2d", "3d")):
         return Layout(1, int(name[-2]) + 2)
     return None
@@ -200,7 +200,7 @@ def _by_neighbours(model: nn.Module, place: Place) -> set[Layout]:
         modules = list(scope.modules())
         is_transposed |= _transposes(scope)
         if found := {layout for each in modules if (layout := _layer(each))}:
-            is_transposed |= any(_transposes(each) for each in modules if isinstance(each, LAYERS))
+            is_transposed |= any(_transposes(each) for each in modules if is_layer(each))
             # Among image convolutions alone, a transpose most likely lays out the result.
             if is_transposed and any((each.rank or 0) < 4 for each in found):
                 return {Layout(is_lost=True)}

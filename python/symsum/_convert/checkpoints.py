@@ -132,7 +132,7 @@ def _noted_layers(model: nn.Module, marks: dict[str, Mark]) -> Iterator[tuple[nn
         path = name.split(".")
         for own, layer, *runs in each.notes.get("partners", []):
             found = modules.get(".".join(path[: -len(own)] + layer))
-            if path[-len(own) :] == own and isinstance(found, partners.LAYERS):
+            if path[-len(own) :] == own and found is not None and partners.is_layer(found):
                 yield found, tuple(map(_indices, runs))
 
 

@@ -15,8 +15,9 @@ Model = TypeVar("Model", bound=nn.Module)
 
 def _lacks_dim(module: nn.Module) -> bool:
     """Whether it is one of ours, and its maker left the dim to the default."""
-    has_default = getattr(module, "_has_default_dim", None)
-    return has_default is not None and (module.dim is None or (has_default and module.dim == 1))
+    if not hasattr(module, "_has_default_dim"):
+        return False
+    return module.dim is None or bool(module._has_default_dim and module.dim == 1)
 
 
 def _fitted(activation: Factory, place: Place, layouts: set[Layout]) -> nn.Module:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from ..partners import TRANSPOSED, Partners
+from ..partners import Partners, has_inputs_first
 
 
 def _span(x: Tensor) -> tuple[int, int]:
@@ -33,7 +33,7 @@ def find(
     def filling(layer: nn.Module, x: Tensor) -> object:
         if layer not in chosen or not any(x is each for each in written(layer)):
             return None
-        pairs = (chosen[layer], isinstance(layer, TRANSPOSED)) if x.dim() > 1 else None
+        pairs = (chosen[layer], has_inputs_first(layer)) if x.dim() > 1 else None
         return _span(x), x.shape, x.stride(), x.dtype, pairs
 
     tied = {}

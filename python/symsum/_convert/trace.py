@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from ..partners import LAYERS
+from ..partners import is_layer
 from .flow import Flow, Source, collapse, feature_axis, follow
 from .frozen import Frozen
 from .places import Place, undoing
@@ -222,7 +222,7 @@ class Trace(TorchFunctionMode):
         if is_plain and not found:
             # The weight is computed, as by a parametrisation.
             module = self._running[-1]
-            found = [x for x in module.parameters(isinstance(module, LAYERS)) if x.dim() > 1]
+            found = [x for x in module.parameters(is_layer(module)) if x.dim() > 1]
         return [*found]
 
     def _observe(
@@ -245,7 +245,7 @@ class Trace(TorchFunctionMode):
         axis = self._made_axis(name, inputs, y)
         if axis is not None:
             self._number(y, partial(Source, axis=axis % y.dim()))
-            if activated and isinstance(module, LAYERS):
+            if activated and is_layer(module):
                 return self._feed(module, flows[0], axis)
         elif flows:
             try:
