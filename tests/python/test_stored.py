@@ -44,7 +44,7 @@ def test_a_converted_model_opens_with_its_record():
     stored = torch.load(STORED / "converted.pt", weights_only=False)
     model, record, x = stored["model"], stored["record"], stored["x"]
     assert_close(model(x), stored["y"])
-    assert_close(stored["by_shape"](x), symsum.symsum(x))
+    assert_close(stored["by_shape"](x), symsum.symsum(x, 1))
     assert list(model.state_dict()) == list(stored["state"])
     assert record.layers == [model[4], model[6]]
     assert "SymSum(dim=-1" in str(record)
