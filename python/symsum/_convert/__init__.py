@@ -5,7 +5,8 @@ an activation.
 
 With an example, `trial` runs it and `trace` watches: `flow` follows elements through each call,
 while `signs` and `frozen` find the activations that must stay. Then `layers` and `ties` pick what
-to initialise, and `record` reports. With no example, `axes` reads the model's graph.
+to initialise, `producers` and `centring` pick the biases to shift, and `record` reports. With no
+example, `axes` reads the model's graph.
 
 `checkpoints` marks the result, and rebuilds it from its marks.
 """

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
@@ -12,7 +12,7 @@ from torch.nn.parameter import is_lazy
 from .. import partners
 from ..init import symlinear_
 from ..modules import ByShape, SymSum
-from . import checkpoints, layers, places
+from . import centring, checkpoints, layers, places
 from .places import Factory, Place, check_factory
 from .record import Conversion
 from .trace import Call, Trace
@@ -140,7 +140,8 @@ def convert(
 
     With `initialise`, each Linear, Conv or ConvTranspose that the activations feed gets
     `init.symlinear_(layer, gain=gain, mode=mode)` and a zero bias. Its weights are drawn afresh,
-    so the model must be trained again.
+    so the model must be trained again. Any other layer whose result goes to an activation with a
+    large mean, as in a pretrained transformer, has that mean taken out of its bias.
 
     The model's checkpoints are then marked, so that an unconverted one refuses them: see `restore`.
     On any error, such as there being nothing to swap, the model is as it was.
@@ -200,13 +201,18 @@ def convert(
             for module, function in trace.dead_ends
         ]
 
-    with places.undoing(model, always=False):
+    with places.undoing(model, always=False), _undoing_weights(record.layers):
         places.fill(model, replacements)
         # Such as MaxMin on an odd number of features.
         run(model, example, evaluate=True)
         for layer, pairs in chosen.items():
             partners.remember(layer, pairs)
-        _initialise(record.layers, gain, mode)
+        if initialise:
+            _initialise(record.layers, gain, mode)
+            offsets, left = centring.offsets(model, example, trace.producers, replacements, chosen)
+            centring.apply(offsets)
+            record.centred = {names[layer]: offset for layer, offset in offsets.items()}
+            record.skipped += [(names[x], f"not centred: {why}") for x, why in left.items()]
     ranks = {place: {len(call.shape) for call in own} for place, own in calls.items()}
     checkpoints.mark(model, replacements, ranks)
     record.redrawn = _size({each for layer in record.layers for each in layers.written(layer)})
@@ -241,15 +247,22 @@ def _nothing_to_swap(held: set[type], types: Sequence[type], record: Conversion)
     return "\n".join(lines + [f"{name or 'The model'}: {why}." for name, why in record.skipped])
 
 
+@contextlib.contextmanager
+def _undoing_weights(chosen: Sequence[nn.Module]) -> Iterator[None]:
+    """Puts back these layers' weights on an error."""
+    before = [(each, each.detach().clone()) for layer in chosen for each in layers.written(layer)]
+    try:
+        yield
+    except BaseException:
+        with torch.no_grad():
+            for parameter, value in before:
+                parameter.copy_(value)
+        raise
+
+
 @torch.no_grad()
 def _initialise(chosen: Sequence[nn.Module], gain: float | None, mode: Any) -> None:
-    before = [(each, each.clone()) for layer in chosen for each in layers.written(layer)]
-    try:
-        for layer in chosen:
-            symlinear_(layer, gain=gain, mode=mode)
-            for bias in layers.written(layer)[1:]:
-                bias.zero_()
-    except BaseException:
-        for parameter, value in before:
-            parameter.copy_(value)
-        raise
+    for layer in chosen:
+        symlinear_(layer, gain=gain, mode=mode)
+        for bias in layers.written(layer)[1:]:
+            bias.zero_()

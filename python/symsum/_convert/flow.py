@@ -92,6 +92,11 @@ def is_pointwise(name: str) -> bool:
     return tagged or name in _ARITHMETIC | _IN_PLACE or "dropout" in name or name.endswith("_norm")
 
 
+def keeps_values(name: str) -> bool:
+    """Whether a call only rearranges, casts or drops the elements of its first operand."""
+    return name in _RESHAPES | _MOVES or "dropout" in name
+
+
 def _is_linear(name: str, operands: Sequence[Any]) -> bool:
     if name in _ARITHMETIC:
         tensors = sum(isinstance(x, Tensor) and x.numel() > 1 for x in operands)

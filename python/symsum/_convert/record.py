@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import dataclass, field
+from typing import Any
 
 from torch import nn
 
@@ -24,6 +25,12 @@ class Conversion:
     redrawn: int = 0
     #: How many it has in all.
     parameters: int = 0
+    #: The layers before an activation whose bias was shifted, each with the mean that it lost.
+    centred: dict[str, float] = field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A record that an earlier release pickled lacks some fields.
+        vars(self).update(vars(Conversion()) | state)
 
     @property
     def layers(self) -> list[nn.Module]:
@@ -44,6 +51,8 @@ class Conversion:
         ]
         for name, action, detail in rows:
             table.add_row(name, action, "; ".join(filter(None, [detail, self.remarks.get(name)])))
+        for name, mean in self.centred.items():
+            table.add_row(name, "centred", f"a mean of {mean:.3g} was taken out of its bias")
         for name, reason in self.skipped:
             table.add_row(name or "(the model)", "left", reason)
         text = io.StringIO()
@@ -57,7 +66,7 @@ class Conversion:
                 f"model's {self.parameters:,} parameters ({self.redrawn / self.parameters:.1%}). "
                 "Train it again."
             )
-        elif not self.initialised:
+        elif not self.initialised and not self.centred:
             lines.append("No weights were changed.")
         return "\n".join(lines)
 

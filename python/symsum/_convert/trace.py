@@ -19,6 +19,7 @@ from ..partners import is_layer
 from .flow import Flow, Source, collapse, feature_axis, follow
 from .frozen import Frozen
 from .places import Place, undoing
+from .producers import Producers
 from .signs import Signs, has_negatives
 from .trial import Example, contents, run
 
@@ -108,7 +109,7 @@ class Trace(TorchFunctionMode):
         self.dead_ends: dict[tuple[nn.Module, str], None] = {}
         #: Modules whose own `forward` applies a nonlinearity.
         self.nonlinear: set[nn.Module] = set()
-        self.signs, self.frozen = Signs(), Frozen(gradients)
+        self.signs, self.frozen, self.producers = Signs(), Frozen(gradients), Producers()
         self._model, self._places, self._bare, self._gradients = model, places, bare, gradients
         self._sources: list[Source] = []
         #: The first number of each.
@@ -131,7 +132,9 @@ class Trace(TorchFunctionMode):
                 place.put(probe)
             with torch.set_grad_enabled(self._gradients), self:
                 result = run(self._model, example, evaluate=evaluate)
-        self.signs.returned(x for x in contents(result) if isinstance(x, Tensor))
+        outputs = [x for x in contents(result) if isinstance(x, Tensor)]
+        self.signs.returned(outputs)
+        self.producers.read(outputs)
 
     def source_of(self, number: int) -> Source:
         return self._sources[bisect.bisect(self._starts, number) - 1]
@@ -183,6 +186,7 @@ class Trace(TorchFunctionMode):
             for x, y in zip(inputs, _tensors(output), strict=False):
                 self.signs.activated(place, y, had_negatives)
                 self.frozen.activated(place, x, y)
+                self.producers.activated(place, x, y, self._running)
                 axis, sure = self._axis(x)
                 keyword = None if args else next(iter(kwargs))
                 make = partial(
@@ -208,6 +212,8 @@ class Trace(TorchFunctionMode):
             weights = self._weights(name, inputs)
             self.signs.follow(name, args, kwargs, inputs, outputs, is_layer=bool(weights))
             self.frozen.follow(inputs, outputs, weights)
+            layer = self._running[-1] if weights and is_layer(self._running[-1]) else None
+            self.producers.follow(name, inputs, outputs, layer)
             self._observe(name, function, args, kwargs, inputs, outputs)
         return result
 

@@ -5,7 +5,7 @@ import copy
 import inspect
 import sys
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -82,15 +82,17 @@ def contents(value: Any, *, nested: bool = True) -> Iterator[Any]:
             pending += [(x, nested) for x in _attributes(each).values()]
 
 
-def _copied(value: Any, copies: dict[int, Any]) -> Any:
+def _copied(
+    value: Any, copies: dict[int, Any], make: Callable[[Tensor], Tensor] = lambda x: x.clone()
+) -> Any:
     """A copy of the tensors, and of the containers and plain objects round them. `deepcopy` would
     refuse a tensor with a history, and would copy modules too."""
     if id(value) in copies:
         return copies[id(value)]
     if isinstance(value, Tensor):
-        return copies.setdefault(id(value), value.clone())
+        return copies.setdefault(id(value), make(value))
     if isinstance(value, tuple):
-        items = [_copied(each, copies) for each in value]
+        items = [_copied(each, copies, make) for each in value]
         if all(new is old for new, old in zip(items, value, strict=True)):
             return value
         return getattr(value, "_make", type(value))(items)
@@ -102,10 +104,15 @@ def _copied(value: Any, copies: dict[int, Any]) -> Any:
     if made is not value:
         if isinstance(value, dict | list | deque):
             for key, each in value.items() if isinstance(value, dict) else enumerate(value):
-                made[key] = _copied(each, copies)
+                made[key] = _copied(each, copies, make)
         for name, each in attributes.items():
-            object.__setattr__(made, name, _copied(each, copies))
+            object.__setattr__(made, name, _copied(each, copies, make))
     return made
+
+
+def halved(example: Example) -> Example:
+    """A copy in which each float tensor is half as large."""
+    return Example(*_copied(example, {}, lambda x: x / 2 if x.is_floating_point() else x))
 
 
 def _refill(container: Any, items: list[Any]) -> None:
