@@ -6,10 +6,10 @@ import _symsum_autoload
 
 from . import _integrations, _layer, _ops, init  # noqa: F401  (importing the first registers it)
 from ._compare.step import Comparison, compare
-from ._convert.checkpoints import restore
 from ._convert.convert import convert
 from ._convert.record import Conversion
 from ._convert.replace import replace_relu
+from ._convert.restore import restore
 from ._integrations.decompositions import decompositions
 from .activations import (
     maxmin,

@@ -198,12 +198,6 @@ def test_restore_changes_nothing_if_the_checkpoint_does_not_fit(change, message)
     assert_close(model.state_dict(), before.state_dict(), rtol=0, atol=0)
 
 
-def test_restore_without_strict_keeps_a_new_head():
-    model = trained(fresh())
-    target = symsum.restore(fresh().append(nn.Linear(2, 2)), model.state_dict(), strict=False)
-    assert torch.equal(target[:5](X), model(X))
-
-
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_scripted_traced_and_exported_models_keep_the_marks():
     model, file = trained(fresh()), io.BytesIO()

@@ -1,22 +1,20 @@
-"""Marking a converted model, and rebuilding one from its marks."""
+"""Marking a converted model, and rebuilding its activations from the marks."""
 
+import contextlib
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn.parameter import is_lazy
+from torch import nn
 
 from .. import partners
-from .._marks import KEY, Mark, Markable, check_all_marked, is_mark
+from .._marks import KEY, Mark, Markable, check_all_marked
 from ..modules import ByShape, MaxMin, SoftShrinkHardTanh, SoftSymSum, SymSum
 from . import places
 from .places import Place
-
-Model = TypeVar("Model", bound=nn.Module)
 
 _KINDS = {kind.__name__: kind for kind in (SymSum, SoftSymSum, SoftShrinkHardTanh, MaxMin)}
 
@@ -85,28 +83,9 @@ def mark(
     _watch_loading(model)
 
 
-def _place(model: nn.Module, path: str) -> Place:
-    outer, _, attribute = path.rpartition(".")
-    try:
-        owner = model.get_submodule(outer)
-        held = getattr(owner, attribute)
-    except AttributeError:
-        raise ValueError(
-            f"restore: the checkpoint has an activation at '{path}', which the model lacks. Its "
-            "keys must be the model's own: not renamed, and without a wrapper's prefix such as "
-            "'module.'."
-        ) from None
-    if not callable(held) or (isinstance(held, nn.Module) and places.weights_of(held)):
-        raise ValueError(
-            f"restore: the checkpoint has an activation at '{path}', where the model has a "
-            f"{type(held).__name__}"
-        )
-    return Place(path, owner, attribute, held)
-
-
 def _build(model: nn.Module, place: Place, path: str, marks: dict[str, Mark]) -> Markable:
     if path not in marks:
-        raise ValueError(f"restore: the checkpoint lacks {path}.{KEY}")
+        raise ValueError(f"the checkpoint lacks {path}.{KEY}")
     settings = dict(marks[path].settings)
     kind = settings.pop("kind")
     module: Any
@@ -119,7 +98,7 @@ def _build(model: nn.Module, place: Place, path: str, marks: dict[str, Mark]) ->
         module = place.make(partial(_KINDS[kind], **settings))
     else:
         raise ValueError(
-            f"restore: '{path}' was a {kind}, which is not one of symsum's classes. Convert the "
+            f"'{path}' was a {kind}, which is not one of symsum's classes. Convert the "
             "model as before, and call load_state_dict."
         )
     _add_mark(model, place, module, marks[path].notes)
@@ -133,67 +112,34 @@ def _noted_layers(model: nn.Module, marks: dict[str, Mark]) -> Iterator[tuple[nn
         for own, layer, *runs in each.notes.get("partners", []):
             found = modules.get(".".join(path[: -len(own)] + layer))
             if path[-len(own) :] == own and found is not None and partners.is_layer(found):
-                yield found, tuple(map(_indices, runs))
+                pairs = tuple(map(_indices, runs))
+                # A new head may have fewer inputs than the layer that it replaced.
+                if max(pairs[1]) < partners.by_input("restore", found).size(1):
+                    yield found, pairs
 
 
-def _check_fit(model: nn.Module, state_dict: Mapping[str, Any], strict: bool) -> None:
-    """Raises where loading would, but before any weight has been overwritten."""
-    own = model.state_dict(keep_vars=True)
-    tensors = {key: x for key, x in own.items() if isinstance(x, Tensor) and not is_lazy(x)}
-    if absent := next((key for key, x in tensors.items() if x.is_meta), None):
-        raise ValueError(f"restore: {absent} is offloaded, or on the meta device")
-    # Safetensors keeps only one name of a tensor that has several.
-    given = {id(own[key]) for key in own.keys() & state_dict.keys()}
-    faults = {
-        "lacks": [key for key in own if strict and id(own[key]) not in given],
-        "has keys that the model lacks:": [key for key in state_dict if strict and key not in own],
-        "has another shape for": [
-            key
-            for key, x in tensors.items()
-            if key in state_dict and getattr(state_dict[key], "shape", None) != x.shape
-        ],
-    }
-    for fault, keys in faults.items():
-        if keys:
-            more = f" and {len(keys) - 5} more" if len(keys) > 5 else ""
-            raise ValueError(f"restore: the checkpoint {fault} {', '.join(keys[:5])}{more}")
-
-
-def restore(model: Model, state_dict: Mapping[str, Any], *, strict: bool = True) -> Model:
-    """Turns a fresh `model` into the converted one that `state_dict` came from, and returns it.
-
-    It puts in the activations that the checkpoint's marks name, and loads the weights. Without
-    `strict`, weights that only one of the two has are passed over. If the checkpoint has no marks,
-    or does not fit, this raises and the model is as it was.
-    """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"restore: model must be an nn.Module, got {type(model).__name__}")
-    if not isinstance(state_dict, Mapping):
-        raise TypeError(f"restore: state_dict must be a mapping, got {type(state_dict).__name__}")
-    marks = {
-        key.rpartition(".")[0]: Mark.decode(key, each)
-        for key, each in state_dict.items()
-        if is_mark(key)
-    }
-    if not marks:
-        raise ValueError(
-            "restore: the checkpoint has no marks, so it does not say which activations it needs. "
-            "Build the model as it was saved, and call load_state_dict."
-        )
-
-    inside = tuple(f"{path}." for path in marks)
+@contextlib.contextmanager
+def rebuilding(model: nn.Module, marks: dict[str, Mark]) -> Iterator[None]:
+    """Puts in the activation that each mark names, at its path. An error undoes that."""
     replacements: dict[Place, nn.Module] = {}
     shared: dict[tuple[int, str], nn.Module] = {}
-    for place in [_place(model, path) for path in marks if not path.startswith(inside)]:
-        made: nn.Module = _build(model, place, place.name, marks)
+    for path in outermost(marks):
+        place = places.at(model, path)
+        assert place is not None
+        made: nn.Module = _build(model, place, path, marks)
         if isinstance(place.held, nn.Module):
-            made = shared.setdefault((id(place.held), repr(marks[place.name])), made)
+            made = shared.setdefault((id(place.held), repr(marks[path])), made)
         replacements[place] = made
     with places.undoing(model, always=False):
         places.fill(model, replacements)
-        _check_fit(model, state_dict, strict)
-        model.load_state_dict(state_dict, strict=False)
+        yield
     for layer, pairs in _noted_layers(model, marks):
         partners.remember(layer, pairs)
-    _watch_loading(model)
-    return model
+    if replacements:
+        _watch_loading(model)
+
+
+def outermost(paths: Collection[str]) -> list[str]:
+    """The paths of marks, without those of the activations inside a `ByShape`."""
+    inside = tuple(f"{path}." for path in paths)
+    return [path for path in paths if not path.startswith(inside)]

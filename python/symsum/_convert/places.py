@@ -74,6 +74,19 @@ def find(model: nn.Module, wanted: Callable[[Any], bool]) -> list[Place]:
     return places
 
 
+def at(model: nn.Module, path: str) -> Place | None:
+    """The place with this path, if the model has something there that may be an activation."""
+    outer, _, attribute = path.rpartition(".")
+    try:
+        owner = model.get_submodule(outer)
+        held = getattr(owner, attribute)
+    except AttributeError:
+        return None
+    if not callable(held) or (isinstance(held, nn.Module) and weights_of(held)):
+        return None
+    return Place(path, owner, attribute, held)
+
+
 def surroundings(model: nn.Module, place: Place) -> list[nn.Module]:
     """The modules that hold a place, from its owner out to the model."""
     found = [model]
