@@ -7,6 +7,7 @@ import _symsum_autoload
 from . import _integrations, _layer, _ops, init  # noqa: F401  (importing the first registers it)
 from ._compare.step import Comparison, compare
 from ._convert.convert import convert
+from ._convert.pretrained import from_pretrained
 from ._convert.record import Conversion
 from ._convert.replace import replace_relu
 from ._convert.restore import restore
@@ -42,6 +43,7 @@ __all__ = [
     "decompositions",
     "empty_cache",
     "find",
+    "from_pretrained",
     "init",
     "is_accelerated",
     "linearity_penalty",

@@ -1,15 +1,19 @@
 """Converting, saving and loading small Hugging Face models with random weights."""
 
 import copy
+import json
+import re
+from functools import partial
 
+import huggingface_hub
 import pytest
+import timm
 import torch
 import transformers
-from safetensors.torch import load_file
-from small_models import assert_linear
+from small_models import assert_linear, mlp
 from torch import nn
 from torch.testing import assert_close
-from transformers.activations import GELUActivation, NewGELUActivation
+from transformers.activations import GELUActivation, NewGELUActivation, QuickGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 import symsum
@@ -77,20 +81,283 @@ def test_with_nothing_to_swap_the_error_names_their_activation():
         symsum.convert(*bert())
 
 
-@pytest.mark.parametrize("make", [bert, vit])
-def test_the_round_trip_through_a_folder(make, tmp_path):
-    model, inputs = make()
-    record = symsum.convert(model, inputs, replace=GELUActivation)
-    assert len(record.layers) == 2
-    expected = model(**inputs).logits
-    model.save_pretrained(tmp_path, save_original_format=False)
-    state = load_file(tmp_path / "model.safetensors")
+def resnet():
+    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1])
+    model = transformers.ResNetForImageClassification(config)
+    return model.eval(), {"pixel_values": torch.randn(2, 3, 16, 16)}
 
-    # `from_pretrained` only reports keys that it does not expect.
-    plain, report = type(model).from_pretrained(tmp_path, output_loading_info=True)
-    assert set(report["unexpected_keys"]) == {f"{name}.symsum_mark" for name in record.swapped}
-    assert not torch.allclose(plain(**inputs).logits, expected)
-    with pytest.raises(RuntimeError, match="Unexpected key"):
-        plain.load_state_dict(model.state_dict())
-    for fresh in (plain, make()[0]):
-        assert_close(symsum.restore(fresh, state)(**inputs).logits, expected)
+
+def t5():
+    """Its encoder and its decoder each have a copy of its config."""
+    sizes = {"d_model": 8, "d_kv": 4, "d_ff": 16, "num_layers": 1, "num_heads": 2}
+    model = transformers.T5ForConditionalGeneration(transformers.T5Config(vocab_size=20, **sizes))
+    tokens = torch.randint(20, (2, 5))
+    return model.eval(), {"input_ids": tokens, "decoder_input_ids": tokens}
+
+
+def distilbert():
+    """The activation of its head is an attribute of the whole model."""
+    config = transformers.DistilBertConfig(
+        vocab_size=20, dim=8, hidden_dim=16, n_layers=1, n_heads=2
+    )
+    return transformers.DistilBertForMaskedLM(config).eval(), {
+        "input_ids": torch.randint(20, (2, 5))
+    }
+
+
+def clip():
+    """Its config holds one for each of its two towers."""
+    text, vision = SIZES | {"vocab_size": 20}, SIZES | {"image_size": 8, "patch_size": 4}
+    model = transformers.CLIPModel(transformers.CLIPConfig(text_config=text, vision_config=vision))
+    inputs = {"input_ids": torch.randint(20, (2, 5)), "pixel_values": torch.randn(2, 3, 8, 8)}
+    return model.eval(), inputs
+
+
+ACTIVATIONS = (GELUActivation, NewGELUActivation, QuickGELUActivation, nn.ReLU)
+CURE = r"converted by symsum.*symsum\.from_pretrained\(model_class, name_or_folder\)"
+
+
+def trained(model, inputs, **options):
+    """Converted, and no longer linear, so that its activations matter."""
+    for layer in symsum.convert(model, inputs, replace=ACTIVATIONS, **options).layers:
+        nn.init.normal_(layer.weight)
+    return model, inputs
+
+
+def assert_same(loaded, model, inputs):
+    assert repr(loaded) == repr(model)
+    assert_close(loaded(**inputs)[0], model(**inputs)[0])
+
+
+def edit_config(folder, *dropped):
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps({k: config[k] for k in config.keys() - dropped}))
+
+
+@pytest.mark.parametrize("make", [bert, vit, resnet, gpt2, t5, clip])
+@pytest.mark.parametrize("options", [{}, {"max_shard_size": 2000}], ids=["whole", "sharded"])
+def test_transformers_refuses_the_folder_and_symsum_loads_it(make, options, tmp_path):
+    model, inputs = trained(*make())
+    saved = model
+    # What was loaded can be saved again.
+    for folder in (tmp_path / "first", tmp_path / "second"):
+        saved.save_pretrained(folder, **options)
+        for cls in (type(model), transformers.AutoModel):
+            with pytest.raises(ValueError, match=CURE):
+                cls.from_pretrained(folder)
+        saved = symsum.from_pretrained(type(model), folder)
+        assert_same(saved, model, inputs)
+
+
+@pytest.mark.parametrize("dropped", ["fusion_config", "quantization_config"])
+def test_each_entry_of_the_config_is_enough(dropped, tmp_path):
+    """Before 5.6, transformers does not read `fusion_config`."""
+    model, inputs = trained(*bert())
+    model.save_pretrained(tmp_path)
+    edit_config(tmp_path, dropped)
+    with pytest.raises(ValueError, match=CURE):
+        type(model).from_pretrained(tmp_path)
+    assert_same(symsum.from_pretrained(type(model), tmp_path), model, inputs)
+
+
+def test_a_pipeline_refuses_the_folder_in_a_process_without_symsum(python, tmp_path):
+    trained(*bert())[0].save_pretrained(tmp_path / "saved")
+    script = """
+import sys
+sys.modules["symsum"] = None
+import transformers
+try:
+    transformers.pipeline("fill-mask", "saved")
+except ValueError as error:
+    print(error)
+"""
+    assert re.search(CURE, python("-c", script))
+
+
+def test_importing_symsum_imports_no_library_of_hugging_face(python):
+    loaded = python("-c", "import sys, symsum; print(*sys.modules)").split()
+    assert {"transformers", "huggingface_hub", "safetensors", "timm"}.isdisjoint(loaded)
+
+
+@pytest.mark.parametrize("make", [bert, vit])
+@pytest.mark.parametrize("original", [True, False])
+def test_a_folder_whose_config_has_no_entries_as_0_2_0_saved_it(make, original, tmp_path):
+    model, inputs = trained(*make(), activation=partial(symsum.SoftSymSum, beta=2))
+    model.save_pretrained(tmp_path, save_original_format=original)
+    edit_config(tmp_path, "fusion_config", "quantization_config")
+    assert_same(symsum.from_pretrained(type(model), tmp_path), model, inputs)
+
+
+def test_restore_takes_the_folder_if_its_keys_are_the_models_own(tmp_path):
+    model, inputs = trained(*vit())
+    model.save_pretrained(tmp_path, save_original_format=False)
+    fresh = type(model)(transformers.AutoConfig.from_pretrained(tmp_path)).eval()
+    assert_same(symsum.restore(fresh, tmp_path), model, inputs)
+    model.save_pretrained(tmp_path)
+    for strict in (True, False):
+        with pytest.raises(ValueError, match=r"use symsum\.from_pretrained"):
+            symsum.restore(vit()[0], tmp_path, strict=strict)
+
+
+@pytest.mark.parametrize(
+    ("make", "cls"),
+    [
+        (bert, transformers.AutoModelForSequenceClassification),
+        (distilbert, transformers.DistilBertForSequenceClassification),
+        (vit, transformers.AutoModelForImageClassification),
+        (gpt2, transformers.GPT2ForTokenClassification),
+    ],
+)
+def test_another_head_or_none(make, cls, tmp_path):
+    model, inputs = trained(*make())
+    expected = model.base_model(**inputs).last_hidden_state
+    model.save_pretrained(tmp_path / "head")
+    backbone = symsum.from_pretrained(transformers.AutoModel, tmp_path / "head")
+    assert_close(backbone(**inputs).last_hidden_state, expected)
+    backbone.save_pretrained(tmp_path / "backbone")
+    for folder in ("head", "backbone"):
+        other = symsum.from_pretrained(
+            cls, tmp_path / folder, num_labels=7, ignore_mismatched_sizes=True
+        )
+        assert_close(other.base_model(**inputs).last_hidden_state, expected)
+        assert other(**inputs).logits.size(-1) == 7
+
+
+def test_one_tower_of_a_model(tmp_path):
+    model, inputs = clip()
+    model.text_model.requires_grad_(False)
+    trained(model, inputs)[0].save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match=CURE):
+        transformers.CLIPVisionModel.from_pretrained(tmp_path)
+    for cls, tower, x in [
+        (transformers.CLIPVisionModel, model.vision_model, inputs["pixel_values"]),
+        (transformers.CLIPTextModel, model.text_model, inputs["input_ids"]),
+    ]:
+        assert_close(symsum.from_pretrained(cls, tmp_path)(x)[0], tower(x)[0])
+
+
+@pytest.mark.parametrize("cls", [transformers.BertForMaskedLM, transformers.AutoModelForMaskedLM])
+def test_the_options_reach_transformers(cls, tmp_path):
+    model, inputs = trained(*bert())
+    model.save_pretrained(tmp_path / "inner", variant="ema", max_shard_size=2000)
+    options = {"subfolder": "inner", "variant": "ema", "attn_implementation": "eager"}
+    loaded, report = symsum.from_pretrained(
+        cls, tmp_path, dtype=torch.float64, output_loading_info=True, use_cache=False, **options
+    )
+    assert not any(report.values())
+    assert (loaded.config._attn_implementation, loaded.config.use_cache) == ("eager", False)
+    assert_same(loaded, model.double(), inputs)
+
+    config = copy.deepcopy(model.config)
+    for given in (config, tmp_path):
+        loaded = symsum.from_pretrained(cls, tmp_path, config=given, dtype="float64", **options)
+        assert_same(loaded, model, inputs)
+    assert config.to_dict() == model.config.to_dict()
+
+
+def test_a_name_on_the_hub(tmp_path):
+    """The model is put in a cache, as a download would leave it."""
+    model, inputs = trained(*vit())
+    repository, commit = tmp_path / "models--someone--converted", "1" * 40
+    model.save_pretrained(repository / "snapshots" / commit, max_shard_size=2000)
+    options = {"cache_dir": tmp_path, "revision": commit, "local_files_only": True}
+    assert_same(symsum.from_pretrained(type(model), "someone/converted", **options), model, inputs)
+
+
+@pytest.mark.parametrize(
+    "swap",
+    [
+        lambda model, inputs: symsum.replace_relu(model),
+        lambda model, inputs: symsum.convert(model.resnet, inputs),
+        lambda model, inputs: symsum.replace_relu(nn.ModuleDict({"net": model})),
+        lambda model, _: symsum.restore(model, trained(*resnet())[0].state_dict()),
+    ],
+    ids=["replace_relu", "backbone", "wrapper", "restore"],
+)
+def test_every_way_of_swapping_makes_transformers_refuse(swap, tmp_path):
+    model, inputs = resnet()
+    swap(model, inputs)
+    model.save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match=CURE):
+        type(model).from_pretrained(tmp_path)
+    assert_same(symsum.from_pretrained(type(model), tmp_path), model, inputs)
+
+
+@pytest.mark.parametrize("make", [bert, t5])
+def test_a_model_built_from_the_same_config_is_not_refused(make, tmp_path):
+    model, inputs = make()
+    baseline = type(model)(model.config).eval()
+    trained(model, inputs)
+    assert model.base_model.config is model.config
+    baseline.save_pretrained(tmp_path)
+    assert_same(type(model).from_pretrained(tmp_path), baseline, inputs)
+    with pytest.raises(ValueError, match="have no marks"):
+        symsum.from_pretrained(type(model), tmp_path)
+
+
+def test_a_configs_own_entries_are_kept(tmp_path):
+    model, inputs = bert()
+    model.config.fusion_config = {"patch_embeddings": False}
+    model.config.quantization_config = {"quant_method": "unknown"}
+    trained(model, inputs)[0].save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match=CURE):
+        type(model).from_pretrained(tmp_path)
+    config = symsum.from_pretrained(type(model), tmp_path).config
+    assert config.fusion_config["patch_embeddings"] is False
+    assert config.quantization_config == {"quant_method": "unknown"}
+
+
+def test_a_conversion_that_fails_leaves_the_config():
+    model, inputs = bert()
+    before = model.config.to_dict()
+    with pytest.raises(TypeError, match="with a dim"):
+        trained(model, inputs, activation=nn.SiLU)
+    assert model.config.to_dict() == before
+
+
+def test_what_from_pretrained_refuses(tmp_path):
+    for cls in (transformers.AutoTokenizer, transformers.BertConfig, nn.Linear, "bert"):
+        with pytest.raises(TypeError, match="cls must be a model's class"):
+            symsum.from_pretrained(cls, tmp_path)
+    with pytest.raises(FileNotFoundError, match="no folder"):
+        symsum.from_pretrained(transformers.AutoModel, tmp_path / "absent")
+    with pytest.raises(FileNotFoundError, match=r"none of model\.safetensors"):
+        symsum.from_pretrained(transformers.AutoModel, tmp_path)
+
+    model = trained(*bert())[0]
+    moved = {key.replace("intermediate_act_fn", "act"): x for key, x in model.state_dict().items()}
+    model.save_pretrained(tmp_path, state_dict=moved)
+    with pytest.raises(ValueError, match=r"activation at .*intermediate\.act'"):
+        symsum.from_pretrained(transformers.AutoModel, tmp_path)
+
+
+class Shared(nn.Module, huggingface_hub.PyTorchModelHubMixin):
+    def __init__(self, width=6):
+        super().__init__()
+        self.net = mlp(4, width, 2)
+
+    def forward(self, x):
+        return self.net(x)
+
+
+def test_a_model_with_the_hubs_mixin(tmp_path):
+    model, inputs = trained(Shared(8), {"x": torch.randn(3, 4)})
+    model.save_pretrained(tmp_path)
+    with pytest.raises(RuntimeError, match="symsum_mark"):
+        Shared.from_pretrained(tmp_path, strict=True)
+    assert_same(symsum.from_pretrained(Shared, tmp_path), model, inputs)
+
+
+def test_timm_refuses_the_folder_and_restore_takes_it(tmp_path):
+    model, x = timm.create_model("test_resnet", num_classes=3).eval(), torch.randn(2, 3, 32, 32)
+    trained(model, x)
+    assert timm.data.resolve_data_config(model=model)["input_size"][0] == 3
+    timm.models._hub.save_for_hf(model, tmp_path, safe_serialization=True)
+    for options in ({}, {"num_classes": 5}, {"features_only": True}):
+        with pytest.raises(TypeError, match=r"converted by symsum.*symsum\.restore"):
+            timm.create_model(f"local-dir:{tmp_path}", pretrained=True, **options)
+    with pytest.warns(UserWarning, match=r"fc\.weight"):
+        other = symsum.restore(
+            timm.create_model("test_resnet", num_classes=5), tmp_path, strict=False
+        )
+    assert_close(other.eval().forward_features(x), model.forward_features(x))

@@ -8,6 +8,7 @@ while `signs` and `frozen` find the activations that must stay. Then `layers` an
 to initialise, `producers` and `centring` pick the biases to shift, and `record` reports. With no
 example, `axes` reads the model's graph.
 
-`checkpoints` marks the result, and rebuilds it from its marks. `restore` is the way back in:
-`files` reads a checkpoint, and `matching` finds where its marks belong in a model.
+`checkpoints` marks the result, and rebuilds it from its marks. `refusals` keeps other libraries
+from loading it without them. `restore` and `pretrained` are the ways back in: `files` reads a
+checkpoint, and `matching` finds where its marks belong in a model.
 """

@@ -13,7 +13,7 @@ from torch import nn
 from .. import partners
 from .._marks import KEY, Mark, Markable, check_all_marked
 from ..modules import ByShape, MaxMin, SoftShrinkHardTanh, SoftSymSum, SymSum
-from . import places
+from . import places, refusals
 from .places import Place
 
 _KINDS = {kind.__name__: kind for kind in (SymSum, SoftSymSum, SoftShrinkHardTanh, MaxMin)}
@@ -56,9 +56,11 @@ def _add_mark(model: nn.Module, place: Place, module: Markable, notes: dict[str,
     module._mark(notes, next((x for x in near if x.is_floating_point()), torch.empty(0)))
 
 
-def _watch_loading(model: nn.Module) -> None:
+def _guard(model: nn.Module, marked: Collection[Place]) -> None:
+    """Makes the model check what it loads, and its library refuse what it saves."""
+    refusals.add(model, marked)
     hooks: Any = model._load_state_dict_pre_hooks.values()
-    if not any(each.hook is check_all_marked for each in hooks):
+    if marked and not any(each.hook is check_all_marked for each in hooks):
         model.register_load_state_dict_pre_hook(check_all_marked)
 
 
@@ -80,7 +82,7 @@ def mark(
             if isinstance(each, Markable):
                 notes = {"ranks": known, "partners": layers[module]} if each is module else {}
                 _add_mark(model, place, each, notes)
-    _watch_loading(model)
+    _guard(model, swapped)
 
 
 def _build(model: nn.Module, place: Place, path: str, marks: dict[str, Mark]) -> Markable:
@@ -135,8 +137,7 @@ def rebuilding(model: nn.Module, marks: dict[str, Mark]) -> Iterator[None]:
         yield
     for layer, pairs in _noted_layers(model, marks):
         partners.remember(layer, pairs)
-    if replacements:
-        _watch_loading(model)
+    _guard(model, replacements)
 
 
 def outermost(paths: Collection[str]) -> list[str]:

@@ -36,16 +36,21 @@ def _weights_in(folder: Path) -> Path:
     return found[0]
 
 
-def load(file: Path, find: Callable[[str], Path]) -> Any:
-    """What a file holds, on the CPU. For an index, `find` turns a shard's name into its path."""
+def load(
+    file: Path, find: Callable[[str], Path], is_wanted: Callable[[str], bool] = lambda _: True
+) -> Any:
+    """What a file holds, on the CPU. For an index, `find` turns a shard's name into its path.
+    A tensor whose key is not wanted may be left unread, and is then None."""
     if file.suffix == ".json":
         shards = json.loads(file.read_text()).get("weight_map")
         if shards is None:
             raise ValueError(f"'{file}' is not an index of shards: it has no weight_map")
-        parts = [load(find(name), find) for name in sorted(set(shards.values()))]
+        parts = [load(find(name), find, is_wanted) for name in sorted(set(shards.values()))]
         return {key: x for part in parts for key, x in part.items()}
     if file.suffix == ".safetensors":
-        from safetensors.torch import load_file
+        from safetensors import safe_open
 
-        return load_file(file)
+        with safe_open(file, "pt") as opened:
+            keys = opened.keys()
+            return {key: opened.get_tensor(key) if is_wanted(key) else None for key in keys}
     return torch.load(file, map_location="cpu", weights_only=True)

@@ -1,0 +1,91 @@
+"""Entries in a converted model's config that make its library refuse to load the saved folder.
+
+transformers and timm rebuild a model from its config, with the old activations, and pass over the
+marks. So the config gets entries that they reject with an error that quotes ours, which works where
+symsum is not installed. Saved folders hold them, so later versions must go on reading them.
+"""
+
+import copy
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from torch import nn
+
+from .places import Place, surroundings
+
+#: How each of our entries starts. The libraries put words such as "but found" before it.
+_START = "a model converted by symsum."
+_FOR_TRANSFORMERS = (
+    f"{_START} Its config does not name its activations, so install symsum and load it with "
+    "symsum.from_pretrained(model_class, name_or_folder)."
+)
+_FOR_TIMM = (
+    f"{_START} Its config does not name its activations, so install symsum and load it with "
+    "symsum.restore(timm.create_model(architecture, num_classes=...), folder, strict=False)."
+)
+
+
+def is_config(value: object) -> bool:
+    """Whether it is a config of transformers, which this must not import."""
+    return any(k.__module__ == "transformers.configuration_utils" for k in type(value).__mro__)
+
+
+def _is_ours(text: object) -> bool:
+    return isinstance(text, str) and text.startswith(_START)
+
+
+def _has_head(module: nn.Module) -> bool:
+    """Whether it is a whole model of transformers, which no other one holds as its backbone."""
+    if not (is_config(vars(module).get("config")) and hasattr(module, "save_pretrained")):
+        return False
+    return module.base_model is not module or "For" in type(module).__name__
+
+
+def _unshare_config(model: nn.Module) -> None:
+    """Gives it a copy of its config, which a model that is not converted may have too."""
+    copies: dict[int, Any] = {}
+    copy.deepcopy(model.config, copies)
+    for module in model.modules():
+        own = vars(module)
+        own.update({name: copies.get(id(x), x) for name, x in own.items() if is_config(x)})
+
+
+def add(model: nn.Module, marked: Iterable[Place]) -> None:
+    """Puts the entries in the config of each module that holds one of these places."""
+    holders = dict.fromkeys(each for place in marked for each in surroundings(model, place))
+    # A backbone keeps its config, since the model that holds it saves that one.
+    for module in filter(_has_head, holders):
+        _unshare_config(module)
+    for own in map(vars, holders):
+        config: Any = own.get("config")
+        if is_config(config):
+            # From 5.6, transformers rejects a fusion that it does not know.
+            fusions = getattr(config, "fusion_config", None) or {}
+            config.fusion_config = {**fusions, _FOR_TRANSFORMERS: True}
+            # Earlier versions reject this too, and quote the bad value. They would only warn of an
+            # unknown method, and with no method their error would not name symsum.
+            if getattr(config, "quantization_config", None) is None:
+                config.quantization_config = {
+                    "quant_method": "quanto",
+                    "weights": _FOR_TRANSFORMERS,
+                }
+        if isinstance(own.get("pretrained_cfg"), dict):
+            # timm passes each key to a dataclass, as a keyword argument.
+            own["pretrained_cfg"][_FOR_TIMM] = True
+
+
+def _nested(config: Any) -> Iterator[Any]:
+    yield config
+    for each in filter(is_config, list(vars(config).values())):
+        yield from _nested(each)
+
+
+def remove(config: Any) -> None:
+    """Takes the entries out of a config of transformers, and out of those that it holds."""
+    for each in _nested(config):
+        quantization = getattr(each, "quantization_config", None)
+        if isinstance(quantization, dict) and _is_ours(quantization.get("weights")):
+            del each.quantization_config
+        fusions = getattr(each, "fusion_config", None) or {}
+        if any(map(_is_ours, fusions)):
+            each.fusion_config = {key: x for key, x in fusions.items() if not _is_ours(key)} or None
