@@ -5,12 +5,10 @@ import json
 import re
 from functools import partial
 
-import huggingface_hub
 import pytest
-import timm
 import torch
 import transformers
-from small_models import assert_linear, mlp
+from small_models import assert_linear
 from torch import nn
 from torch.testing import assert_close
 from transformers.activations import GELUActivation, NewGELUActivation, QuickGELUActivation
@@ -329,35 +327,3 @@ def test_what_from_pretrained_refuses(tmp_path):
     model.save_pretrained(tmp_path, state_dict=moved)
     with pytest.raises(ValueError, match=r"activation at .*intermediate\.act'"):
         symsum.from_pretrained(transformers.AutoModel, tmp_path)
-
-
-class Shared(nn.Module, huggingface_hub.PyTorchModelHubMixin):
-    def __init__(self, width=6):
-        super().__init__()
-        self.net = mlp(4, width, 2)
-
-    def forward(self, x):
-        return self.net(x)
-
-
-def test_a_model_with_the_hubs_mixin(tmp_path):
-    model, inputs = trained(Shared(8), {"x": torch.randn(3, 4)})
-    model.save_pretrained(tmp_path)
-    with pytest.raises(RuntimeError, match="symsum_mark"):
-        Shared.from_pretrained(tmp_path, strict=True)
-    assert_same(symsum.from_pretrained(Shared, tmp_path), model, inputs)
-
-
-def test_timm_refuses_the_folder_and_restore_takes_it(tmp_path):
-    model, x = timm.create_model("test_resnet", num_classes=3).eval(), torch.randn(2, 3, 32, 32)
-    trained(model, x)
-    assert timm.data.resolve_data_config(model=model)["input_size"][0] == 3
-    timm.models._hub.save_for_hf(model, tmp_path, safe_serialization=True)
-    for options in ({}, {"num_classes": 5}, {"features_only": True}):
-        with pytest.raises(TypeError, match=r"converted by symsum.*symsum\.restore"):
-            timm.create_model(f"local-dir:{tmp_path}", pretrained=True, **options)
-    with pytest.warns(UserWarning, match=r"fc\.weight"):
-        other = symsum.restore(
-            timm.create_model("test_resnet", num_classes=5), tmp_path, strict=False
-        )
-    assert_close(other.eval().forward_features(x), model.forward_features(x))

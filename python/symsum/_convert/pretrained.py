@@ -5,7 +5,9 @@ The library loads the weights, so that all its options work. The marks are read 
 
 import contextlib
 import copy
+import json
 import os
+import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -74,6 +76,22 @@ def _with_config(cls: Any, source: str, options: dict[str, Any]) -> dict[str, An
     return options | {"config": config}
 
 
+def _load_with_mixin(cls: Any, source: str, options: dict[str, Any]) -> Any:
+    """The mixin takes no config from its caller, so it gets a folder of links, with a clean one."""
+    from huggingface_hub import snapshot_download
+
+    hub = {name: options[name] for name in _HUB_OPTIONS if name in options}
+    folder = Path(source if os.path.isdir(source) else snapshot_download(source, **hub)).resolve()
+    file = folder / "config.json"
+    config = json.loads(file.read_text()) if file.is_file() else {}
+    with tempfile.TemporaryDirectory() as links:
+        for each in set(folder.iterdir()) - {file}:
+            Path(links, each.name).symlink_to(each)
+        if clean := {name: x for name, x in config.items() if not refusals.is_ours(x)}:
+            Path(links, file.name).write_text(json.dumps(clean))
+        return cls.from_pretrained(links, **options)
+
+
 def _renamer(model: Any, key_mapping: dict[str, str] | None) -> Callable[[str], list[str]]:
     """A function from a saved key to the names that it may have in a model of transformers."""
     import transformers
@@ -127,13 +145,12 @@ def from_pretrained(cls: Any, name_or_folder: str | os.PathLike[str], **kwargs: 
     The model gets the activations that it was saved with, except in a head that it does not have.
     If the checkpoint has no marks, this raises.
     """
-    modules = [kind.__module__ for kind in cls.__mro__] if isinstance(cls, type) else []
-    is_transformers = any(name.startswith("transformers.") for name in modules)
-    is_model = isinstance(cls, type) and (issubclass(cls, nn.Module) or hasattr(cls, "from_config"))
-    if not (is_model and hasattr(cls, "from_pretrained")):
+    bases = {kind.__name__ for kind in cls.__mro__} if isinstance(cls, type) else set()
+    is_mixin = bases.isdisjoint(["PreTrainedModel", "_BaseAutoModelClass"])
+    if is_mixin and not {"ModelHubMixin", "Module"} <= bases:
         raise TypeError(
-            "from_pretrained: cls must be a model's class that has a from_pretrained of its own, "
-            f"such as transformers.AutoModel, got {cls!r}"
+            "from_pretrained: cls must be a model's class from transformers, such as AutoModel, "
+            f"or one with PyTorchModelHubMixin, got {cls!r}"
         )
     source = os.fspath(name_or_folder)
     marks, keys = _read(source, kwargs)
@@ -144,11 +161,13 @@ def from_pretrained(cls: Any, name_or_folder: str | os.PathLike[str], **kwargs: 
             "from_pretrained, and delete any entries that name symsum from its config.json."
         )
 
-    options = _with_config(cls, source, kwargs) if is_transformers else kwargs
-    result = cls.from_pretrained(source, **options)
+    if is_mixin:
+        model = _load_with_mixin(cls, source, kwargs)
+        _rebuild(model, marks, keys, lambda key: [key])
+        return model
+    result = cls.from_pretrained(source, **_with_config(cls, source, kwargs))
     model = result[0] if isinstance(result, tuple) else result
-    names = _renamer(model, options.get("key_mapping")) if is_transformers else lambda key: [key]
-    _rebuild(model, marks, keys, names)
+    _rebuild(model, marks, keys, _renamer(model, kwargs.get("key_mapping")))
     if isinstance(result, tuple):
         # It is what `output_loading_info` asks for.
         unexpected = result[1]["unexpected_keys"]

@@ -1,11 +1,13 @@
 """Entries in a converted model's config that make its library refuse to load the saved folder.
 
-transformers and timm rebuild a model from its config, with the old activations, and pass over the
-marks. So the config gets entries that they reject with an error that quotes ours, which works where
-symsum is not installed. Saved folders hold them, so later versions must go on reading them.
+transformers, timm and `PyTorchModelHubMixin` rebuild a model from its config, with the old
+activations, and pass over the marks. So the config gets entries that they reject, which works where
+symsum is not installed. The first two quote the entry in their error. Saved folders hold these
+entries, so later versions must go on reading them.
 """
 
 import copy
+import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -15,11 +17,11 @@ from .places import Place, surroundings
 
 #: How each of our entries starts. The libraries put words such as "but found" before it.
 _START = "a model converted by symsum."
-_FOR_TRANSFORMERS = (
+_USE_FROM_PRETRAINED = (
     f"{_START} Its config does not name its activations, so install symsum and load it with "
     "symsum.from_pretrained(model_class, name_or_folder)."
 )
-_FOR_TIMM = (
+_USE_RESTORE = (
     f"{_START} Its config does not name its activations, so install symsum and load it with "
     "symsum.restore(timm.create_model(architecture, num_classes=...), folder, strict=False)."
 )
@@ -30,7 +32,7 @@ def is_config(value: object) -> bool:
     return any(k.__module__ == "transformers.configuration_utils" for k in type(value).__mro__)
 
 
-def _is_ours(text: object) -> bool:
+def is_ours(text: object) -> bool:
     return isinstance(text, str) and text.startswith(_START)
 
 
@@ -50,28 +52,40 @@ def _unshare_config(model: nn.Module) -> None:
         own.update({name: copies.get(id(x), x) for name, x in own.items() if is_config(x)})
 
 
+def _add_for_transformers(config: Any) -> None:
+    # From 5.6, transformers rejects a fusion that it does not know.
+    fusions = getattr(config, "fusion_config", None) or {}
+    config.fusion_config = {**fusions, _USE_FROM_PRETRAINED: True}
+    # Earlier versions reject this too, and quote the bad value. They would only warn of an unknown
+    # method, and with no method their error would not name symsum.
+    if getattr(config, "quantization_config", None) is None:
+        config.quantization_config = {"quant_method": "quanto", "weights": _USE_FROM_PRETRAINED}
+
+
+def _add_for_mixin(module: Any) -> None:
+    """The mixin gives `__init__` each entry that is named after one of its parameters. No class can
+    take an argument for the first of those, `self`."""
+    config = module._hub_mixin_config or {}
+    entries = config if isinstance(config, dict) else dataclasses.asdict(config)
+    first = next(iter(module._hub_mixin_init_parameters))
+    module._hub_mixin_config = {**entries, first: _USE_FROM_PRETRAINED}
+
+
 def add(model: nn.Module, marked: Iterable[Place]) -> None:
     """Puts the entries in the config of each module that holds one of these places."""
     holders = dict.fromkeys(each for place in marked for each in surroundings(model, place))
     # A backbone keeps its config, since the model that holds it saves that one.
     for module in filter(_has_head, holders):
         _unshare_config(module)
-    for own in map(vars, holders):
-        config: Any = own.get("config")
-        if is_config(config):
-            # From 5.6, transformers rejects a fusion that it does not know.
-            fusions = getattr(config, "fusion_config", None) or {}
-            config.fusion_config = {**fusions, _FOR_TRANSFORMERS: True}
-            # Earlier versions reject this too, and quote the bad value. They would only warn of an
-            # unknown method, and with no method their error would not name symsum.
-            if getattr(config, "quantization_config", None) is None:
-                config.quantization_config = {
-                    "quant_method": "quanto",
-                    "weights": _FOR_TRANSFORMERS,
-                }
+    for module in holders:
+        own = vars(module)
+        if is_config(own.get("config")):
+            _add_for_transformers(own["config"])
         if isinstance(own.get("pretrained_cfg"), dict):
             # timm passes each key to a dataclass, as a keyword argument.
-            own["pretrained_cfg"][_FOR_TIMM] = True
+            own["pretrained_cfg"][_USE_RESTORE] = True
+        if hasattr(type(module), "_hub_mixin_init_parameters"):
+            _add_for_mixin(module)
 
 
 def _nested(config: Any) -> Iterator[Any]:
@@ -84,8 +98,8 @@ def remove(config: Any) -> None:
     """Takes the entries out of a config of transformers, and out of those that it holds."""
     for each in _nested(config):
         quantization = getattr(each, "quantization_config", None)
-        if isinstance(quantization, dict) and _is_ours(quantization.get("weights")):
+        if isinstance(quantization, dict) and is_ours(quantization.get("weights")):
             del each.quantization_config
         fusions = getattr(each, "fusion_config", None) or {}
-        if any(map(_is_ours, fusions)):
-            each.fusion_config = {key: x for key, x in fusions.items() if not _is_ours(key)} or None
+        if any(map(is_ours, fusions)):
+            each.fusion_config = {key: x for key, x in fusions.items() if not is_ours(key)} or None

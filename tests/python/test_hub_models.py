@@ -1,0 +1,85 @@
+"""Converted models that are shared through timm, or through `PyTorchModelHubMixin`."""
+
+import json
+from dataclasses import dataclass
+
+import pytest
+import timm
+import torch
+from huggingface_hub import PyTorchModelHubMixin
+from small_models import mlp
+from test_checkpoints import X, trained
+from torch import nn
+from torch.testing import assert_close
+
+import symsum
+
+
+class Bare(nn.Module, PyTorchModelHubMixin):
+    def __init__(self):
+        super().__init__()
+        self.net = mlp(4, 6, 2)
+
+    def forward(self, x):
+        return self.net(x)
+
+
+class WithArgument(Bare):
+    def __init__(self, width=6):
+        super().__init__()
+        self.net = mlp(4, width, 2)
+
+
+class WithKeywords(WithArgument):
+    def __init__(self, **options):
+        super().__init__(**options)
+
+
+@dataclass
+class Sizes:
+    width: int
+
+
+class WithDataclass(WithArgument):
+    def __init__(self, config: Sizes):
+        super().__init__(config.width)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [Bare, lambda: WithArgument(8), lambda: WithKeywords(width=8), lambda: WithDataclass(Sizes(8))],
+)
+def test_the_mixin_refuses_the_folder_and_symsum_loads_it(make, tmp_path):
+    saved = model = trained(make())
+    # What was loaded can be saved again.
+    for folder in (tmp_path / "first", tmp_path / "second"):
+        saved.save_pretrained(folder)
+        with pytest.raises(TypeError, match="multiple values for argument 'self'"):
+            type(model).from_pretrained(folder)
+        assert "symsum.from_pretrained" in json.loads((folder / "config.json").read_text())["self"]
+        saved = symsum.from_pretrained(type(model), folder)
+        assert torch.equal(saved(X), model(X))
+
+
+def test_a_model_with_the_mixin_on_the_hub(tmp_path):
+    """The model is put in a cache, as a download would leave it."""
+    model, commit = trained(WithArgument(8)), "1" * 40
+    model.save_pretrained(tmp_path / "models--someone--converted" / "snapshots" / commit)
+    options = {"cache_dir": tmp_path, "revision": commit, "local_files_only": True}
+    loaded = symsum.from_pretrained(WithArgument, "someone/converted", **options)
+    assert torch.equal(loaded(X), model(X))
+
+
+def test_timm_refuses_the_folder_and_restore_takes_it(tmp_path):
+    model, x = timm.create_model("test_resnet", num_classes=3).eval(), torch.randn(2, 3, 32, 32)
+    trained(model, x)
+    assert timm.data.resolve_data_config(model=model)["input_size"][0] == 3
+    timm.models._hub.save_for_hf(model, tmp_path, safe_serialization=True)
+    for options in ({}, {"num_classes": 5}, {"features_only": True}):
+        with pytest.raises(TypeError, match=r"converted by symsum.*symsum\.restore"):
+            timm.create_model(f"local-dir:{tmp_path}", pretrained=True, **options)
+    with pytest.warns(UserWarning, match=r"fc\.weight"):
+        other = symsum.restore(
+            timm.create_model("test_resnet", num_classes=5), tmp_path, strict=False
+        )
+    assert_close(other.eval().forward_features(x), model.forward_features(x))
