@@ -86,6 +86,19 @@ def test_what_forward_collects_is_taken_out_again(fails):
     assert (vars(model.meter), model.counts, steps) == ({"values": [], "total": 0}, {"calls": 3}, 0)
 
 
+@pytest.mark.parametrize("swap", [symsum.convert, lambda model, _: symsum.replace_relu(model)])
+def test_a_hook_that_the_first_call_adds_is_there_once(swap):
+    def forward(m, x):
+        if not m.has_hook:
+            m.net.register_forward_hook(lambda _, __, y: y + 1)
+            m.has_hook = True
+        return m.net(x)
+
+    model, x = Net(forward, net=mlp(4, 6, 2), has_hook=False), torch.randn(2, 4)
+    swap(model, x)
+    assert torch.equal(model(x), model.net.forward(x) + 1)
+
+
 class Scaled(nn.Module):
     def __init__(self):
         super().__init__()

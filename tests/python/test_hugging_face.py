@@ -79,6 +79,12 @@ def test_with_nothing_to_swap_the_error_names_their_activation():
         symsum.convert(*bert())
 
 
+def test_an_example_that_asks_for_hidden_states_does_not_repeat_them():
+    model, inputs = bert()
+    symsum.convert(model, inputs, {"output_hidden_states": True}, replace=GELUActivation)
+    assert len(model(**inputs, output_hidden_states=True).hidden_states) == 3
+
+
 def resnet():
     config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1])
     model = transformers.ResNetForImageClassification(config)

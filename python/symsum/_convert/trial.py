@@ -17,6 +17,8 @@ from .places import undoing
 
 #: A module's own tables, such as those of its parameters and hooks.
 _TABLES = frozenset(vars(nn.Module()))
+#: Those that hold its forward hooks and their options.
+_FORWARD_HOOKS = [name for name in _TABLES if name.startswith("_forward")]
 
 
 class Example(NamedTuple):
@@ -134,14 +136,23 @@ def _items(container: Any) -> list[Any]:
     return list(container)
 
 
+def _drop_new(table: dict[int, Any], old: set[int]) -> None:
+    for key in table.keys() - old:
+        del table[key]
+
+
 @contextlib.contextmanager
 def preserving(model: nn.Module) -> Iterator[None]:
     """Puts back what a `forward` may change: attributes, buffers, the containers that the modules
-    hold, and the attributes of their helper objects."""
+    hold, and the attributes of their helper objects. It also removes new forward hooks."""
     modules = list(model.modules())
     own = [{k: each for k, each in vars(module).items() if k not in _TABLES} for module in modules]
     with contextlib.ExitStack() as stack:
         stack.enter_context(undoing(model, always=True))
+        # A model may add hooks in its first call, as transformers does to collect hidden states.
+        # The attribute that says so is put back, so it would add them again.
+        for table in [vars(module).get(name, {}) for module in modules for name in _FORWARD_HOOKS]:
+            stack.callback(_drop_new, table, set(table))
         # A wrapper such as FSDP keeps state of its own, which must stay in step with its weights.
         held = [x for each in own for x in each.values() if not _is_torch_object(x)]
         for each in contents(held, nested=False):
