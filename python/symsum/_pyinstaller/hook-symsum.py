@@ -22,5 +22,7 @@ datas = [
 binaries = [(file, "symsum/_native") for file in (_kernels, _layer)]
 # These are imported by name, once the part of torch that each serves is.
 hiddenimports = collect_submodules("symsum._integrations")
+# `from_pretrained` needs these only for a class that the program has imported from them itself.
+excludedimports = ["huggingface_hub", "transformers"]
 # TorchScript and Triton read their functions' source.
 module_collection_mode = "pyz+py"
