@@ -61,6 +61,16 @@ def test_the_mixin_refuses_the_folder_and_symsum_loads_it(make, tmp_path):
         assert torch.equal(saved(X), model(X))
 
 
+def test_the_mixins_strict_option_checks_the_weights_and_takes_the_marks(tmp_path):
+    model = trained(Bare())
+    model.save_pretrained(tmp_path)
+    assert torch.equal(symsum.from_pretrained(Bare, tmp_path, strict=True)(X), model(X))
+    model.extra = nn.Linear(2, 2)
+    model.save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="the model lacks: extra"):
+        symsum.from_pretrained(Bare, tmp_path, strict=True)
+
+
 def test_a_model_with_the_mixin_on_the_hub(tmp_path):
     """The model is put in a cache, as a download would leave it."""
     model, commit = trained(WithArgument(8)), "1" * 40

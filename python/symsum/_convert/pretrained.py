@@ -16,6 +16,7 @@ from torch import nn
 
 from .._marks import KEY, Mark, is_mark
 from . import checkpoints, files, matching, places, refusals
+from .restore import restore
 
 #: The options that say where the files come from.
 _HUB_OPTIONS = ("cache_dir", "local_files_only", "revision", "subfolder", "token")
@@ -89,7 +90,9 @@ def _load_with_mixin(cls: Any, source: str, options: dict[str, Any]) -> Any:
             Path(links, each.name).symlink_to(each)
         if clean := {name: x for name, x in config.items() if not refusals.is_ours(x)}:
             Path(links, file.name).write_text(json.dumps(clean))
-        return cls.from_pretrained(links, **options)
+        model = cls.from_pretrained(links, **{k: x for k, x in options.items() if k != "strict"})
+    # The mixin's own check of the keys would object to the marks.
+    return restore(model, folder) if options.get("strict") else model
 
 
 def _renamer(model: Any, key_mapping: dict[str, str] | None) -> Callable[[str], list[str]]:
