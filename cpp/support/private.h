@@ -89,6 +89,25 @@ typedef uint8_t SymsumFormat;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
+// How an override has taken a tensor. As with Rust's borrows, it may read one many times over, or
+// else take it once, to write.
+enum SymsumClaim
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint8_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  SYMSUM_CLAIM_UNTOUCHED = 0,
+  SYMSUM_CLAIM_READ,
+  SYMSUM_CLAIM_WRITTEN,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum SymsumClaim SymsumClaim;
+#else
+typedef uint8_t SymsumClaim;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
 // A family of distributions.
 enum SymsumLaw
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
@@ -150,6 +169,8 @@ typedef struct SymsumArgument {
   const void *items;
   size_t len;
   struct SymsumOperand operand;
+  // The layer leaves it 0. It records how the override has taken a tensor.
+  SymsumClaim claim;
 } SymsumArgument;
 
 // `out = alpha * a @ b + beta * addend`, for batches of matrices.

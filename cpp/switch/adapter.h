@@ -34,7 +34,7 @@ class Adapter<Op, theirs, Return(Arguments...)> {
       return theirs(arguments...);
     }
     Packer pack;
-    const SymsumArgument packed[] = {pack(std::as_const(arguments))...};
+    SymsumArgument packed[] = {pack(std::as_const(arguments))...};
     const auto run_theirs = [&](compare::Widen dtype) {
       if (!dtype) return as_results(theirs(arguments...));
       std::tuple copies{compare::widened(arguments, *dtype)...};

@@ -2,8 +2,8 @@
 
 use super::support::abi::SymsumFormat;
 use super::support::{
-    Call, Declined, Dims, NEVER, Override, PROCESSOR, Plan, Planned, Tensor, read_floats, require,
-    write_floats,
+    Call, Declined, Dims, NEVER, Override, PROCESSOR, Plan, Planned, Tensor, Written, read_floats,
+    require, write_floats,
 };
 use symsum_base::runtime::scratch::{collect, repeat};
 use symsum_base::tensor::dtype::DType;
@@ -22,16 +22,16 @@ const LEAST: usize = 8192;
 type Parameter<'a> = Option<Tensor<'a>>;
 
 fn plan_forward<'a>(call: &'a Call) -> Plan<'a> {
-    let (x, weight, bias, running_mean, running_var, training, momentum, eps): (
-        Tensor,
-        Parameter,
-        Parameter,
-        Parameter,
-        Parameter,
+    let (x, weight, bias): (Tensor, Parameter, Parameter) = call.arguments()?;
+    let (kept_mean, kept_var, training, momentum, eps): (
+        Option<Written>,
+        Option<Written>,
         bool,
         f64,
         f64,
-    ) = call.arguments()?;
+    ) = call.arguments_from(3)?;
+    let [running_mean, running_var] =
+        [&kept_mean, &kept_var].map(|kept| kept.as_ref().map(|kept| kept.tensor().clone()));
     call.at_least(x.len(), LEAST)?;
     let parameters = [&weight, &bias, &running_mean, &running_var];
     let dtype = parameter_dtype(&x, &parameters)?;
@@ -57,6 +57,8 @@ fn plan_forward<'a>(call: &'a Call) -> Plan<'a> {
     let all_contiguous = parameters.into_iter().flatten().all(|each| each.is_contiguous());
     let strides = result_format(&x, all_contiguous).strides(x.sizes());
 
+    drop([running_mean, running_var]);
+
     call.then(&[x.dtype(), dtype, dtype], move |writer| {
         let context = &writer.context;
         let mut out = writer.strided_result(0, x.dtype(), (x.sizes(), &strides))?;
@@ -70,11 +72,9 @@ fn plan_forward<'a>(call: &'a Call) -> Plan<'a> {
         write_floats(context, means.iter().copied(), &mut saved_means);
         write_floats(context, channels.iter().map(|each| each.inverse), &mut saved_inverses);
         let unbiased = terms as f64 / (terms - 1) as f64;
-        for (running, found, scale) in
-            [(running_mean, means, 1.0), (running_var, variances, unbiased)]
-        {
+        for (running, found, scale) in [(kept_mean, means, 1.0), (kept_var, variances, unbiased)] {
             let Some(running) = running else { break };
-            let pairs = read_floats(&running).into_iter().zip(found);
+            let pairs = read_floats(running.tensor()).into_iter().zip(found);
             let moved = pairs.map(|(old, new)| momentum * new * scale + (1.0 - momentum) * old);
             write_floats(context, moved, &mut writer.in_place(running)?);
         }

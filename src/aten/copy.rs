@@ -1,19 +1,20 @@
 //! `copy_`, where casts and changes of layout arrive.
 
-use super::support::{Call, Declined, InnerLoop, NEVER, Override, Plan, Tensor, require};
+use super::support::{Call, Declined, InnerLoop, NEVER, Override, Plan, Tensor, Written, require};
 use symsum_base::tensor::dtype::DType;
 use symsum_selection::elementwise::copy;
 
 pub(super) const OVERRIDES: &[Override] = &[Override::exact(c"copy", &["copy_"], plan)];
 
 fn plan<'a>(call: &'a Call) -> Plan<'a> {
-    let (to, from): (Tensor, Tensor) = call.arguments()?;
+    let (target, from): (Written, Tensor) = call.arguments()?;
+    let to = target.tensor();
     call.at_least(to.len(), 8192)?;
     let dtypes = [to.dtype(), from.dtype()];
     require(dtypes[0] == dtypes[1] || dtypes.contains(&DType::Bool), Declined::DType)?;
     require(from.sizes() == to.sizes(), Declined::Arguments)?;
-    call.wins_from(|| threshold(&to, &from))?;
-    call.then(&[], move |writer| copy(&writer.context, &from, &mut writer.in_place(to)?))
+    call.wins_from(|| threshold(to, &from))?;
+    call.then(&[], move |writer| copy(&writer.context, &from, &mut writer.in_place(target)?))
 }
 
 fn threshold(to: &Tensor, from: &Tensor) -> usize {

@@ -3,8 +3,10 @@
 //! Our last bit is not always torch's. An element's result must not depend on the tensor around it,
 //! so these have no thresholds: they take a call of any size, layout and form, or none at all.
 
+use std::ffi::CStr;
+
 use super::support::{
-    Call, Declined, Operand, Override, PROCESSOR, Plan, Planned, Planner, Tensor, require,
+    Call, Declined, Operand, Override, PROCESSOR, Plan, Planned, Planner, Tensor, Written, require,
 };
 use symsum_base::tensor::dtype::DType;
 use symsum_selection::elementwise::{Function, apply, apply_in_place};
@@ -14,55 +16,48 @@ pub(super) const OVERRIDES: &[Override] = &[
     from_mkl(c"exp", &["exp", "exp_", "exp.out"], |call| plan(call, Function::Exp)),
     from_mkl(c"log", &["log", "log_", "log.out"], |call| plan(call, Function::Log)),
     from_mkl(c"tanh", &["tanh", "tanh_", "tanh.out"], |call| plan(call, Function::Tanh)),
-    Override::inexact(c"gelu", &["gelu", "gelu_", "gelu.out"], plan_gelu)
-        .at_any_size()
-        .with_any_out(),
+    in_every_form(c"gelu", &["gelu", "gelu_", "gelu.out"], plan_gelu),
 ];
 
+const fn in_every_form(name: &'static CStr, overloads: &'static [&str], plan: Planner) -> Override {
+    // SAFETY: `Target::of_out` declines the resizing, and finds the overlap. The run then copies the
+    // input first, or works in place.
+    unsafe { Override::inexact(name, overloads, plan).at_any_size().with_any_out() }
+}
+
 /// One that torch has from MKL, whose code for Intel's processors is quick.
-const fn from_mkl(
-    name: &'static std::ffi::CStr,
-    overloads: &'static [&str],
-    plan: Planner,
-) -> Override {
-    Override::inexact(name, overloads, plan)
-        .at_any_size()
-        .with_any_out()
-        .only_if(|| PROCESSOR.is_amd)
+const fn from_mkl(name: &'static CStr, overloads: &'static [&str], plan: Planner) -> Override {
+    in_every_form(name, overloads, plan).only_if(|| PROCESSOR.is_amd)
 }
 
 fn plan_gelu<'a>(call: &'a Call) -> Plan<'a> {
-    let (x, approximate): (Tensor, &str) = call.arguments()?;
+    let (approximate,): (&str,) = call.arguments_from(1)?;
     require(approximate == "tanh", Declined::Arguments)?;
-    // Unlike the others, it converts neither its input nor its result.
-    require(x.dtype() == DType::F32, Declined::DType)?;
-    require(call.out()?.is_none_or(|out| out.dtype() == DType::F32), Declined::DType)?;
     plan(call, Function::TanhGelu)
 }
 
 fn plan<'a>(call: &'a Call, function: Function) -> Plan<'a> {
-    let (x,): (Tensor,) = call.arguments()?;
+    let ((input,), out): ((Written,), _) = (call.arguments()?, call.out()?);
+    let (x, in_place) = (input.tensor(), call.is_in_place());
     call.at_least(x.len(), 1)?;
-    let in_place = call.is_in_place();
-    let is_promoted = !x.dtype().is_float() && !in_place && call.default_dtype()? == DType::F32;
+    // Unlike the others, `gelu` converts neither its input nor its result.
+    let converts = function != Function::TanhGelu && !in_place;
+    let is_promoted = converts && !x.dtype().is_float() && call.default_dtype()? == DType::F32;
     require(x.dtype() == DType::F32 || is_promoted, Declined::DType)?;
     call.wins_with_avx2(true)?;
-    let out = call.out()?;
-    let target = match &out {
-        Some(out) => Target::of_out(&x, out)?,
+    let target = match out.as_ref().map(Written::tensor) {
+        Some(out) if out.dtype() != DType::F32 && !converts => return Err(Declined::DType),
+        Some(out) => Target::of_out(x, out)?,
         None if in_place => Target::Input,
         None if x.is_contiguous() => Target::Plain,
         None => Target::Apart,
     };
     call.then(&[DType::F32], move |writer| {
         if target == Target::Input {
-            return apply_in_place(
-                &writer.context,
-                function,
-                &mut writer.in_place(out.unwrap_or(x))?,
-            );
+            let mut x = writer.in_place(out.unwrap_or(input))?;
+            return apply_in_place(&writer.context, function, &mut x);
         }
-        let x = writer.convert(x, DType::F32)?;
+        let x = writer.convert(input.into_tensor(), DType::F32)?;
         let input = if target == Target::Overlapping { &writer.copy(&x)? } else { &*x };
         let mut out = match target {
             Target::Plain => writer.result(0, DType::F32, x.sizes())?,

@@ -2,7 +2,9 @@
 //! and of `x[numbers]`.
 
 use super::scatter;
-use super::support::{Call, Declined, MaskIndex, Override, Plan, Tensor, find_set, require};
+use super::support::{
+    Call, Declined, MaskIndex, Override, Plan, Tensor, Written, find_set, require,
+};
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::view::View;
 use symsum_selection::elementwise::add;
@@ -12,7 +14,7 @@ pub(super) const OVERRIDES: &[Override] =
     &[Override::exact(c"index_put", &["_index_put_impl_"], plan)];
 
 fn plan<'a>(call: &'a Call) -> Plan<'a> {
-    let (x, indices, values, accumulate): (Tensor, Vec<Option<Tensor>>, Tensor, bool) =
+    let (target, indices, values, accumulate): (Written, Vec<Option<Tensor>>, Tensor, bool) =
         call.arguments()?;
     if let [Some(numbers)] = &indices[..]
         && numbers.dtype() == DType::I64
@@ -21,26 +23,27 @@ fn plan<'a>(call: &'a Call) -> Plan<'a> {
         require(accumulate, Declined::Arguments)?;
         return scatter::plan_rows(
             call,
-            x,
+            target,
             View::clone(numbers),
             &values,
             (Combine::Add, true),
             true,
         );
     }
+    let x = target.tensor();
     call.at_least(x.len(), 4096)?;
-    let (index, dtype) = (MaskIndex::new(&x, indices)?, x.dtype());
+    let (index, dtype) = (MaskIndex::new(x, indices)?, x.dtype());
     // Torch hands a single value on to `masked_fill_`.
     require(accumulate || values.len() != 1, Declined::Arguments)?;
     require(values.dtype() == dtype && !(accumulate && dtype == DType::Bool), Declined::DType)?;
-    call.wins_from(|| index.threshold(&x))?;
+    call.wins_from(|| index.threshold(x))?;
     // To accumulate takes us three passes. Torch's one is quick along the rows that a mask picks.
     call.wins_if(!accumulate || x.len() <= 16 * index.mask.len())?;
     let matches = find_set(call, &index.mask)?;
     let sizes = index.replace(x.sizes(), matches.len());
     values.expect_broadcast("values", &sizes)?;
     call.then(&[], move |writer| {
-        let (context, mut x) = (&writer.context, writer.in_place(x)?);
+        let (context, mut x) = (&writer.context, writer.in_place(target)?);
         if !accumulate {
             return matches.scatter(context, &writer.as_indexed(&values)?, &mut x, index.dim);
         }

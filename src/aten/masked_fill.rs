@@ -1,7 +1,8 @@
 //! `masked_fill`, in place and not. `x[mask] = 0` reaches the first.
 
 use super::support::{
-    Call, Declined, InnerLoop, Override, Plan, Planned, SHORTEST_MASK, Scalar, Tensor, require,
+    Call, Declined, InnerLoop, Override, Plan, Planned, SHORTEST_MASK, Scalar, Tensor, Written,
+    require,
 };
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::view::View;
@@ -16,14 +17,15 @@ pub(super) const OVERRIDES: &[Override] = &[
 const LEAST: usize = 4096;
 
 fn plan_in_place<'a>(call: &'a Call) -> Plan<'a> {
-    let (x, mask, value): (Tensor, Tensor, Scalar) = call.arguments()?;
+    let (target, mask, value): (Written, Tensor, Scalar) = call.arguments()?;
+    let x = target.tensor();
     call.at_least(x.len(), LEAST)?;
     mask.expect_broadcast("mask", x.sizes())?;
-    let (dtype, bytes) = (x.dtype(), filler(&x, &mask, value)?);
-    call.wins_if(mask.len() >= SHORTEST_MASK && !InnerLoop::new(&x, &mask).is_stepped())?;
+    let (dtype, bytes) = (x.dtype(), filler(x, &mask, value)?);
+    call.wins_if(mask.len() >= SHORTEST_MASK && !InnerLoop::new(x, &mask).is_stepped())?;
     call.then(&[], move |writer| {
         let value = View::of_bytes(&bytes, dtype).reshape(&[]);
-        masked_fill(&writer.context, &mut writer.in_place(x)?, &mask, &value)
+        masked_fill(&writer.context, &mut writer.in_place(target)?, &mask, &value)
     })
 }
 

@@ -1,6 +1,6 @@
 //! `masked_scatter_`, which the form that copies reaches too.
 
-use super::support::{Call, Declined, Override, Plan, Tensor, find_set, require};
+use super::support::{Call, Declined, Override, Plan, Tensor, Written, find_set, require};
 use symsum_base::tensor::dtype::DType;
 use symsum_selection::elementwise::copy;
 
@@ -8,14 +8,15 @@ pub(super) const OVERRIDES: &[Override] =
     &[Override::exact(c"masked_scatter", &["masked_scatter_"], plan)];
 
 fn plan<'a>(call: &'a Call) -> Plan<'a> {
-    let (x, mask, source): (Tensor, Tensor, Tensor) = call.arguments()?;
+    let (target, mask, source): (Written, Tensor, Tensor) = call.arguments()?;
+    let x = target.tensor();
     call.at_least(x.len(), 8192)?;
     require(mask.dtype() == DType::Bool && source.dtype() == x.dtype(), Declined::DType)?;
     call.wins_if(x.strides().last() == Some(&1))?;
     let matches = find_set(call, &mask.expand(x.sizes())?)?;
     require(matches.len() <= source.len(), Declined::Refused)?;
     call.then(&[], move |writer| {
-        let mut x = writer.in_place(x)?;
+        let mut x = writer.in_place(target)?;
         if matches.is_empty() {
             return Ok(());
         }

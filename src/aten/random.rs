@@ -4,7 +4,7 @@
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use super::support::abi::{SymsumLaw as Law, SymsumRehearsal};
-use super::support::{Call, Declined, Generator, Override, Plan, Planned, Tensor, require};
+use super::support::{Call, Declined, Generator, Override, Plan, Planned, Written, require};
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::view::ViewMut;
 use symsum_random::{Distribution, SymsumTwister, WIDE_RANGE, draw};
@@ -19,9 +19,9 @@ pub(super) const OVERRIDES: &[Override] = &[
         plan(call, x, Distribution::Uniform(from, to))
     }),
     Override::exact(c"normal", &["normal_"], |call| {
-        let (x, mean, deviation, _): (Tensor, _, _, Generator) = call.arguments()?;
+        let (x, mean, deviation, _): (Written, _, _, Generator) = call.arguments()?;
         // Torch draws for any other layout in another way.
-        require(x.is_contiguous(), Declined::UnusualTensor)?;
+        require(x.tensor().is_contiguous(), Declined::UnusualTensor)?;
         plan(call, x, Distribution::Normal(mean, deviation))
     }),
     Override::exact(c"exponential", &["exponential_"], |call| {
@@ -34,7 +34,8 @@ pub(super) const OVERRIDES: &[Override] = &[
     }),
 ];
 
-fn plan<'a>(call: &'a Call, x: Tensor<'a>, distribution: Distribution) -> Plan<'a> {
+fn plan<'a>(call: &'a Call, target: Written<'a>, distribution: Distribution) -> Plan<'a> {
+    let x = target.tensor();
     call.at_least(x.len(), 1000)?;
     // Torch fills it in the order of its memory.
     require(x.is_dense, Declined::Output)?;
@@ -42,7 +43,7 @@ fn plan<'a>(call: &'a Call, x: Tensor<'a>, distribution: Distribution) -> Plan<'
     call.wins_with_avx2(true)?;
     check_stream(call, distribution, x.dtype())?;
     call.then(&[], move |writer| {
-        let mut x = writer.in_place(x)?;
+        let mut x = writer.in_place(target)?;
         writer.with_generator(|twister| {
             draw(&writer.context, twister, distribution, &mut x.in_memory_order())
         })

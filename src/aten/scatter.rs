@@ -1,6 +1,6 @@
 //! `scatter_add`, `scatter_reduce` and `index_add`, where whole rows move along the first axis.
 
-use super::support::{Call, Declined, Override, Plan, Sample, Tensor, require};
+use super::support::{Call, Declined, Override, Plan, Sample, Tensor, Written, require};
 use symsum_base::driver::map;
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::view::View;
@@ -21,7 +21,7 @@ pub(super) const OVERRIDES: &[Override] = &[
 pub(super) const LEAST: usize = 4096;
 
 fn plan_reduce<'a>(call: &'a Call) -> Plan<'a> {
-    let (x, _, _, _, how, keep): (Tensor, i64, Tensor, Tensor, &str, bool) = call.arguments()?;
+    let (source, how, keep): (Tensor, &str, bool) = call.arguments_from(3)?;
     let combine = match how {
         "sum" => Combine::Add,
         "amax" => Combine::Max,
@@ -29,14 +29,17 @@ fn plan_reduce<'a>(call: &'a Call) -> Plan<'a> {
         _ => return Err(Declined::Arguments),
     };
     // Which of two zeros torch keeps depends on the layout.
-    call.is_exact(combine == Combine::Add || !x.dtype().is_float())?;
+    call.is_exact(combine == Combine::Add || !source.dtype().is_float())?;
     plan_scatter(call, (combine, keep))
 }
 
 fn plan_scatter<'a>(call: &'a Call, how: (Combine, bool)) -> Plan<'a> {
-    let (x, dim, index, source): (Tensor, i64, Tensor, Tensor) = call.arguments()?;
+    let (x, dim, index, source): (Written, i64, Tensor, Tensor) = call.arguments()?;
     call.at_least(index.len(), LEAST)?;
-    require(index.sizes() == source.sizes() && x.axis(dim as isize)? == 0, Declined::Arguments)?;
+    require(
+        index.sizes() == source.sizes() && x.tensor().axis(dim as isize)? == 0,
+        Declined::Arguments,
+    )?;
     // The index is the same all along each row.
     let column = index
         .as_rows()
@@ -47,9 +50,9 @@ fn plan_scatter<'a>(call: &'a Call, how: (Combine, bool)) -> Plan<'a> {
 }
 
 fn plan_index_add<'a>(call: &'a Call) -> Plan<'a> {
-    let (x, dim, index, source, alpha): (Tensor, i64, Tensor, Tensor, i64) = call.arguments()?;
+    let (x, dim, index, source, alpha): (Written, i64, Tensor, Tensor, i64) = call.arguments()?;
     call.at_least(source.len(), LEAST)?;
-    require(alpha == 1 && x.axis(dim as isize)? == 0, Declined::Arguments)?;
+    require(alpha == 1 && x.tensor().axis(dim as isize)? == 0, Declined::Arguments)?;
     plan_rows(call, x, View::clone(&index), &source, (Combine::Add, true), false)
 }
 
@@ -57,12 +60,13 @@ fn plan_index_add<'a>(call: &'a Call) -> Plan<'a> {
 /// place. Only some ops take indices `from_the_end`.
 pub(super) fn plan_rows<'a>(
     call: &'a Call,
-    x: Tensor<'a>,
+    target: Written<'a>,
     indices: View<'a>,
     source: &View<'a>,
     how: (Combine, bool),
     from_the_end: bool,
 ) -> Plan<'a> {
+    let x = target.tensor();
     let dtype = x.dtype();
     let is_known = matches!(dtype, DType::F32 | DType::F64 | DType::I64);
     require(is_known && source.dtype() == dtype && indices.dtype() == DType::I64, Declined::DType)?;
@@ -85,8 +89,9 @@ pub(super) fn plan_rows<'a>(
     require(from_the_end || !counts_back, Declined::Refused)?;
     call.then(&[dtype], move |writer| {
         let mut out = if in_place {
-            writer.in_place(x)?
+            writer.in_place(target)?
         } else {
+            let x = target.into_tensor();
             let mut copy = writer.result(0, dtype, x.sizes())?;
             map::copy(&writer.context, &x, &mut copy);
             copy

@@ -48,7 +48,7 @@ pub unsafe extern "C" fn symsum_simd_level(name: *mut c_char) -> SymsumStatus {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn symsum_check_overlap(x: Option<&SymsumTensor>) -> SymsumStatus {
     // SAFETY: the header's contract for the sizes and strides, and the view is dropped unused.
-    guard(|| ViewMut::checked(unsafe { tensor::input("x", x) }?).map(drop))
+    guard(|| unsafe { ViewMut::checked(tensor::input("x", x)?) }.map(drop))
 }
 
 /// Asks Linux to back a fresh buffer of 4 MiB or more with huge pages, which makes the first

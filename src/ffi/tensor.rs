@@ -72,7 +72,8 @@ pub(super) unsafe fn output<'a>(
     // SAFETY: promised by the caller.
     let view = unsafe { input(name, tensor) }?;
     apart(name, view.addresses(), others)?;
-    ViewMut::checked(view)
+    // SAFETY: promised by the caller, since it is not among `others`.
+    unsafe { ViewMut::checked(view) }
 }
 
 pub(super) fn apart(name: &str, own: Range<usize>, others: &[Range<usize>]) -> Result<()> {

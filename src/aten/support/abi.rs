@@ -1,6 +1,7 @@
 //! A call of an ATen op as the C++ layer hands it over, and the services that only torch can give.
 //! All of the overrides' pointers are here.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::ops::Deref;
 
@@ -102,6 +103,18 @@ pub struct SymsumArgument {
     pub items: *const c_void,
     pub len: usize,
     pub operand: SymsumOperand,
+    /// The layer leaves it 0. It records how the override has taken a tensor.
+    pub claim: Cell<SymsumClaim>,
+}
+
+/// How an override has taken a tensor. As with Rust's borrows, it may read one many times over, or
+/// else take it once, to write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum SymsumClaim {
+    Untouched = 0,
+    Read,
+    Written,
 }
 
 /// A family of distributions.
@@ -285,6 +298,22 @@ impl Tensor<'_> {
     }
 }
 
+/// A tensor argument that the override may go on to write. There is only ever one for an argument,
+/// and then no [`Tensor`].
+pub(crate) struct Written<'a>(Tensor<'a>);
+
+impl<'a> Written<'a> {
+    /// It as it is now. No view of this can outlast the start of writing.
+    pub fn tensor(&self) -> &Tensor<'_> {
+        &self.0
+    }
+
+    /// Gives up the right to write it.
+    pub fn into_tensor(self) -> Tensor<'a> {
+        self.0
+    }
+}
+
 impl SymsumOperand {
     /// Only a layout, which is row-major with no `strides`. It must not outlive them.
     pub(super) fn outline(sizes: &[usize], strides: Option<&[usize]>) -> Self {
@@ -327,6 +356,20 @@ impl SymsumArgument {
         (self.kind == SymsumKind::Tensor).then(|| self.operand.to_tensor())?
     }
 
+    /// The same, for the override to read, unless it has taken it to write.
+    #[inline]
+    pub(super) fn claim_to_read(&self) -> Option<Tensor<'_>> {
+        assert!(self.claim.replace(SymsumClaim::Read) != SymsumClaim::Written, "it is written");
+        self.tensor()
+    }
+
+    /// The same, for the override to write, unless it has taken it before.
+    #[inline]
+    pub(super) fn claim_to_write(&self) -> Option<Written<'_>> {
+        assert!(self.claim.replace(SymsumClaim::Written) == SymsumClaim::Untouched, "it is taken");
+        self.tensor().map(Written)
+    }
+
     /// Empty, unless it is of that kind.
     pub(super) fn integers(&self) -> &[isize] {
         let len = if self.kind == SymsumKind::Integers { self.len } else { 0 };
@@ -354,6 +397,12 @@ impl SymsumCall {
     pub(super) fn split(&self) -> (&[SymsumArgument], &[SymsumArgument]) {
         // SAFETY: see above.
         unsafe { slice(self.arguments, self.count) }.split_at(self.count - self.outs)
+    }
+
+    /// All of those, and the items of any lists among them.
+    pub(super) fn all_arguments(&self) -> impl Iterator<Item = &SymsumArgument> {
+        let (arguments, outs) = self.split();
+        arguments.iter().chain(arguments.iter().flat_map(SymsumArgument::list)).chain(outs)
     }
 
     pub(super) fn threads(&self) -> &SymsumExecutor {
@@ -384,7 +433,8 @@ impl SymsumCall {
         // SAFETY: the sizes and strides last for this call.
         let made =
             self.made(|to| unsafe { (self.services().allocate)(self.torch, result, like, to) });
-        ViewMut::checked(made?.view)
+        // SAFETY: it is new, or an `out=` that the writer hands out once.
+        unsafe { ViewMut::checked(made?.view) }
     }
 
     pub(super) fn allocate_for(
@@ -398,13 +448,16 @@ impl SymsumCall {
         let made = self.made(|to| unsafe {
             service(self.torch, result, dtype as u32, first, inputs.len(), to)
         });
-        ViewMut::checked(made?.view)
+        // SAFETY: as in `allocate`.
+        unsafe { ViewMut::checked(made?.view) }
     }
 
-    pub(super) fn writable(&self, x: Tensor) -> Result<ViewMut<'_>> {
-        // SAFETY: it is one of the call's tensors. Its memory may move, so `x` is used up.
+    pub(super) fn writable(&self, Written(x): Written) -> Result<ViewMut<'_>> {
+        // SAFETY: it is one of the call's tensors. Its memory may move, but every view of it has
+        // borrowed the `Written`, and so is gone.
         let made = self.made(|to| unsafe { (self.services().writable)(self.torch, x.handle, to) });
-        ViewMut::checked(made?.view)
+        // SAFETY: as above, and the writer has checked that no tensor that is read overlaps it.
+        unsafe { ViewMut::checked(made?.view) }
     }
 
     pub(super) fn convert(&self, x: &Tensor, dtype: DType) -> Result<Tensor<'_>> {

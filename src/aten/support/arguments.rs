@@ -1,7 +1,7 @@
 //! The types that an override can read its arguments as.
 
 use super::abi::{SymsumArgument, SymsumKind as Kind};
-use super::{Declined, Planned, Scalar, Tensor};
+use super::{Declined, Planned, Scalar, Tensor, Written};
 use symsum_base::tensor::dtype::DType;
 
 /// A type that some arguments can be read as. Any other declines the call.
@@ -37,18 +37,19 @@ impl<'a, T: Argument<'a>> Argument<'a> for Vec<T> {
     }
 }
 
-/// To be read later, as whichever type it has.
-impl<'a> Argument<'a> for &'a SymsumArgument {
-    fn read(argument: &'a SymsumArgument) -> Planned<Self> {
-        Ok(argument)
-    }
-}
-
 impl<'a> Argument<'a> for Tensor<'a> {
     #[inline]
     fn read(argument: &'a SymsumArgument) -> Planned<Self> {
         let why = if argument.kind == Kind::Tensor { Declined::DType } else { Declined::Arguments };
-        argument.tensor().ok_or(why)
+        argument.claim_to_read().ok_or(why)
+    }
+}
+
+impl<'a> Argument<'a> for Written<'a> {
+    #[inline]
+    fn read(argument: &'a SymsumArgument) -> Planned<Self> {
+        let why = if argument.kind == Kind::Tensor { Declined::DType } else { Declined::Arguments };
+        argument.claim_to_write().ok_or(why)
     }
 }
 

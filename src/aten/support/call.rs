@@ -5,10 +5,11 @@ use std::cell::Cell;
 use smallvec::SmallVec;
 
 use super::abi::{
-    SYMSUM_SCRATCH, SymsumArgument, SymsumCall, SymsumKind, SymsumOperand, SymsumRehearsal,
+    SYMSUM_SCRATCH, SymsumArgument, SymsumCall, SymsumClaim, SymsumKind, SymsumOperand,
+    SymsumRehearsal,
 };
 use super::arguments::Arguments;
-use super::{Declined, NEVER, Override, Plan, Planned, Tensor, require};
+use super::{Declined, NEVER, Override, Plan, Planned, Tensor, Written, require};
 use symsum_base::runtime::context::Context;
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::error::Result;
@@ -34,16 +35,13 @@ impl<'a> Call<'a> {
             Ok(run) => run,
             Err(declined) => return Ok(Err(declined)),
         };
-        run(&Writer { raw, context: call.context() }).map(Ok)
+        run(&Writer { raw, context: call.context(), made: Cell::new(0) }).map(Ok)
     }
 
     /// Declines what no override could take.
     fn check_tensors(&self) -> Planned<()> {
         let (arguments, outs) = self.raw.split();
-        let all = || {
-            let listed = arguments.iter().flat_map(SymsumArgument::list);
-            arguments.iter().chain(listed).chain(outs)
-        };
+        let all = || self.raw.all_arguments();
         require(all().all(|x| x.kind != SymsumKind::UnusualTensor), Declined::UnusualTensor)?;
         let outs = if self.to.checks_its_out { &[] } else { outs };
         require(outs.iter().all(|out| out.operand.dense), Declined::Output)?;
@@ -158,8 +156,13 @@ impl<'a> Call<'a> {
     }
 
     /// The `out=`, if the call has one, for an override that [checks it](Override::with_any_out).
-    pub(crate) fn out(&self) -> Planned<Option<Tensor<'a>>> {
-        self.raw.split().1.first().map(|out| out.tensor().ok_or(Declined::DType)).transpose()
+    pub(crate) fn out(&self) -> Planned<Option<Written<'a>>> {
+        self.raw
+            .split()
+            .1
+            .first()
+            .map(|out| out.claim_to_write().ok_or(Declined::DType))
+            .transpose()
     }
 
     /// That of the first `out=`, if the call has one and the kernels have its dtype.
@@ -198,12 +201,21 @@ pub(crate) enum Operand<'a> {
 pub(crate) struct Writer<'a> {
     raw: &'a SymsumCall,
     pub context: Context<'a>,
+    /// A bit for each result that has been handed out.
+    made: Cell<u8>,
 }
 
 impl<'a> Writer<'a> {
+    /// To make a result again would free it, or alias it, while its first view lives.
+    fn claim(&self, number: usize) -> usize {
+        let is_new = self.made.replace(self.made.get() | 1 << number) >> number & 1 == 0;
+        assert!(is_new || number == SYMSUM_SCRATCH, "result {number} is made twice");
+        number
+    }
+
     /// A result, which is row-major unless it is an `out=` of these sizes.
     pub fn result(&self, number: usize, dtype: DType, sizes: &[usize]) -> Result<ViewMut<'a>> {
-        self.raw.allocate(number, dtype, (sizes, None))
+        self.raw.allocate(self.claim(number), dtype, (sizes, None))
     }
 
     /// The same with other strides.
@@ -213,7 +225,7 @@ impl<'a> Writer<'a> {
         dtype: DType,
         (sizes, strides): (&[usize], &[usize]),
     ) -> Result<ViewMut<'a>> {
-        self.raw.allocate(number, dtype, (sizes, Some(strides)))
+        self.raw.allocate(self.claim(number), dtype, (sizes, Some(strides)))
     }
 
     /// The one result of an elementwise op, laid out by torch's own iterator.
@@ -234,7 +246,7 @@ impl<'a> Writer<'a> {
             Operand::Strided(sizes, strides) => SymsumOperand::outline(sizes, Some(strides)),
         };
         self.raw.allocate_for(
-            number,
+            self.claim(number),
             dtype,
             &inputs.iter().map(operand).collect::<SmallVec<[_; 3]>>(),
         )
@@ -242,7 +254,10 @@ impl<'a> Writer<'a> {
 
     /// What to write to, for an argument that the op changes. The plan has checked that it
     /// [`is_writable`](View::is_writable), unless it is the first of an op that works in place.
-    pub fn in_place(&self, x: Tensor) -> Result<ViewMut<'a>> {
+    pub fn in_place(&self, x: Written) -> Result<ViewMut<'a>> {
+        let is_read = |other: &&SymsumArgument| other.claim.get() == SymsumClaim::Read;
+        let mut read = self.raw.all_arguments().filter(is_read).filter_map(SymsumArgument::tensor);
+        assert!(!read.any(|other| other.overlaps(x.tensor())), "an input overlaps what is written");
         self.raw.writable(x)
     }
 

@@ -14,7 +14,7 @@ mod window;
 use std::ffi::CStr;
 
 use abi::SymsumExactness;
-pub(crate) use abi::Tensor;
+pub(crate) use abi::{Tensor, Written};
 pub(crate) use arguments::{Dims, Generator};
 pub use call::Call;
 pub(crate) use call::{Operand, Writer};
@@ -94,7 +94,11 @@ impl Override {
     }
 
     /// The same, for one whose plan looks at [`Call::out`].
-    pub const fn with_any_out(self) -> Self {
+    ///
+    /// # Safety
+    /// The plan does not let an `out=` be resized that shares storage with an input, and its run
+    /// reads no input that overlaps the `out=` once it has started to write.
+    pub const unsafe fn with_any_out(self) -> Self {
         Self { checks_its_out: true, ..self }
     }
 }

@@ -249,7 +249,8 @@ pub struct ViewMut<'a> {
 impl<'a> ViewMut<'a> {
     /// Views all of `data` as a row-major tensor.
     pub fn new<T: Element>(data: &'a mut [T], sizes: &[usize]) -> Result<Self> {
-        Self::checked(View::of_slice(data.as_mut_ptr(), data.len(), sizes, None)?)
+        // SAFETY: the slice is borrowed exclusively.
+        unsafe { Self::checked(View::of_slice(data.as_mut_ptr(), data.len(), sizes, None)?) }
     }
 
     /// Views `data` with any strides that stay inside it and reach no element twice.
@@ -258,7 +259,10 @@ impl<'a> ViewMut<'a> {
         sizes: &[usize],
         strides: &[usize],
     ) -> Result<Self> {
-        Self::checked(View::of_slice(data.as_mut_ptr(), data.len(), sizes, Some(strides))?)
+        // SAFETY: the slice is borrowed exclusively.
+        unsafe {
+            Self::checked(View::of_slice(data.as_mut_ptr(), data.len(), sizes, Some(strides))?)
+        }
     }
 
     /// Views foreign memory, which need not be aligned, and may be null if the tensor is empty.
@@ -277,7 +281,7 @@ impl<'a> ViewMut<'a> {
         strides: &[usize],
     ) -> Result<Self> {
         // SAFETY: the caller vouches for writing the memory, and for any reading of it.
-        Self::checked(unsafe { View::describe(data, dtype, sizes, strides) }?)
+        unsafe { Self::checked(View::describe(data, dtype, sizes, strides)?) }
     }
 
     /// The same tensor, to read.
@@ -303,8 +307,12 @@ impl<'a> ViewMut<'a> {
         self.view
     }
 
+    /// The same tensor, to write, unless two of its elements share an address.
+    ///
+    /// # Safety
+    /// It is written only if its memory meets the terms of [`Self::from_raw`].
     #[doc(hidden)]
-    pub fn checked(view: View<'a>) -> Result<Self> {
+    pub unsafe fn checked(view: View<'a>) -> Result<Self> {
         if !view.is_empty() && layout::overlaps(&view.sizes, &view.strides)? {
             return Err(Error::Overlap);
         }
