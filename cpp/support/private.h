@@ -303,6 +303,9 @@ SymsumStatus symsum_override(const void *handle,
                              const struct SymsumCall *call,
                              const char **declined);
 
+// Sets `name` to that of the profile of thresholds, which has `len` bytes and no terminator.
+SymsumStatus symsum_profile(const char **name, size_t *len);
+
 #ifdef __cplusplus
 }  // extern "C"
 #endif  // __cplusplus

@@ -33,12 +33,20 @@ const auto& rows() {
   return rows;
 }
 
+std::string profile() {
+  const char* name = nullptr;
+  size_t len = 0;
+  abi::check("accelerate", symsum_profile(&name, &len));
+  return {name, len};
+}
+
 /// Puts the overrides under torch's ops, for good: to remove a kernel is unsafe while other threads
 /// dispatch.
 void install() {
   [[maybe_unused]] static const torch::Library* const library = [] {
     char level[16];
     abi::check("accelerate", symsum_simd_level(level));
+    profile();
     rows();
     auto library = std::make_unique<torch::Library>(torch::Library::IMPL, "aten", std::nullopt,
                                                     __FILE__, __LINE__);
@@ -138,6 +146,7 @@ void define(torch::Library& library) {
   library.def(("_open_block(int call, " + given + " -> ()").c_str(), open_block);
   library.def("_close_block(int call) -> ()", close_block);
   library.def("_acceleration() -> (bool, str[], int?, bool)", settings);
+  library.def("_thresholds() -> str", profile);
   library.def("_empty_cache() -> ()", [] { symsum_memory_release(); });
   library.def("_overrides(bool only_exact=False) -> str[]", names);
   library.def("_calls_taken(str name) -> int",

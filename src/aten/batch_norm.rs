@@ -2,7 +2,7 @@
 
 use super::support::abi::SymsumFormat;
 use super::support::{
-    Call, Declined, Dims, NEVER, Override, PROCESSOR, Plan, Planned, Tensor, Written, read_floats,
+    Call, Declined, Dims, NEVER, Override, Plan, Planned, Tensor, Written, profile, read_floats,
     require, write_floats,
 };
 use symsum_base::runtime::scratch::{collect, repeat};
@@ -208,7 +208,9 @@ fn threshold(x: &Tensor, pass: Pass) -> usize {
         _ if x.dtype().is_half() => (false, 0),
         Pass::Training => (run >= 32 && terms >= 256, 0),
         Pass::Evaluation => (false, 0),
-        Pass::Backward => (PROCESSOR.is_amd && run >= 128 && terms >= 2048, 500_000),
+        Pass::Backward => {
+            (profile().has_slow_batch_norm_backward && run >= 128 && terms >= 2048, 500_000)
+        }
     };
     if wins { from } else { NEVER }
 }

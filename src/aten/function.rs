@@ -6,7 +6,7 @@
 use std::ffi::CStr;
 
 use super::support::{
-    Call, Declined, Operand, Override, PROCESSOR, Plan, Planned, Planner, Tensor, Written, require,
+    Call, Declined, Operand, Override, Plan, Planned, Planner, Tensor, Written, profile, require,
 };
 use symsum_base::tensor::dtype::DType;
 use symsum_selection::elementwise::{Function, apply, apply_in_place};
@@ -27,7 +27,7 @@ const fn in_every_form(name: &'static CStr, overloads: &'static [&str], plan: Pl
 
 /// One that torch has from MKL, whose code for Intel's processors is quick.
 const fn from_mkl(name: &'static CStr, overloads: &'static [&str], plan: Planner) -> Override {
-    in_every_form(name, overloads, plan).only_if(|| PROCESSOR.is_amd)
+    in_every_form(name, overloads, plan).only_if(|| profile().has_slow_functions)
 }
 
 fn plan_gelu<'a>(call: &'a Call) -> Plan<'a> {

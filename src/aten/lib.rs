@@ -39,7 +39,7 @@ mod variance;
 mod where_;
 
 pub use support::abi::{SymsumCall, SymsumExactness};
-pub use support::{Call, Declined, Override};
+pub use support::{Call, Declined, Override, Profile};
 
 /// Every override. `cpp/switch/table.h` has a line for each of their overloads.
 pub const OVERRIDES: &[&[Override]] = &[

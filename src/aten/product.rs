@@ -1,6 +1,8 @@
 //! `mm`, `addmm`, `mv` and `bmm`, of which `linear` and `matmul` are made.
 
-use super::support::{Call, Declined, NEVER, Override, PROCESSOR, Plan, Tensor, require};
+use super::support::{
+    Call, Declined, NEVER, Override, Plan, Tensor, lacks_product_in, profile, require,
+};
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::layout::Dims;
 use symsum_base::tensor::view::View;
@@ -58,7 +60,10 @@ fn plan<'a>(
     if !dtype.is_half() && depth.max(columns) <= SMALL && addend.is_none() {
         // Along contiguous columns, torch has whole vectors.
         call.wins_with_avx2(a.strides()[1] == 1 && depth.min(columns) > 1)?;
-        call.wins_if(PROCESSOR.is_amd || (dtype == DType::F32 && b.distinct().len() == b.len()))?;
+        call.wins_if(
+            profile().has_slow_small_products
+                || (dtype == DType::F32 && b.distinct().len() == b.len()),
+        )?;
         return call.then(&[dtype], move |writer| {
             let mut out = writer.result(0, dtype, &sizes[..rank])?;
             small_products(
@@ -78,17 +83,16 @@ fn plan<'a>(
     if x.sizes()[0] > THIN || long_axis(&weights).is_none() {
         return plan_in_float32(call, [&a, &b], alpha, addend, &sizes[..rank]);
     }
-    let has_halves = !(PROCESSOR.lacks_float16 || PROCESSOR.lacks_bfloat16);
-    let suits = match x.sizes()[0] {
-        rows if dtype.is_half() => rows <= 4 || !has_halves,
-        _ if PROCESSOR.is_amd => true,
-        // On an Ice Lake, MKL is as quick on one row or on many, and on narrow weights.
-        rows => {
-            let most = if long_axis(&weights) == Some(0) { 8 } else { 4 };
-            (2..=most).contains(&rows) && depth >= 384 && weights.sizes()[1] >= 384
-        }
-    };
-    call.wins_with_avx2(suits && depth >= 64 && weights.sizes()[1] >= 96)?;
+    let (thin, wide, profile) = (x.sizes()[0], weights.sizes()[1], profile());
+    call.wins_with_avx2(if dtype.is_half() {
+        // Processors with a product in float16 have a quick one in bfloat16 too.
+        (thin <= 4 || lacks_product_in(DType::F16)) && depth >= 64 && wide >= 96
+    } else {
+        let is_linear = long_axis(&weights) == Some(0);
+        let rows =
+            if is_linear { &profile.thin_rows_in_linear } else { &profile.thin_rows_in_matmul };
+        rows.contains(&thin) && depth >= profile.thin_depth && wide >= profile.thin_columns
+    })?;
     call.wins_from(|| match x.sizes()[0] {
         _ if dtype.is_half() => 0,
         // MKL reads the weights once too, but on one thread.
@@ -123,8 +127,7 @@ fn plan_in_float32<'a>(
     require(dtype.is_half(), Declined::TorchIsFast)?;
     // Converting a broadcast factor would write out all its repeats.
     require(factors.iter().all(|own| own.distinct().len() == own.len()), Declined::UnusualTensor)?;
-    let lacks =
-        if dtype == DType::F16 { PROCESSOR.lacks_float16 } else { PROCESSOR.lacks_bfloat16 };
+    let lacks = lacks_product_in(dtype);
     let ([a, b], sizes) = (factors.map(|factor| factor.with_rank(3)), Dims::from_slice(sizes));
     let batch = [a.sizes()[0], a.sizes()[1], b.sizes()[2]];
     call.wins_if(lacks && [batch[1], a.sizes()[2], batch[2]].iter().all(|&side| side > THIN))?;
@@ -150,7 +153,9 @@ fn plan_batch<'a>(call: &'a Call) -> Plan<'a> {
         return plan_in_float32(call, [&a, &b], 1.0, None, &[batch, rows, columns]);
     }
     call.wins_with_avx2(depth.min(columns) > 1 && (a.strides()[2] == 1 || rows <= SMALL))?;
-    call.wins_if(PROCESSOR.is_amd || a.dtype() == DType::F32 || a.is_contiguous())?;
+    call.wins_if(
+        profile().has_slow_small_products || a.dtype() == DType::F32 || a.is_contiguous(),
+    )?;
     call.then(&[a.dtype()], move |writer| {
         let mut out = writer.result(0, a.dtype(), &[batch, rows, columns])?;
         small_products(&writer.context, &a, &b, &mut out)

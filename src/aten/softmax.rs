@@ -1,6 +1,6 @@
 //! `softmax` and `log_softmax` over short rows.
 
-use super::support::{Call, Declined, Override, PROCESSOR, Plan, Tensor, require};
+use super::support::{Call, Declined, Override, Plan, Tensor, profile, require};
 use symsum_base::tensor::dtype::DType;
 use symsum_layers::softmax::{SHORT, softmax};
 
@@ -16,8 +16,7 @@ fn plan<'a>(call: &'a Call, logarithm: bool) -> Plan<'a> {
     let axis = x.axis(dim as isize)?;
     let len = *x.sizes().get(axis).filter(|&&len| len <= SHORT).ok_or(Declined::TorchIsFast)?;
     // Torch fills its vectors along a long row, or across the axes after this one.
-    let longest = if PROCESSOR.is_amd { 31 } else { 20 };
-    call.wins_with_avx2(axis + 1 == x.sizes().len() && len <= longest)?;
+    call.wins_with_avx2(axis + 1 == x.sizes().len() && len <= profile().longest_softmax)?;
     call.then(&[DType::F32], move |writer| {
         let mut out = writer.result(0, DType::F32, x.sizes())?;
         softmax(&writer.context, &x, axis, logarithm, &mut out)

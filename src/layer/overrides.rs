@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_void};
 
 use crate::ffi::status::{SymsumStatus, guard};
-use symsum_aten::{Call, OVERRIDES, Override, SymsumCall, SymsumExactness};
+use symsum_aten::{Call, OVERRIDES, Override, Profile, SymsumCall, SymsumExactness};
 
 /// An override, as the layer knows it.
 #[repr(C)]
@@ -43,6 +43,16 @@ pub unsafe extern "C" fn symsum_override(
     let to = unsafe { &*handle.cast::<Override>() };
     guard(|| {
         *declined = Call::offer(call, to)?.err().map_or(std::ptr::null(), |why| why.why().as_ptr());
+        Ok(())
+    })
+}
+
+/// Sets `name` to that of the profile of thresholds, which has `len` bytes and no terminator.
+#[unsafe(no_mangle)]
+pub extern "C" fn symsum_profile(name: &mut *const c_char, len: &mut usize) -> SymsumStatus {
+    guard(|| {
+        let found = Profile::chosen()?.name;
+        (*name, *len) = (found.as_ptr().cast(), found.len());
         Ok(())
     })
 }

@@ -1,5 +1,6 @@
 """Each op's sample calls against torch's own kernels, and its row in the docs."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -17,9 +18,9 @@ from symsum.switch import control
 
 NAMES, EXACT = control("_overrides"), set(control("_overrides", True))
 
-#: Some of their calls are taken on AMD's processors alone, where MKL is slower.
-AMD_ONLY = {"mm", "addmm", "mv", "sqrt", "exp", "log", "tanh"}
-UNSURE = set() if "AuthenticAMD" in Path("/proc/cpuinfo").read_text() else AMD_ONLY
+#: Some of their calls are taken only under the profile for AMD's processors, where MKL is slower.
+AMD_ONLY = {"mm", "addmm", "mv", "sqrt", "exp", "log", "tanh", "batch_norm"}
+UNSURE = set() if control("_thresholds") == "amd" else AMD_ONLY
 
 
 def observe(code, make, **settings):
@@ -64,6 +65,24 @@ def test_with_default_thresholds_exactly_the_listed_ops_take_a_call(code):
     assert assert_as_torch(code, make) ^ samples.CALLS[code] <= UNSURE
     if not samples.CALLS[code] <= EXACT:
         assert assert_as_torch(code, make, exact=True) <= {*EXACT, *samples.SOMETIMES_EXACT}
+
+
+@pytest.mark.parametrize("profile", ["amd", "intel"])
+def test_any_processor_can_run_each_profile(python, profile):
+    script = """
+import torch, test_switch_samples as tests
+torch.set_num_threads(2)
+for code in "normal.exp()", "F.linear(tokens_1, weights)", "F.linear(tokens_4, weights)":
+    print(*tests.assert_as_torch(code, tests.operands.of_size(tests.samples.SIZE)), end=",")
+"""
+    path = os.pathsep.join([os.path.dirname(__file__), os.environ.get("PYTHONPATH", "")])
+    takers = python("-c", script, SYMSUM_PROFILE=profile, PYTHONPATH=path)
+    assert takers == {"amd": "exp,mm,mm,", "intel": ",,mm,"}[profile]
+
+
+def test_an_unknown_profile_is_an_error(python):
+    script = "import symsum, pytest; print(pytest.raises(RuntimeError, symsum.accelerate).value)"
+    assert 'SYMSUM_PROFILE is "zen", not amd or intel' in python("-c", script, SYMSUM_PROFILE="zen")
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -49,6 +49,16 @@ def _huge_pages() -> str:
     return setting.read_text().split("[")[1].split("]")[0] if setting.exists() else "unavailable"
 
 
+#: Those that change what a benchmark measures.
+VARIABLES = (
+    "SYMSUM_SIMD",
+    "SYMSUM_PROFILE",
+    "SYMSUM_HUGEPAGES",
+    "OMP_NUM_THREADS",
+    "OMP_WAIT_POLICY",
+)
+
+
 def _bandwidth(threads: int, x: torch.Tensor) -> float:
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
@@ -71,6 +81,7 @@ def describe() -> dict[str, Any]:
         "cpu": cpuinfo.get_cpu_info().get("brand_raw", platform.machine()),
         "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
         "simd": ops._simd_level(),
+        "thresholds": ops._thresholds(),
         "torch_threads": torch.get_num_threads(),
         "cores": os.cpu_count(),
         "cores_by_affinity": len(os.sched_getaffinity(0)),
@@ -81,11 +92,7 @@ def describe() -> dict[str, Any]:
             "one_thread": _bandwidth(1, x),
             "all_cores": _bandwidth(usable_cores(), x),
         },
-        "environment": {
-            name: os.environ[name]
-            for name in ("SYMSUM_SIMD", "SYMSUM_HUGEPAGES", "OMP_NUM_THREADS", "OMP_WAIT_POLICY")
-            if name in os.environ
-        },
+        "environment": {name: os.environ[name] for name in VARIABLES if name in os.environ},
     }
 
 

@@ -1,0 +1,102 @@
+//! All that the overrides' thresholds know of the processor.
+//!
+//! Torch's libraries take other paths on other processors, so where our kernels win differs too. A
+//! profile never decides whether a kernel is right. So any processor can run any profile, and
+//! `SYMSUM_PROFILE` chooses one for tests and benchmarks.
+
+use std::ops::RangeInclusive;
+use std::sync::LazyLock;
+
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::error::{Error, Result};
+
+pub struct Profile {
+    /// What `SYMSUM_PROFILE` calls it.
+    pub name: &'static str,
+    /// Whether our `sqrt`, `exp`, `log` and `tanh` beat MKL's.
+    pub(crate) has_slow_functions: bool,
+    /// The rows of float32 on which a thin product beats MKL, if the weights lie as in `linear`; and
+    /// if they lie as in `x @ weights`.
+    pub(crate) thin_rows_in_linear: RangeInclusive<usize>,
+    pub(crate) thin_rows_in_matmul: RangeInclusive<usize>,
+    /// The least depth, and the fewest columns, of those weights.
+    pub(crate) thin_depth: usize,
+    pub(crate) thin_columns: usize,
+    /// Whether we beat MKL on all products with a factor of up to 4 × 4, even in float64 or on
+    /// strided factors.
+    pub(crate) has_slow_small_products: bool,
+    /// The longest row on which our softmax beats torch's.
+    pub(crate) longest_softmax: usize,
+    /// Whether our backward pass of batch norm beats torch's on long rows.
+    pub(crate) has_slow_batch_norm_backward: bool,
+}
+
+/// Measured on a Zen 3, and batch norm on a Zen 4. MKL gives AMD's processors its slower code.
+const AMD: Profile = Profile {
+    name: "amd",
+    has_slow_functions: true,
+    thin_rows_in_linear: 1..=16,
+    thin_rows_in_matmul: 1..=16,
+    thin_depth: 64,
+    thin_columns: 96,
+    has_slow_small_products: true,
+    longest_softmax: 31,
+    has_slow_batch_norm_backward: true,
+};
+
+/// Measured on an Ice Lake. It is the more cautious, so it serves all other processors too.
+const INTEL: Profile = Profile {
+    name: "intel",
+    has_slow_functions: false,
+    thin_rows_in_linear: 2..=8,
+    thin_rows_in_matmul: 2..=4,
+    thin_depth: 384,
+    thin_columns: 384,
+    has_slow_small_products: false,
+    longest_softmax: 20,
+    has_slow_batch_norm_backward: false,
+};
+
+static CHOSEN: LazyLock<Result<&Profile>> =
+    LazyLock::new(|| match &*std::env::var("SYMSUM_PROFILE").unwrap_or_default() {
+        "" => Ok(if is_amd() { &AMD } else { &INTEL }),
+        "amd" => Ok(&AMD),
+        "intel" => Ok(&INTEL),
+        other => Err(Error::Invalid(format!("SYMSUM_PROFILE is {other:?}, not amd or intel"))),
+    });
+
+impl Profile {
+    /// This processor's, or the one that `SYMSUM_PROFILE` names, which is read once.
+    pub fn chosen() -> Result<&'static Self> {
+        CHOSEN.clone()
+    }
+}
+
+/// The profile in use. The switch does not start if the variable names none.
+pub(crate) fn profile() -> &'static Profile {
+    CHOSEN.as_ref().unwrap_or(&&INTEL)
+}
+
+fn is_amd() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    #[allow(unused_unsafe, reason = "older compilers ask for it")]
+    // SAFETY: every x86-64 has the instruction.
+    return unsafe { std::arch::x86_64::__cpuid(0) }.ebx == u32::from_le_bytes(*b"Auth");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+/// Whether oneDNN lacks the instructions for a product in this 16-bit float, so that torch's own,
+/// slow loops run.
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(crate) fn lacks_product_in(dtype: DType) -> bool {
+    // Recent Intel cores with no AVX-512 convert halves in hardware, and oneDNN uses that.
+    #[cfg(target_arch = "x86_64")]
+    return !is_x86_feature_detected!("avxneconvert")
+        && match dtype {
+            DType::F16 => !is_x86_feature_detected!("avx512fp16"),
+            _ => !is_x86_feature_detected!("avx512f"),
+        };
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
