@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <symsum/accelerate.h>
 
+#include <iostream>
+
 #include "../support/allocator.h"
 #include "history.h"
 #include "table.h"
@@ -51,7 +53,13 @@ void install() {
     auto library = std::make_unique<torch::Library>(torch::Library::IMPL, "aten", std::nullopt,
                                                     __FILE__, __LINE__);
     const compare::Silence silence;
-    for (const Overload& overload : kOverloads) overload.install(*library);
+    Names left;
+    for (const Overload& overload : kOverloads) {
+      const char* why = overload.install(*library);
+      if (why) left.push_back(c10::str(overload.name(), " (", why, ")"));
+    }
+    // Not a warning, which `-W error` would raise in a program that works without these.
+    if (!left.empty()) std::cerr << "symsum: the switch leaves out " + c10::Join(", ", left) + "\n";
     // A child's calls could not be reported, and it may inherit a record's lock held.
     pthread_atfork(nullptr, nullptr, [] { comparing = false, compare::Profile::get().abandon(); });
     return library.release();

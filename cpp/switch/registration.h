@@ -41,14 +41,20 @@ struct Overload {
     return c10::str(op + std::strlen("aten::"), *variant ? "." : "", variant);
   }
 
+  /// Returns why it cannot, or null once it has taken the place of torch's kernel.
+  ///
   /// This writes a table that other threads may be reading. That is harmless only because neither
   /// torch's kernels nor ours have any state, so that a torn entry is still a whole one.
-  void install(torch::Library& library) const {
+  const char* install(torch::Library& library) const {
     const auto found = c10::Dispatcher::singleton().findOp({op, variant});
-    if (!found || !found->hasKernelForDispatchKey(key) || belongs_to_another(*found)) return;
+    if (!found || !found->hasKernelForDispatchKey(key)) return "this torch has no such kernel";
+    if (belongs_to_another(*found)) return "another library overrides it";
     // Autograd, checkpoints and export see the parts of an op that torch decomposes.
-    if (found->hasKernelForDispatchKey(Key::CompositeImplicitAutograd)) return;
+    if (found->hasKernelForDispatchKey(Key::CompositeImplicitAutograd)) {
+      return "this torch composes it of other ops";
+    }
     library.impl(name().c_str(), torch::dispatch(key, adapter()));
+    return nullptr;
   }
 };
 

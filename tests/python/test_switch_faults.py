@@ -66,7 +66,8 @@ def test_to_skip_isfinite_is_to_skip_its_parts():
 
 def test_an_op_that_another_library_overrides_stays_theirs(python):
     script = """
-import torch, symsum
+import os, torch, symsum
+os.dup2(1, 2)
 library, x = torch.library.Library("aten", "IMPL"), torch.ones(3)
 library.impl("nonzero", lambda x: torch.tensor(1), "CPU")
 library.impl("isinf", lambda x: torch.tensor(2), "CompositeExplicitAutograd")
@@ -75,11 +76,15 @@ def below(x):
         return x.isnan()
 library.impl("isnan", below, "AutogradCPU")
 symsum.accelerate(min_elements=0)
+os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 library.impl("masked_fill.Scalar", lambda *_: torch.tensor(3), "CompositeExplicitAutograd")
 print(x.nonzero().item(), x.isinf().item(), x.masked_fill(x > 0, 0).item(), x.isnan().any().item())
 print(*map(torch.ops.symsum._calls_taken, ["isnan", "gt"]))
 """
-    assert python("-c", script) == "1 2 3 False\n0 1\n"
+    notice, *results = python("-W", "ignore", "-c", script).splitlines()[-3:]
+    assert results == ["1 2 3 False", "0 1"]
+    left = (f"{name} (another library overrides it)" for name in ("nonzero", "isnan", "isinf"))
+    assert notice == "symsum: the switch leaves out " + ", ".join(left)
 
 
 FORK = """
