@@ -1,7 +1,8 @@
 //! Portable vectors, over `fearless_simd`.
 //!
 //! Kernels work on 64-byte vectors at every level (two registers with AVX2, four with SSE2 or
-//! NEON), so the layout of a mask and the order of a sum do not depend on the machine. Target
+//! NEON), so the layout of a mask and the order of a sum do not depend on the machine. Kernels
+//! that are bound by arithmetic use [`Native`] vectors instead. Target
 //! features are enabled once, by [`dispatch`]; everything below it must be `#[inline(always)]`.
 
 mod float;
@@ -9,6 +10,7 @@ mod halves;
 mod key;
 mod level;
 mod math;
+mod native;
 mod single;
 
 pub use fearless_simd::prelude::{Select, Simd, SimdBase, SimdElement, SimdFloat, SimdMask};
@@ -17,6 +19,7 @@ pub use key::{Key, KeyMask};
 pub use level::SimdLevel;
 pub use level::{BASELINE, Baseline, Token, dispatch};
 pub use math::{exp, log1p_unit};
+pub use native::{MOST_REGISTERS, Native, register_of, registers};
 pub use single::{log, tanh};
 
 /// Bytes in a vector, and in a cache line.

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, f32x16};
 use half::{bf16, f16};
 
 use symsum_base::driver::{Shared, Tile, TileMut};
@@ -12,15 +12,14 @@ use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::executor::joined;
 use symsum_base::runtime::scratch::filled_buffer;
 use symsum_base::runtime::workspace::Workspace;
-use symsum_base::simd::{Float, dispatch};
+use symsum_base::simd::{Float, MOST_REGISTERS, Native, dispatch, register_of, registers};
 use symsum_base::tensor::dtype::{DType, with_type};
 use symsum_base::tensor::error::{Result, ensure};
 use symsum_base::tensor::view::{View, ViewMut};
 
 /// The most rows.
 pub const THIN: usize = 16;
-/// Weights that a step reads along a line: two vectors. These have 8 lanes, not the usual 16, so
-/// that a block of sums fits AVX2's registers.
+/// Weights that a step reads along a line. They are one register with AVX-512, and two with AVX2.
 const LANES: usize = 16;
 /// Columns of the result in a task.
 const TASK: usize = 48;
@@ -92,8 +91,8 @@ trait Weight: Float<Real = f32> {
     }
 
     #[inline(always)]
-    fn load<S: Simd>(simd: S, from: Tile<Self::Stored>) -> [f32x8<S>; 2] {
-        Self::widen(from.load(simd, 0)).split().into()
+    fn load<S: Simd>(simd: S, from: Tile<Self::Stored>, register: usize) -> Native<S> {
+        register_of(Self::widen(from.load(simd, 0)), register)
     }
 }
 
@@ -268,18 +267,18 @@ fn dot_block<T: Weight, S: Simd, const R: usize>(
         std::array::from_fn::<_, R, _>(|row| x.part(row * depth, len)),
         columns.map(|own| own.part(0, len)),
     );
-    let mut block = [[f32x8::splat(simd, 0.0); 3]; R];
+    let mut block = [[Native::<S>::splat(simd, 0.0); 3]; R];
     for step in 0..len / LANES {
         for column in columns {
             column.prefetch(step * LANES + len, LANES);
         }
-        for half in 0..2 {
-            let mut weights = [f32x8::splat(simd, 0.0); 3];
+        for register in 0..registers::<S>() {
+            let mut weights = [Native::<S>::splat(simd, 0.0); 3];
             for (weights, column) in weights.iter_mut().zip(columns) {
-                *weights = T::load(simd, column.chunk(step, LANES))[half];
+                *weights = T::load(simd, column.chunk(step, LANES), register);
             }
             for (sums, row) in block.iter_mut().zip(rows) {
-                let x: f32x8<S> = row.chunk(step, LANES).vector(simd, half);
+                let x: Native<S> = row.chunk(step, LANES).vector(simd, register);
                 for (sum, weights) in sums.iter_mut().zip(weights) {
                     *sum = x.mul_add(weights, *sum);
                 }
@@ -311,19 +310,29 @@ fn add_scaled<T: Weight, S: Simd, const K: usize>(
     let axes = [(steps, LANES), (rows, pitch)];
     let (before, after) = (before.rows(0, [LANES; 2], axes), after.rows(0, [LANES; 2], axes));
     for step in 0..steps {
-        let mut held = [[f32x8::splat(simd, 0.0); 2]; K];
+        let mut held = [[Native::<S>::splat(simd, 0.0); MOST_REGISTERS]; K];
         for (k, held) in held.iter_mut().enumerate() {
             // Along a long row the hardware needs less help, and the next rows would crowd the cache.
             weights.get([step, k]).prefetch(if len < 1024 { K * apart } else { 24 * LANES }, LANES);
-            *held = T::load(simd, weights.get([step, k]));
+            for (register, held) in held.iter_mut().enumerate().take(registers::<S>()) {
+                *held = T::load(simd, weights.get([step, k]), register);
+            }
         }
         for row in 0..rows {
             let (x, before) = (x.get([row]), before.get([step, row]));
-            let mut sums: [f32x8<S>; 2] = [before.vector(simd, 0), before.vector(simd, 1)];
-            for (k, held) in held.into_iter().enumerate() {
-                sums = [held[0].mul_add(x.get(k), sums[0]), held[1].mul_add(x.get(k), sums[1])];
+            let mut sums = [Native::<S>::splat(simd, 0.0); MOST_REGISTERS];
+            let sums = &mut sums[..registers::<S>()];
+            for (register, sum) in sums.iter_mut().enumerate() {
+                *sum = before.vector(simd, register);
             }
-            after.get([step, row]).store(0, sums[0].combine(sums[1]));
+            for (k, held) in held.into_iter().enumerate() {
+                for (sum, weights) in sums.iter_mut().zip(held) {
+                    *sum = weights.mul_add(x.get(k), *sum);
+                }
+            }
+            for (register, &sum) in sums.iter().enumerate() {
+                after.get([step, row]).store(register * Native::<S>::LEN, sum);
+            }
         }
     }
 }
