@@ -155,6 +155,14 @@ print(os.waitstatus_to_exitcode(os.wait()[1]))
     assert python("-c", script, TORCH_DEVICE_BACKEND_AUTOLOAD=autoload) == "1\n"
 
 
+def test_two_storages_on_the_same_memory_are_left_to_torch():
+    array = torch.rand(300, 300).numpy()
+    before = control("_calls_taken", "copy")
+    with symsum.accelerate(min_elements=0):
+        torch.from_numpy(array).copy_(torch.from_numpy(array).T)
+    assert control("_calls_taken", "copy") == before
+
+
 def freed(x, keep=0):
     """Like `x`, at an offset into storage that then loses all but `keep` of it."""
     view = torch.cat([x.flatten()] * 2)[x.numel() :].view(x.shape)

@@ -405,6 +405,12 @@ impl SymsumCall {
         arguments.iter().chain(arguments.iter().flat_map(SymsumArgument::list)).chain(outs)
     }
 
+    /// Whether a tensor that the override has taken to read lies among the elements of `x`.
+    pub(super) fn reads_memory_of(&self, x: &View) -> bool {
+        let read = self.all_arguments().filter(|other| other.claim.get() == SymsumClaim::Read);
+        read.filter_map(SymsumArgument::tensor).any(|other| other.overlaps(x))
+    }
+
     pub(super) fn threads(&self) -> &SymsumExecutor {
         // SAFETY: see above.
         unsafe { &*self.threads }

@@ -5,8 +5,7 @@ use std::cell::Cell;
 use smallvec::SmallVec;
 
 use super::abi::{
-    SYMSUM_SCRATCH, SymsumArgument, SymsumCall, SymsumClaim, SymsumKind, SymsumOperand,
-    SymsumRehearsal,
+    SYMSUM_SCRATCH, SymsumArgument, SymsumCall, SymsumKind, SymsumOperand, SymsumRehearsal,
 };
 use super::arguments::Arguments;
 use super::{Declined, NEVER, Override, Plan, Planned, Tensor, Written, require};
@@ -180,8 +179,10 @@ impl<'a> Call<'a> {
         let out_dtypes = outs.iter().map(|out| DType::from_code(out.operand.tensor.dtype));
         let outs_fit = out_dtypes.zip(dtypes).all(|(out, &own)| out == Some(own));
         require(outs_fit || self.to.checks_its_out, Declined::DType)?;
-        if self.raw.in_place {
-            require(arguments[0].tensor().is_some_and(|x| x.is_writable()), Declined::Output)?;
+        // Two storages can share memory, as when both come from one NumPy array.
+        for written in arguments.iter().take(self.raw.in_place.into()).chain(outs) {
+            let is_free = |x: Tensor| x.is_writable() && !self.raw.reads_memory_of(&x);
+            require(written.tensor().is_some_and(is_free), Declined::Output)?;
         }
         Ok(Box::new(run))
     }
@@ -255,9 +256,7 @@ impl<'a> Writer<'a> {
     /// What to write to, for an argument that the op changes. The plan has checked that it
     /// [`is_writable`](View::is_writable), unless it is the first of an op that works in place.
     pub fn in_place(&self, x: Written) -> Result<ViewMut<'a>> {
-        let is_read = |other: &&SymsumArgument| other.claim.get() == SymsumClaim::Read;
-        let mut read = self.raw.all_arguments().filter(is_read).filter_map(SymsumArgument::tensor);
-        assert!(!read.any(|other| other.overlaps(x.tensor())), "an input overlaps what is written");
+        assert!(!self.raw.reads_memory_of(x.tensor()), "an input overlaps what is written");
         self.raw.writable(x)
     }
 
