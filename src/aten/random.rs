@@ -99,5 +99,5 @@ fn agree(call: &Call, law: Law, parameters @ [a, b]: [f64; 2], dtype: DType) -> 
     draw(&call.context(), &mut our_state, distribution, &mut ViewMut::of_bytes(&mut ours, dtype))?;
     let rehearsal = SymsumRehearsal { law, parameters, dtype: dtype as u32, len: LEN as i64 };
     let theirs = call.rehearse(&rehearsal, &mut their_state)?;
-    Ok(our_state == their_state && (0..ours.len()).all(|at| ours[at] == theirs.tile().get(at)))
+    Ok(our_state == their_state && (0..ours.len()).all(|at| ours[at] == theirs.span().get(at)))
 }

@@ -89,7 +89,7 @@ fn leave_open_rows(
     largest: bool,
     [values, indices]: [&mut ViewMut; 2],
 ) -> Result<()> {
-    let (written, k) = (indices.as_view().tile().cast::<i64>(), indices.as_view().sizes()[1]);
+    let (written, k) = (indices.as_view().span().cast::<i64>(), indices.as_view().sizes()[1]);
     let mut numbers = large_buffer(count, || format!("list {count} rows"))?;
     numbers
         .extend((0..rows.sizes()[0] as i64).filter(|&row| written.get(row as usize * k) == OPEN));

@@ -31,9 +31,9 @@ fn plan_elements<'a>(call: &'a Call) -> Plan<'a> {
 fn torch_sorts_quickly(x: &View) -> bool {
     let (sample, is_integer) = (Sample::of(x), !x.dtype().is_float());
     let is_ordered = sample.is_ordered();
-    sample.span_if_distinct().is_some_and(|span| {
-        let has_radix_sort = is_integer && x.len() >= 32768 && span < f64::from(u32::MAX);
-        (is_ordered || has_radix_sort) && !(is_integer && span < x.len() as f64)
+    sample.distance_if_distinct().is_some_and(|distance| {
+        let has_radix_sort = is_integer && x.len() >= 32768 && distance < f64::from(u32::MAX);
+        (is_ordered || has_radix_sort) && !(is_integer && distance < x.len() as f64)
     })
 }
 
@@ -57,7 +57,7 @@ fn check_values(call: &Call, x: &Tensor) -> Planned<()> {
     require(x.dtype() != DType::Bool && x.len() <= LONGEST, Declined::DType)?;
     let is_odd = x.dtype().is_float()
         && with_width!(x.dtype().size(), |K| {
-            let (all, infinity) = (x.tile().cast::<K>(), K::wrap(x.dtype().infinity()));
+            let (all, infinity) = (x.span().cast::<K>(), K::wrap(x.dtype().infinity()));
             dispatch!(call.context().simd, |_simd| {
                 (0..all.len())
                     .map(|at| all.get(at))

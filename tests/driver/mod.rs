@@ -8,7 +8,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, i8x64, i32x4};
 
 use super::map::{Map, map};
-use super::{Tile, TileMut};
+use super::{Span, SpanMut};
 use crate::runtime::context::Context;
 use crate::simd::SimdLevel;
 use crate::simd::{BASELINE, mask_of};
@@ -17,7 +17,7 @@ use crate::tensor::view::{View, ViewMut};
 #[test]
 fn every_access_stops_at_the_bounds() {
     // Each reaches the last of 8 elements when `past` is 0.
-    type Access = fn(Tile<i32>, TileMut<i32>, usize);
+    type Access = fn(Span<i32>, SpanMut<i32>, usize);
     let accesses: [Access; 13] = [
         |from, _, past| _ = from.chunk(past.saturating_add(1), 4),
         |from, _, past| _ = from.rows(0, [3, 4], [(2, past.saturating_add(1)), (3, 2)]),
@@ -30,14 +30,14 @@ fn every_access_stops_at_the_bounds() {
         |from, _, past| _ = from.gather::<_, i32x4<_>>(BASELINE, 1, past.saturating_add(2), 4),
         |_, to, past| to.skip(past).cast::<u8>().set(31, 0),
         |_, to, past| to.store(past.saturating_add(4), i32x4::splat(BASELINE, 0)),
-        |_, to, past| to.set_each(past.saturating_add(7), Tile::of(&[1, 2]), |item| item),
+        |_, to, past| to.set_each(past.saturating_add(7), Span::of(&[1, 2]), |item| item),
         |from, to, past| to.skip(past).copy_from(from),
     ];
     for (index, access) in accesses.into_iter().enumerate() {
         for past in [0, 1, usize::MAX] {
             let outcome = catch_unwind(|| {
                 let mut memory = [0; 16];
-                let (from, to) = TileMut::both(&mut memory[..8]);
+                let (from, to) = SpanMut::both(&mut memory[..8]);
                 access(from, to, past);
             });
             assert_eq!(outcome.is_ok(), past == 0, "access {index}, {past} past the end");
@@ -52,7 +52,7 @@ struct Below;
 impl Map<2> for Below {
     const WIDTHS: ([usize; 2], usize) = ([4, 1], 1);
 
-    fn block<S: Simd>(self, simd: S, [x, limit]: [Tile<u8>; 2], out: TileMut<u8>) {
+    fn step<S: Simd>(self, simd: S, [x, limit]: [Span<u8>; 2], out: SpanMut<u8>) {
         let bits = [0, 16, 32, 48].map(|at| {
             let limit = f32x16::from_fn(simd, |i| limit.get(at + i).into());
             x.cast().load::<S, f32x16<S>>(simd, at).simd_lt(limit).to_bitmask() << at

@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f64x8, i8x64, i32x16};
 
 use crate::driver::reduce::{Finish, Lanes, Partial, Reducer, Reduction, State};
-use crate::driver::{Tile, TileMut};
+use crate::driver::{Span, SpanMut};
 use crate::runtime::context::Context;
 use crate::runtime::executor::Serial;
 use crate::simd::SimdLevel;
@@ -33,14 +33,14 @@ impl Partial for Largest {
     const LANES: usize = 16;
     const INDEXED: bool = true;
 
-    fn load<S: Simd>(simd: S, from: Tile<Self>, at: usize) -> [i32x16<S>; 2] {
+    fn load<S: Simd>(simd: S, from: Span<Self>, at: usize) -> [i32x16<S>; 2] {
         [
             i32x16::from_fn(simd, |i| from.get(at + i).0),
             i32x16::from_fn(simd, |i| from.get(at + i).1),
         ]
     }
 
-    fn store<S: Simd>([values, places]: [i32x16<S>; 2], to: TileMut<Self>, at: usize) {
+    fn store<S: Simd>([values, places]: [i32x16<S>; 2], to: SpanMut<Self>, at: usize) {
         (0..16).for_each(|i| to.set(at + i, Self(values[i], places[i])));
     }
 
@@ -85,11 +85,11 @@ impl Partial for Moments {
     type Lanes<S: Simd> = [f64x8<S>; 3];
     const LANES: usize = 8;
 
-    fn load<S: Simd>(simd: S, from: Tile<Self>, at: usize) -> [f64x8<S>; 3] {
+    fn load<S: Simd>(simd: S, from: Span<Self>, at: usize) -> [f64x8<S>; 3] {
         [0, 1, 2].map(|power| f64x8::from_fn(simd, |i| from.get(at + i).0[power]))
     }
 
-    fn store<S: Simd>(lanes: [f64x8<S>; 3], to: TileMut<Self>, at: usize) {
+    fn store<S: Simd>(lanes: [f64x8<S>; 3], to: SpanMut<Self>, at: usize) {
         (0..8).for_each(|i| to.set(at + i, Self(lanes.map(|sums| sums[i]))));
     }
 
@@ -137,11 +137,11 @@ impl Partial for Any {
     const LANES: usize = 64;
     const SETTLES: bool = true;
 
-    fn load<S: Simd>(simd: S, from: Tile<Self>, at: usize) -> i8x64<S> {
+    fn load<S: Simd>(simd: S, from: Span<Self>, at: usize) -> i8x64<S> {
         i8x64::from_fn(simd, |i| from.get(at + i).0)
     }
 
-    fn store<S: Simd>(lanes: i8x64<S>, to: TileMut<Self>, at: usize) {
+    fn store<S: Simd>(lanes: i8x64<S>, to: SpanMut<Self>, at: usize) {
         (0..64).for_each(|i| to.set(at + i, Self(lanes[i])));
     }
 
@@ -173,8 +173,8 @@ impl Reducer for Any {
 struct Both<P>(fn(P) -> [f64; 2]);
 
 impl<P: Partial<Total = P>> Finish<P> for Both<P> {
-    fn finish(&self, output: usize, totals: &[P], results: TileMut<u8>) {
-        results.cast().set_each(1, Tile::of(totals), |total| self.0(total)[output]);
+    fn finish(&self, output: usize, totals: &[P], results: SpanMut<u8>) {
+        results.cast().set_each(1, Span::of(totals), |total| self.0(total)[output]);
     }
 }
 

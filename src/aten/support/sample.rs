@@ -23,7 +23,7 @@ impl Sample {
     }
 
     /// The distance from its least to its greatest, unless two of them are equal.
-    pub fn span_if_distinct(mut self) -> Option<f64> {
+    pub fn distance_if_distinct(mut self) -> Option<f64> {
         self.0.sort_unstable_by(f64::total_cmp);
         self.0.windows(2).all(|pair| pair[0] != pair[1]).then(|| self.0[LEN - 1] - self.0[0])
     }

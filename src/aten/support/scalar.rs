@@ -20,18 +20,18 @@ pub(crate) enum Scalar {
 impl Scalar {
     /// The element that lies `offset` after the first of `x`.
     pub fn element(x: &View, offset: usize) -> Self {
-        let tile = x.tile();
+        let span = x.span();
         match x.dtype() {
-            DType::Bool => Self::Bool(tile.get(offset) != 0),
-            DType::U8 => Self::Integer(tile.get(offset).into()),
-            DType::I8 => Self::Integer(tile.cast::<i8>().get(offset).into()),
-            DType::I16 => Self::Integer(tile.cast::<i16>().get(offset).into()),
-            DType::I32 => Self::Integer(tile.cast::<i32>().get(offset).into()),
-            DType::I64 => Self::Integer(tile.cast().get(offset)),
-            DType::F16 => Self::Real(f16::from_bits(tile.cast().get(offset)).into()),
-            DType::Bf16 => Self::Real(bf16::from_bits(tile.cast().get(offset)).into()),
-            DType::F32 => Self::Real(tile.cast::<f32>().get(offset).into()),
-            DType::F64 => Self::Real(tile.cast().get(offset)),
+            DType::Bool => Self::Bool(span.get(offset) != 0),
+            DType::U8 => Self::Integer(span.get(offset).into()),
+            DType::I8 => Self::Integer(span.cast::<i8>().get(offset).into()),
+            DType::I16 => Self::Integer(span.cast::<i16>().get(offset).into()),
+            DType::I32 => Self::Integer(span.cast::<i32>().get(offset).into()),
+            DType::I64 => Self::Integer(span.cast().get(offset)),
+            DType::F16 => Self::Real(f16::from_bits(span.cast().get(offset)).into()),
+            DType::Bf16 => Self::Real(bf16::from_bits(span.cast().get(offset)).into()),
+            DType::F32 => Self::Real(span.cast::<f32>().get(offset).into()),
+            DType::F64 => Self::Real(span.cast().get(offset)),
             other => unreachable!("no kernel takes {other:?}"),
         }
     }

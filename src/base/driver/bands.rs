@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::{Stage, TileMut, Walk};
+use super::{SpanMut, Stage, Walk};
 use crate::runtime::context::Context;
 use crate::runtime::cost::Cost;
 use crate::tensor::dtype::DType;
 use crate::tensor::view::ViewMut;
 
-type Fill<'a, T> = &'a (dyn Fn(&mut T, Range<usize>, &[TileMut<u8>]) + Sync);
+type Fill<'a, T> = &'a (dyn Fn(&mut T, Range<usize>, &[SpanMut<u8>]) + Sync);
 
 /// How the elements of a shape are numbered, and cut into tasks.
 pub struct Bands<'a> {
@@ -58,7 +58,7 @@ impl Bands<'_> {
                 fill(
                     &mut own,
                     range.clone(),
-                    &targets.iter().map(|target| target.tile).collect::<SmallVec<[_; 2]>>(),
+                    &targets.iter().map(|target| target.span).collect::<SmallVec<[_; 2]>>(),
                 );
                 targets.into_iter().for_each(|target| target.finish());
             }

@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{i8x16, i16x8, i32x4, i64x2};
 
-use super::{Tile, TileMut};
+use super::{Span, SpanMut};
 use crate::simd::{BASELINE, Baseline, VECTOR_BYTES, prefetch};
 use crate::tensor::dtype::with_width;
 
@@ -16,7 +16,7 @@ const FEW: usize = 8;
 /// Bytes of each column that a transpose prefetches. Along a longer one, the hardware does.
 const AHEAD: usize = 512;
 
-/// Rows in a tile, counted in elements: from `start`, `pitch` from one row to the next and `step`
+/// Rows in a span, counted in elements: from `start`, `pitch` from one row to the next and `step`
 /// along a row.
 #[derive(Clone, Copy)]
 pub struct Grid {
@@ -35,14 +35,14 @@ impl Grid {
         (rows == 1 || self.pitch == columns) && (columns == 1 || self.step == 1)
     }
 
-    /// Its cells, which must lie inside `tile`, and the addresses of the first and the last.
+    /// Its cells, which must lie inside `span`, and the addresses of the first and the last.
     fn inside<T: SimdElement, const WRITE: bool>(
         self,
-        tile: Tile<u8, WRITE>,
+        span: Span<u8, WRITE>,
         [rows, columns]: [usize; 2],
     ) -> (Cells<T>, [usize; 2]) {
         let Self { start, pitch, step } = self;
-        let cells = tile.cast::<T>().rows(start, [1; 2], [(rows, pitch), (columns, step)]);
+        let cells = span.cast::<T>().rows(start, [1; 2], [(rows, pitch), (columns, step)]);
         let [start, last] = [[0, 0], [rows - 1, columns - 1]].map(|at| cells.get(at).place(0, 1));
         (Cells { start, pitch, step }, [start.addr(), last.addr()])
     }
@@ -51,8 +51,8 @@ impl Grid {
 /// Copies `[rows, columns]` elements of `width` bytes between two grids, which must lie apart.
 pub fn copy_grid(
     width: usize,
-    from: (Tile<u8>, Grid),
-    to: (TileMut<u8>, Grid),
+    from: (Span<u8>, Grid),
+    to: (SpanMut<u8>, Grid),
     size @ [rows, columns]: [usize; 2],
 ) {
     with_width!(width, |T| if rows > 0 && columns > 0 {
@@ -115,7 +115,7 @@ impl<T> Cells<T> {
     }
 }
 
-/// Two grids of `rows` by `columns`, at least one of each, that lie inside their tiles and apart.
+/// Two grids of `rows` by `columns`, at least one of each, that lie inside their spans and apart.
 /// Only [`copy_grid`] makes one, and [`Self::run`] gives each method the strides that it needs.
 #[derive(Clone, Copy)]
 struct Transfer<T> {
@@ -243,7 +243,7 @@ impl<T: Word> Transfer<T> {
 #[inline(always)]
 unsafe fn load<T: Word>(from: *mut T) -> T::Vector {
     // SAFETY: passed on from the caller.
-    unsafe { Tile::<_>::from_raw(from, T::Vector::LEN) }.load(BASELINE, 0)
+    unsafe { Span::<_>::from_raw(from, T::Vector::LEN) }.load(BASELINE, 0)
 }
 
 /// # Safety
@@ -251,5 +251,5 @@ unsafe fn load<T: Word>(from: *mut T) -> T::Vector {
 #[inline(always)]
 unsafe fn store<T: Word>(vector: T::Vector, to: *mut T) {
     // SAFETY: passed on from the caller.
-    unsafe { TileMut::from_raw(to, T::Vector::LEN) }.store(0, vector)
+    unsafe { SpanMut::from_raw(to, T::Vector::LEN) }.store(0, vector)
 }

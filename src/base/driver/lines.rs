@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use super::{Bands, Stage, Tile, TileMut, Walk};
+use super::{Bands, Span, SpanMut, Stage, Walk};
 use crate::runtime::context::Context;
 use crate::runtime::cost::Cost;
 use crate::tensor::error::{Result, ensure};
@@ -12,7 +12,7 @@ use crate::tensor::view::{View, ViewMut};
 /// Elements of the input that a task aims for.
 const BATCH: usize = 4096;
 
-type Work<'a, T> = &'a (dyn Fn(&mut T, Tile<u8>, &[TileMut<u8>]) -> Result<()> + Sync);
+type Work<'a, T> = &'a (dyn Fn(&mut T, Span<u8>, &[SpanMut<u8>]) -> Result<()> + Sync);
 
 /// Has `work` fill some lines of the `outputs` from the same lines of `x`. They lie end to end, in
 /// whatever layout the tensors are. It gets its thread's own `T` as well.

@@ -1,6 +1,6 @@
 //! The driver: all that stands between strided tensors and a kernel, and all the pointers.
 //!
-//! A kernel sees only [`Tile`]s. A [`Walk`] hands them out for any number of operands, by way of a
+//! A kernel sees only [`Span`]s. A [`Walk`] hands them out for any number of operands, by way of a
 //! [`Stage`] where they are not contiguous. [`map`], [`reduce`], [`Bands`] and [`each_line`] are
 //! whole traversals, to which an operator adds only its arithmetic.
 
@@ -11,11 +11,11 @@ mod lines;
 pub mod map;
 pub mod reduce;
 mod shared;
+mod span;
 mod stage;
 #[cfg(test)]
 #[path = "../../../tests/driver/mod.rs"]
 mod tests;
-mod tile;
 mod transpose;
 mod walk;
 
@@ -23,7 +23,7 @@ pub use bands::Bands;
 pub use copy::{Grid, copy_grid};
 pub use lines::each_line;
 pub use shared::{Shared, Shares, TASKS};
+pub use span::{Rows, Span, SpanMut};
 pub use stage::{Stage, Target};
-pub use tile::{Rows, Tile, TileMut};
 pub use transpose::transpose;
 pub use walk::Walk;

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::sync::OnceLock;
 
-use super::TileMut;
+use super::SpanMut;
 use super::reduce::State;
 use crate::runtime::scratch::{collect, repeat};
 use crate::tensor::view::ViewMut;
@@ -29,9 +29,9 @@ impl<'a, T: Copy> Shared<'a, T> {
     }
 
     #[inline(always)]
-    pub fn tile(&self) -> TileMut<'a, T> {
+    pub fn span(&self) -> SpanMut<'a, T> {
         // SAFETY: promised when this was made.
-        unsafe { TileMut::from_raw(self.0, self.1) }
+        unsafe { SpanMut::from_raw(self.0, self.1) }
     }
 }
 

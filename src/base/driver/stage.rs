@@ -1,9 +1,9 @@
-//! The one way in which strided memory becomes a tile: a copy in a buffer that stays in cache.
+//! The one way in which strided memory becomes a span: a copy in a buffer that stays in cache.
 
 use std::ops::Range;
 
 use super::flat::Flat;
-use super::{Grid, Tile, TileMut, copy_grid};
+use super::{Grid, Span, SpanMut, copy_grid};
 use crate::runtime::workspace::Workspace;
 use crate::simd::VECTOR_BYTES;
 use crate::tensor::view::View;
@@ -12,7 +12,7 @@ use crate::tensor::view::View;
 #[derive(Default)]
 pub struct Stage {
     workspace: Workspace,
-    /// What it was last filled with, which the next tile may need again.
+    /// What it was last filled with, which the next span may need again.
     holds: Option<[usize; 5]>,
 }
 
@@ -22,9 +22,9 @@ impl Stage {
         &mut self,
         key: Option<[usize; 5]>,
         bytes: usize,
-        fill: impl FnOnce(TileMut<u8>),
-    ) -> Tile<'_, u8> {
-        let (buffer, to) = self.workspace.tiles(bytes);
+        fill: impl FnOnce(SpanMut<u8>),
+    ) -> Span<'_, u8> {
+        let (buffer, to) = self.workspace.spans(bytes);
         if std::mem::replace(&mut self.holds, key) != key || key.is_none() {
             fill(to);
         }
@@ -38,12 +38,12 @@ impl Stage {
         from: &View,
         grid: Grid,
         size @ [rows, columns]: [usize; 2],
-    ) -> Tile<'_, u8> {
+    ) -> Span<'_, u8> {
         let width = from.dtype().size();
         let address = from.addresses().start + grid.start * width;
         let key = Some([address, grid.pitch, grid.step, rows, columns]);
         self.holding(key, rows * columns * width + VECTOR_BYTES, |to| {
-            copy_grid(width, (from.tile(), grid), (to, Grid::packed(columns)), size);
+            copy_grid(width, (from.span(), grid), (to, Grid::packed(columns)), size);
         })
     }
 
@@ -51,7 +51,7 @@ impl Stage {
     #[inline]
     pub fn rows_to<'a>(
         &'a mut self,
-        to: TileMut<'a, u8>,
+        to: SpanMut<'a, u8>,
         width: usize,
         grid: Grid,
         size @ [rows, columns]: [usize; 2],
@@ -65,7 +65,7 @@ impl Stage {
     /// A buffer laid out as `to` is, of which only some rows of `width`-byte elements will reach it.
     pub fn standing_in<'a>(
         &'a mut self,
-        to: TileMut<'a, u8>,
+        to: SpanMut<'a, u8>,
         width: usize,
         grid: Grid,
         size: [usize; 2],
@@ -76,12 +76,12 @@ impl Stage {
     /// `bytes` bytes to write, which go on to a tensor, of elements so wide, if there is one.
     pub(super) fn target<'a>(&'a mut self, bytes: usize, to: Option<Back<'a>>) -> Target<'a> {
         self.holds = None;
-        let (buffer, tile) = self.workspace.tiles(bytes);
-        Target { tile, staged: to.map(|to| (buffer, to)) }
+        let (buffer, span) = self.workspace.spans(bytes);
+        Target { span, staged: to.map(|to| (buffer, to)) }
     }
 }
 
-type Back<'a> = (TileMut<'a, u8>, usize, Home<'a>);
+type Back<'a> = (SpanMut<'a, u8>, usize, Home<'a>);
 
 /// The elements of a tensor that a buffer stands for.
 pub(super) enum Home<'a> {
@@ -92,16 +92,16 @@ pub(super) enum Home<'a> {
     SameRows(Grid, [usize; 2]),
 }
 
-/// A tile to write: a tensor's own memory, or a buffer that stands for some of it.
+/// A span to write: a tensor's own memory, or a buffer that stands for some of it.
 #[must_use = "what is written reaches the tensor only by `finish`"]
 pub struct Target<'a> {
-    pub tile: TileMut<'a, u8>,
-    staged: Option<(Tile<'a, u8>, Back<'a>)>,
+    pub span: SpanMut<'a, u8>,
+    staged: Option<(Span<'a, u8>, Back<'a>)>,
 }
 
 impl<'a> Target<'a> {
-    pub fn direct(tile: TileMut<'a, u8>) -> Self {
-        Self { tile, staged: None }
+    pub fn direct(span: SpanMut<'a, u8>) -> Self {
+        Self { span, staged: None }
     }
 
     /// Copies what was written to the tensor, unless it is there already.

@@ -3,14 +3,14 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x4, f32x8};
 
-use super::{Grid, Tile, TileMut, copy_grid};
+use super::{Grid, Span, SpanMut, copy_grid};
 use crate::simd::{SimdLevel, dispatch};
 
 /// Writes the `[rows, columns]` of `from` as the columns and rows of `to`. Each comes with its pitch.
 pub fn transpose(
     level: SimdLevel,
-    from: (Tile<f32>, usize),
-    to: (TileMut<f32>, usize),
+    from: (Span<f32>, usize),
+    to: (SpanMut<f32>, usize),
     size @ [rows, columns]: [usize; 2],
 ) {
     if rows < 8 || columns < 4 {
@@ -24,8 +24,8 @@ pub fn transpose(
 #[inline(always)]
 fn blocks<S: Simd>(
     simd: S,
-    (from, pitch): (Tile<f32>, usize),
-    (to, step): (TileMut<f32>, usize),
+    (from, pitch): (Span<f32>, usize),
+    (to, step): (SpanMut<f32>, usize),
     [rows, columns]: [usize; 2],
 ) {
     let (from, to) = (

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::flat::Flat;
 use super::stage::Home;
-use super::{Shared, Stage, Target, Tile, TileMut, copy_grid};
+use super::{Shared, Span, SpanMut, Stage, Target, copy_grid};
 use crate::simd::VECTOR_BYTES;
 use crate::tensor::layout::{self, Dims};
 use crate::tensor::view::{View, ViewMut};
@@ -14,7 +14,7 @@ use crate::tensor::view::{View, ViewMut};
 /// The longest broadcast row that a stage holds whole.
 const PERIOD: usize = 4096;
 
-/// Hands out the same range of each operand as a tile: where it lies if it is contiguous, and
+/// Hands out the same range of each operand as a span: where it lies if it is contiguous, and
 /// otherwise in a [`Stage`].
 pub struct Walk<'a> {
     inputs: SmallVec<[(&'a View<'a>, Flat); 3]>,
@@ -45,7 +45,7 @@ impl<'a> Walk<'a> {
     /// along an axis that lies far out in it, that axis comes second from the inside, so that the
     /// input is staged as a transpose.
     pub fn order(out: &View, inputs: &[&View]) -> Dims {
-        /// An axis with more elements than this inside it barely moves within a tile.
+        /// An axis with more elements than this inside it barely moves within a span.
         const FAR: usize = 4096;
         let (sizes, mut order) = (out.sizes(), layout::memory_order(out.sizes(), out.strides()));
         let inside = |index: usize| order[index + 1..].iter().map(|&a| sizes[a]).product::<usize>();
@@ -82,10 +82,10 @@ impl<'a> Walk<'a> {
         [margin, room]: [usize; 2],
         range: Range<usize>,
         stage: &'s mut Stage,
-    ) -> Tile<'s, u8> {
+    ) -> Span<'s, u8> {
         let (view, flat) = &self.inputs[input];
         match range.start.checked_sub(margin).and_then(|at| flat.direct(at..at + room)) {
-            Some(at) => view.tile().part(at, room * flat.width),
+            Some(at) => view.span().part(at, room * flat.width),
             None => self.copy(input, [margin, room], range, stage),
         }
     }
@@ -97,7 +97,7 @@ impl<'a> Walk<'a> {
         [margin, room]: [usize; 2],
         range: Range<usize>,
         stage: &'s mut Stage,
-    ) -> Tile<'s, u8> {
+    ) -> Span<'s, u8> {
         let flat = &self.inputs[input].1;
         // A broadcast row is repeated once and for all, and each range starts at its own column.
         if let Some(period) = flat.period().filter(|&period| margin == 0 && period <= PERIOD) {
@@ -115,9 +115,9 @@ impl<'a> Walk<'a> {
     }
 
     /// Copies `range` of an input to `to`.
-    pub(super) fn gather(&self, input: usize, range: Range<usize>, to: TileMut<u8>) {
+    pub(super) fn gather(&self, input: usize, range: Range<usize>, to: SpanMut<u8>) {
         let (view, flat) = &self.inputs[input];
-        flat.grids(range, |a, b, size| copy_grid(flat.width, (view.tile(), a), (to, b), size));
+        flat.grids(range, |a, b, size| copy_grid(flat.width, (view.span(), a), (to, b), size));
     }
 
     /// Where to write `range` of the output, with `room` for that many elements. With no output,
@@ -131,7 +131,7 @@ impl<'a> Walk<'a> {
         let Some((out, flat)) = &self.output else {
             return stage.target(room * self.inputs[0].1.width, None);
         };
-        let (out, bytes) = (out.tile(), room * flat.width);
+        let (out, bytes) = (out.span(), room * flat.width);
         match flat.direct(range.clone()).filter(|_| range.len() == room) {
             Some(at) => Target::direct(out.part(at, bytes)),
             None => stage.target(bytes, Some((out, flat.width, Home::Range(flat, range)))),

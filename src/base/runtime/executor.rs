@@ -35,7 +35,7 @@ unsafe impl Executor for Serial {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Rayon;
 
-// SAFETY: the ranges tile `0..count`, and `for_each` waits for them.
+// SAFETY: the ranges span `0..count`, and `for_each` waits for them.
 unsafe impl Executor for Rayon {
     fn run(&self, count: usize, grain: usize, task: Task) {
         static OWNER: OnceLock<u32> = OnceLock::new();

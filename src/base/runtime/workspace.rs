@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use crate::driver::{Tile, TileMut};
+use crate::driver::{Span, SpanMut};
 use crate::runtime::scratch::Scratch;
 use crate::simd::SimdElement;
 
@@ -34,8 +34,8 @@ impl Workspace {
 
     /// The same, to read and to write.
     #[inline]
-    pub fn tiles<T: SimdElement>(&mut self, len: usize) -> (Tile<'_, T>, TileMut<'_, T>) {
-        TileMut::both(self.reserve(len))
+    pub fn spans<T: SimdElement>(&mut self, len: usize) -> (Span<'_, T>, SpanMut<'_, T>) {
+        SpanMut::both(self.reserve(len))
     }
 }
 

@@ -33,10 +33,10 @@ pub fn measure(sizes: &[usize], strides: &[usize]) -> Option<(usize, usize)> {
     if sizes.contains(&0) {
         return Some((0, 0));
     }
-    let span = sizes.iter().zip(strides).try_fold(1usize, |span, (size, &stride)| {
-        span.checked_add((size - 1).checked_mul(stride)?)
+    let extent = sizes.iter().zip(strides).try_fold(1usize, |extent, (size, &stride)| {
+        extent.checked_add((size - 1).checked_mul(stride)?)
     })?;
-    Some((len, span))
+    Some((len, extent))
 }
 
 /// The axes longer than 1, outermost in memory first. A stride of 0 counts as outermost.
@@ -67,21 +67,21 @@ pub fn overlaps(sizes: &[usize], strides: &[usize]) -> Result<bool> {
     order.reverse();
     // An axis that steps over all those inside it adds no overlap, so the last that does not is
     // the last that matters.
-    let (mut span, mut len, mut interleaved) = (1, 1, None);
+    let (mut extent, mut len, mut interleaved) = (1, 1, None);
     for (index, &axis) in order.iter().enumerate() {
-        let nested = strides[axis] >= span;
-        span += (sizes[axis] - 1) * strides[axis];
+        let nested = strides[axis] >= extent;
+        extent += (sizes[axis] - 1) * strides[axis];
         len *= sizes[axis];
-        if len > span || strides[axis] == 0 {
+        if len > extent || strides[axis] == 0 {
             return Ok(true);
         }
         if !nested {
-            interleaved = Some((&order[..=index], len, span));
+            interleaved = Some((&order[..=index], len, extent));
         }
     }
-    let Some((axes, len, span)) = interleaved else { return Ok(false) };
+    let Some((axes, len, extent)) = interleaved else { return Ok(false) };
 
-    let words = span.div_ceil(64);
+    let words = extent.div_ceil(64);
     let mut reached = filled_buffer(words, 0u64, || "check the strides for overlap".into())?;
     reached[0] = 1;
     let mut last = 0;

@@ -1,13 +1,13 @@
 //! The forward pass in place on long rows with an odd channel count.
 //!
-//! With `2k + 1` channels the partners form one cycle, which no tile can close. But channel `j`
+//! With `2k + 1` channels the partners form one cycle, which no span can close. But channel `j`
 //! reads `k + 1 + j`, and that reads `j + 1`, so a sweep over `j` overwrites nothing that a later
 //! step needs, except channel 0, which the middle channel reads last.
 
 use std::ops::Range;
 
 use super::kernel::{Job, Kernel, Shape};
-use super::plan::{Plan, TILE};
+use super::plan::{CHUNK, Plan};
 use symsum_base::driver::{Stage, TASKS, Walk};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
@@ -23,11 +23,11 @@ pub(super) fn sweep(context: &Context, plan: &Plan, kernel: &dyn Kernel, x: &Vie
     let Plan { row, middle: inner, shift, dtype, .. } = *plan;
     // SAFETY: the caller has borrowed `x` exclusively, and each task keeps to its own columns.
     let walk = unsafe { Walk::writing(x, &plan.order, &[x.as_view()]) };
-    let strips = if plan.len / row >= TASKS && inner <= TILE { 1 } else { (inner / STRIP).max(1) };
+    let strips = if plan.len / row >= TASKS && inner <= CHUNK { 1 } else { (inner / STRIP).max(1) };
 
     context.run(plan.len / row * strips, Cost::of_bytes(row / strips * dtype.size()), &|tasks| {
         let [first, near, far, ahead, new_near, new_far] = &mut <[Stage; 6]>::default();
-        for (index, own) in joined(tasks, strips, TILE / STRIP) {
+        for (index, own) in joined(tasks, strips, CHUNK / STRIP) {
             let columns = own.start * STRIP..if own.end < strips { own.end * STRIP } else { inner };
             let past = |by: usize, part: &Range<usize>| {
                 index * row + by + part.start..index * row + by + part.end
@@ -48,7 +48,7 @@ pub(super) fn sweep(context: &Context, plan: &Plan, kernel: &dyn Kernel, x: &Vie
                 let runs = [near, far, far, walk.read(0, [0, len], past(inner, &part), ahead)];
                 let near = walk.write(past(0, &part), len, new_near);
                 let far = walk.write(past(to_far, &part), len, new_far);
-                let job = Job::new(Shape::Ends, len, [runs; 2], [near.tile, far.tile]);
+                let job = Job::new(Shape::Ends, len, [runs; 2], [near.span, far.span]);
                 kernel.run(context.simd, dtype, &job);
                 near.finish();
                 far.finish();
@@ -56,7 +56,7 @@ pub(super) fn sweep(context: &Context, plan: &Plan, kernel: &dyn Kernel, x: &Vie
 
             let runs = [walk.copy(0, [0, room], past(shift, &columns), near), first, first, first];
             let middle = walk.write(past(shift, &columns), room, new_near);
-            let job = Job::new(Shape::Straight, columns.len(), [runs; 2], [middle.tile; 2]);
+            let job = Job::new(Shape::Straight, columns.len(), [runs; 2], [middle.span; 2]);
             kernel.run(context.simd, dtype, &job);
             middle.finish();
         }

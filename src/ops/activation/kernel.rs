@@ -14,7 +14,7 @@
 
 use super::pass::{MaskUse, Pass, Step};
 use super::rules::{First, Pair};
-use symsum_base::driver::{Tile, TileMut};
+use symsum_base::driver::{Span, SpanMut};
 use symsum_base::simd::{
     Float, Select, Simd, SimdBase, SimdElement, SimdLevel, VECTOR_BYTES, dispatch, mask_of,
 };
@@ -23,9 +23,9 @@ use symsum_base::tensor::error::Result;
 use symsum_base::tensor::view::View;
 
 /// From the first row's runs on, in each input.
-pub(super) type Inputs<'a, T = u8> = [[Tile<'a, T>; 4]; 2];
+pub(super) type Inputs<'a, T = u8> = [[Span<'a, T>; 4]; 2];
 /// Two bits an element, in the order of the loop: to read, or to write.
-pub(super) type Bits<'a> = (Tile<'a, u8>, TileMut<'a, u8>);
+pub(super) type Bits<'a> = (Span<'a, u8>, SpanMut<'a, u8>);
 /// A vector of each input.
 type Loaded<T, S> = [<T as Float>::Raw<S>; 2];
 
@@ -39,7 +39,7 @@ pub(super) struct Job<'a, T = u8> {
     /// Elements from one row to the next.
     pub pitch: usize,
     pub inputs: Inputs<'a, T>,
-    pub outputs: [TileMut<'a, T>; 2],
+    pub outputs: [SpanMut<'a, T>; 2],
     pub mask: Bits<'a>,
     /// Bytes from one row's bits to the next's.
     pub mask_pitch: usize,
@@ -63,8 +63,8 @@ pub(super) enum Shape<'a> {
 
 impl<'a> Job<'a> {
     /// A job with one row and no mask.
-    pub fn new(shape: Shape<'a>, len: usize, inputs: Inputs<'a>, to: [TileMut<'a, u8>; 2]) -> Self {
-        let (outputs, mask, prefetch) = (to, (Tile::EMPTY, Tile::EMPTY), false);
+    pub fn new(shape: Shape<'a>, len: usize, inputs: Inputs<'a>, to: [SpanMut<'a, u8>; 2]) -> Self {
+        let (outputs, mask, prefetch) = (to, (Span::EMPTY, Span::EMPTY), false);
         Self { shape, len, rows: 1, pitch: 0, inputs, outputs, mask, mask_pitch: 0, prefetch }
     }
 
@@ -77,14 +77,14 @@ impl<'a> Job<'a> {
         len: usize,
     ) -> Job<'a, T> {
         let (all, mut from, mut to) =
-            ((self.rows - 1) * self.pitch + len, [[Tile::EMPTY; 4]; 2], [Tile::EMPTY; 2]);
-        for (from, tiles) in from.iter_mut().zip(&self.inputs).take(inputs) {
-            for (from, tile) in from.iter_mut().zip(tiles).take(runs) {
-                *from = tile.cast().part(0, all);
+            ((self.rows - 1) * self.pitch + len, [[Span::EMPTY; 4]; 2], [Span::EMPTY; 2]);
+        for (from, spans) in from.iter_mut().zip(&self.inputs).take(inputs) {
+            for (from, span) in from.iter_mut().zip(spans).take(runs) {
+                *from = span.cast().part(0, all);
             }
         }
-        for (to, tile) in to.iter_mut().zip(&self.outputs).take(outputs) {
-            *to = tile.cast().part(0, all);
+        for (to, span) in to.iter_mut().zip(&self.outputs).take(outputs) {
+            *to = span.cast().part(0, all);
         }
         let Self { shape, len, rows, pitch, mask, mask_pitch, prefetch, .. } = *self;
         Job { shape, len, rows, pitch, inputs: from, outputs: to, mask, mask_pitch, prefetch }
@@ -216,8 +216,8 @@ fn burst<S: Simd, T: Float, P: Pass>(
 fn blend<S: Simd, T: Float, P: Pass>(simd: S, pass: P, job: &Job) {
     // With no bits of its own, every vector reads the same zeros.
     let (first, advance) = match job.shape {
-        Shape::Blend { first } => (Tile::of(first), T::LANES / 8),
-        _ => (Tile::of(&[0; 8]), 0),
+        Shape::Blend { first } => (Span::of(first), T::LANES / 8),
+        _ => (Span::of(&[0; 8]), 0),
     };
     let job = job.cut([P::INPUTS, 3, 1], job.len.next_multiple_of(T::LANES));
     for row in 0..job.rows {
@@ -275,9 +275,9 @@ fn take_slots<'a, T: Float, P: Pass>(mask: Bits<'a>, at: &mut usize, count: usiz
     let bytes = count * T::LANES / 4;
     let at = std::mem::replace(at, *at + bytes);
     match P::MASK {
-        MaskUse::None => (Tile::EMPTY, Tile::EMPTY),
-        MaskUse::Read => (mask.0.part(at, bytes), Tile::EMPTY),
-        MaskUse::Write => (Tile::EMPTY, mask.1.part(at, bytes)),
+        MaskUse::None => (Span::EMPTY, Span::EMPTY),
+        MaskUse::Read => (mask.0.part(at, bytes), Span::EMPTY),
+        MaskUse::Write => (Span::EMPTY, mask.1.part(at, bytes)),
     }
 }
 
@@ -300,15 +300,15 @@ fn step<S: Simd, T: Float, P: Pass>(
     let result = pass.step(&mut step);
     if P::MASK == MaskUse::Write {
         let bits = step.piece[0] | step.piece[1] << T::LANES;
-        mask.1.skip(at).copy_from(Tile::of(&bits.to_le_bytes()[..2 * plane]));
+        mask.1.skip(at).copy_from(Span::of(&bits.to_le_bytes()[..2 * plane]));
     }
     result
 }
 
 /// A bit for each lane.
 #[inline(always)]
-fn read_bits<T: Float>(from: Tile<u8>, at: usize) -> u64 {
+fn read_bits<T: Float>(from: Span<u8>, at: usize) -> u64 {
     let mut bytes = [0; 8];
-    TileMut::of_mut(&mut bytes).copy_from(from.part(at, T::LANES / 8));
+    SpanMut::of_mut(&mut bytes).copy_from(from.part(at, T::LANES / 8));
     u64::from_le_bytes(bytes)
 }

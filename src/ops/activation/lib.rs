@@ -1,7 +1,7 @@
 //! Activations that mix each channel with a partner.
 //!
 //! A [rule](rules) says what happens to a pair of lanes, a [`pass`] applies it forward or
-//! backward, a [`kernel`] loops over a tile, and [`traverse`] visits the tiles of a [`plan`],
+//! backward, a [`kernel`] loops over a span, and [`traverse`] visits the spans of a [`plan`],
 //! whose rows are made of [`runs`].
 
 mod cycle;
@@ -169,7 +169,7 @@ impl Activation {
             ensure!(len == own, "the mask has {len} bytes, but shape {sizes:?} here needs {own}");
             Ok(plan.fingerprint(sizes, std::mem::discriminant(&self)))
         };
-        let open = in_place && !plan.tiles_are_closed();
+        let open = in_place && !plan.spans_are_closed();
         let mask: traverse::Mask = match mask {
             Mask::None if open => {
                 cycle::sweep(context, &plan, kernel, out);

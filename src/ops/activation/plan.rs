@@ -1,4 +1,4 @@
-//! How a tensor is cut into tiles, and where each tile's bits lie in the mask.
+//! How a tensor is cut into spans, and where each span's bits lie in the mask.
 //!
 //! In the memory order of the result, a tensor is rows of `channels * inner` elements, and rolling
 //! the channels rolls each row. The cut depends on nothing else, so forward and backward agree on
@@ -12,7 +12,7 @@
 //! ```
 //!
 //! A row-major (32, 64, 28, 28) along dim 1 has 32 rows of 50,176 and a shift of 25,088, so each row
-//! is cut into 6 pieces of its two halves. With its channels last it has rows of 64, and a tile is 64
+//! is cut into 6 pieces of its two halves. With its channels last it has rows of 64, and a span is 64
 //! of them.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -24,9 +24,9 @@ use symsum_base::tensor::error::{Result, ensure};
 use symsum_base::tensor::layout::{self, Dims};
 use symsum_base::tensor::view::View;
 
-/// Elements a tile, or a piece of one run of a long row: a staged copy stays in the first-level
+/// Elements a span, or a piece of one run of a long row: a staged copy stays in the first-level
 /// cache.
-pub(super) const TILE: usize = 4096;
+pub(super) const CHUNK: usize = 4096;
 /// From this length, the overlapping vector at the ragged end of a half row costs little.
 const LONG_HALF: usize = 512;
 /// Under this distance between partners, the hardware sees one stream, and prefetches it itself.
@@ -36,7 +36,7 @@ const CACHED_BYTES: usize = 8 << 20;
 /// Elements that a byte of the mask holds.
 pub(super) const PER_BYTE: usize = 4;
 
-/// Which loop runs the tiles.
+/// Which loop runs the spans.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Cut {
     /// The two ends of each row side by side, and then the middle channel of an odd count.
@@ -70,10 +70,10 @@ pub(super) struct Plan {
     /// Elements in the channel between the two ends; none if the count is even.
     pub middle: usize,
     pub cut: Cut,
-    /// A tile is this many whole rows, or one of this many pieces of a row.
+    /// A span is this many whole rows, or one of this many pieces of a row.
     pub rows: usize,
     pub pieces: usize,
-    /// Whether the loop should fetch each tile front to back, ahead of its own zigzag.
+    /// Whether the loop should fetch each span front to back, ahead of its own zigzag.
     pub prefetch: bool,
 }
 
@@ -101,17 +101,17 @@ impl Plan {
         let long = if costly || result.dtype().size() == 2 { lanes } else { LONG_HALF };
         let suits_pairs = middle == 0 && (shift % lanes == 0 || shift >= long);
         let (cut, rows) = if row > 2 * LONG_HALF || suits_pairs || in_place && shift >= lanes {
-            (Cut::Pairs, (TILE / row).max(1))
+            (Cut::Pairs, (CHUNK / row).max(1))
         } else {
             // The fewest rows that fill whole vectors.
             let period = lanes >> row.trailing_zeros().min(lanes.ilog2());
-            (Cut::Blend, (TILE / row / period).max(1) * period)
+            (Cut::Blend, (CHUNK / row / period).max(1) * period)
         };
-        let pieces = (shift / TILE).max(1);
+        let pieces = (shift / CHUNK).max(1);
         // The hardware's prefetcher follows distant streams by itself, and loses two in one page.
         let width = result.dtype().size();
         let prefetch =
-            row <= TILE && (shift * width >= ZIGZAG_BYTES || result.len() * width > CACHED_BYTES);
+            row <= CHUNK && (shift * width >= ZIGZAG_BYTES || result.len() * width > CACHED_BYTES);
         Ok(Self {
             dtype: result.dtype(),
             lanes,
@@ -127,18 +127,22 @@ impl Plan {
         })
     }
 
-    pub fn tiles(&self) -> usize {
+    pub fn spans(&self) -> usize {
         (self.len / self.row).div_ceil(self.rows) * self.pieces
     }
 
-    /// Whether every element's partner lies in the same tile.
-    pub fn tiles_are_closed(&self) -> bool {
+    /// Whether every element's partner lies in the same span.
+    pub fn spans_are_closed(&self) -> bool {
         self.middle == 0 || self.pieces == 1 || self.len == 0
     }
 
     /// The columns of some pieces of a run of `len`. The last piece takes all that is left.
     pub fn columns(&self, pieces: Range<usize>, len: usize) -> Range<usize> {
-        pieces.start * TILE..if pieces.end < self.pieces { len.min(pieces.end * TILE) } else { len }
+        pieces.start * CHUNK..if pieces.end < self.pieces {
+            len.min(pieces.end * CHUNK)
+        } else {
+            len
+        }
     }
 
     /// Bytes of packed bits for a run, padded to whole vectors.

@@ -1,4 +1,4 @@
-//! The traversal that all activations share: it hands tiles to a kernel, staging those that are
+//! The traversal that all activations share: it hands spans to a kernel, staging those that are
 //! strided, ragged or about to be overwritten.
 
 use std::mem::MaybeUninit;
@@ -9,12 +9,12 @@ use smallvec::SmallVec;
 use super::kernel::{Bits, Job, Kernel, Shape};
 use super::plan::{Cut, PER_BYTE, Plan};
 use super::runs::{FirstBits, Runs};
-use symsum_base::driver::{Grid, Shared, Stage, Target, Tile, Walk};
+use symsum_base::driver::{Grid, Shared, Span, Stage, Target, Walk};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::tensor::view::{View, ViewMut};
 
-/// Where no tile is staged, this many elements run as one job, which hides the cost of its set-up.
+/// Where no span is staged, this many elements run as one job, which hides the cost of its set-up.
 const JOINED: usize = 1 << 16;
 /// The same for odd rows in place, which must stay in cache until their middles are written.
 const JOINED_ODD: usize = 1 << 14;
@@ -44,8 +44,8 @@ struct Stages {
 }
 
 impl<'a> Traversal<'a> {
-    /// Runs `kernel` over every tile. Without an `output`, only the mask is written. It may be the
-    /// first input, if the plan's tiles are closed.
+    /// Runs `kernel` over every span. Without an `output`, only the mask is written. It may be the
+    /// first input, if the plan's spans are closed.
     pub fn run(
         context: &'a Context<'a>,
         plan: &'a Plan,
@@ -59,9 +59,9 @@ impl<'a> Traversal<'a> {
         }
         let in_place = inputs.first().map(|input| input.as_ptr())
             == output.map(|output| output.as_view().as_ptr());
-        assert!(!in_place || plan.tiles_are_closed());
-        // SAFETY: the caller has borrowed the output exclusively. Each tile has its own range of it
-        // and of the mask. In place, all that a tile uses lies in that range.
+        assert!(!in_place || plan.spans_are_closed());
+        // SAFETY: the caller has borrowed the output exclusively. Each span has its own range of it
+        // and of the mask. In place, all that a span uses lies in that range.
         let (walk, mask) = unsafe {
             let walk = match output {
                 Some(output) => Walk::writing(output, &plan.order, inputs),
@@ -76,38 +76,38 @@ impl<'a> Traversal<'a> {
             Cut::Pairs if in_place && plan.middle > 0 => JOINED_ODD,
             _ => JOINED,
         };
-        let count = plan.tiles();
+        let count = plan.spans();
         let joined = elements / (plan.len / count).max(1);
         let this = Self { context, plan, kernel, walk, mask, in_place, behind };
-        context.run(count, Cost::of_bytes(plan.len / count * plan.dtype.size()), &|tiles| {
-            let (mut stages, mut tile) = (Stages::default(), tiles.start);
-            while tile < tiles.end {
-                // Where a loop reads past its rows, the tensor's end tiles are staged, and run alone.
+        context.run(count, Cost::of_bytes(plan.len / count * plan.dtype.size()), &|spans| {
+            let (mut stages, mut span) = (Stages::default(), spans.start);
+            while span < spans.end {
+                // Where a loop reads past its rows, the tensor's end spans are staged, and run alone.
                 let most = match plan.pieces {
-                    1 if plan.cut == Cut::Pairs && plan.middle == 0 => tile + joined,
-                    1 if tile == 0 => 0,
-                    1 => (tile + joined).min(count - 1),
-                    pieces if plan.middle == 0 => (tile + joined).min((tile / pieces + 1) * pieces),
+                    1 if plan.cut == Cut::Pairs && plan.middle == 0 => span + joined,
+                    1 if span == 0 => 0,
+                    1 => (span + joined).min(count - 1),
+                    pieces if plan.middle == 0 => (span + joined).min((span / pieces + 1) * pieces),
                     _ => 0,
                 };
-                let next = most.clamp(tile + 1, tiles.end);
-                this.tiles(tile..next, &mut stages);
-                tile = next;
+                let next = most.clamp(span + 1, spans.end);
+                this.spans(span..next, &mut stages);
+                span = next;
             }
         });
     }
 
-    /// Runs some pieces of one long row, or some tiles of whole rows.
-    fn tiles(&self, tiles: Range<usize>, stages: &mut Stages) {
+    /// Runs some pieces of one long row, or some spans of whole rows.
+    fn spans(&self, spans: Range<usize>, stages: &mut Stages) {
         let Plan { len, row, rows, pieces, cut, .. } = *self.plan;
-        let whole = tiles.start * rows..(tiles.end * rows).min(len / row);
+        let whole = spans.start * rows..(spans.end * rows).min(len / row);
         match cut {
             Cut::Blend => self.blend(whole, stages),
             Cut::Pairs if pieces == 1 => self.whole_rows(whole, stages),
             Cut::Pairs => {
                 for runs in [Runs::ends, Runs::middle].map(|runs| runs(self.plan, self.behind)) {
-                    let first = tiles.start % pieces;
-                    self.pieces(runs, tiles.start / pieces, first..first + tiles.len(), stages);
+                    let first = spans.start % pieces;
+                    self.pieces(runs, spans.start / pieces, first..first + spans.len(), stages);
                 }
             }
         }
@@ -125,7 +125,7 @@ impl<'a> Traversal<'a> {
             windows.map(|window| [self.behind, 0, row, 0].map(|at| window.skip(at * dtype.size())));
         let target = self.walk.write(range.clone(), padded, &mut stages.outputs[0]);
         let mask = self.mask_from(range.start / PER_BYTE);
-        let job = Job::new(shape, range.len(), inputs, [target.tile; 2]);
+        let job = Job::new(shape, range.len(), inputs, [target.span; 2]);
         self.execute(&Job { mask, prefetch, ..job });
         target.finish();
     }
@@ -142,12 +142,12 @@ impl<'a> Traversal<'a> {
         // In place, the ends still need the old middles, so the new ones wait in a stage.
         let middles = if self.in_place && middle > 0 {
             let grid = Grid { start: shift, pitch: row, step: 1 };
-            spare.standing_in(target.tile, dtype.size(), grid, [rows.len(), middle])
+            spare.standing_in(target.span, dtype.size(), grid, [rows.len(), middle])
         } else {
-            Target::direct(target.tile)
+            Target::direct(target.span)
         };
         let [middle, ends] = [Runs::middle, Runs::ends].map(|runs| runs(self.plan, self.behind));
-        for (runs, to) in [(middle, middles.tile), (ends, target.tile)] {
+        for (runs, to) in [(middle, middles.span), (ends, target.span)] {
             if runs.len == 0 {
                 continue;
             }
@@ -178,7 +178,7 @@ impl<'a> Traversal<'a> {
         let stretch = |run: usize| start + runs.starts[run]..start + runs.starts[run] + len;
         let room =
             if matches!(runs.shape, Shape::Straight) { len.next_multiple_of(lanes) } else { len };
-        let mut inputs = [[Tile::EMPTY; 4]; 2];
+        let mut inputs = [[Span::EMPTY; 4]; 2];
         for (input, stages) in stages.inputs.iter_mut().enumerate().take(self.walk.inputs()) {
             for (run, stage) in stages.iter_mut().enumerate().take(runs.read) {
                 inputs[input][run..].fill(self.walk.read(input, [0, room], stretch(run), stage));
@@ -187,7 +187,7 @@ impl<'a> Traversal<'a> {
         let stages = stages.outputs.iter_mut().enumerate().take(runs.written);
         let targets: SmallVec<[Target; 2]> =
             stages.map(|(run, stage)| self.walk.write(stretch(run), room, stage)).collect();
-        let outputs = [targets[0].tile, targets[runs.written - 1].tile];
+        let outputs = [targets[0].span, targets[runs.written - 1].span];
         let bits = runs.mask + runs.written * columns.start / PER_BYTE;
         let mask = self.mask_from(index * self.plan.row_bytes() + bits);
         self.execute(&Job { mask, ..Job::new(runs.shape, len, inputs, outputs) });
@@ -200,11 +200,11 @@ impl<'a> Traversal<'a> {
         room: [usize; 2],
         range: &Range<usize>,
         stages: &'s mut [[Stage; 4]; 2],
-    ) -> [Tile<'s, u8>; 2] {
+    ) -> [Span<'s, u8>; 2] {
         // In place, the blending loop would read what it has overwritten.
         let copies = self.in_place && self.plan.cut == Cut::Blend;
         let read = if copies { Walk::copy } else { Walk::read };
-        let mut windows = [Tile::EMPTY; 2];
+        let mut windows = [Span::EMPTY; 2];
         for (input, [stage, ..]) in stages.iter_mut().enumerate().take(self.walk.inputs()) {
             windows[input] = read(&self.walk, input, room, range.clone(), stage);
         }
@@ -212,7 +212,7 @@ impl<'a> Traversal<'a> {
     }
 
     fn mask_from(&self, at: usize) -> Bits<'_> {
-        (Tile::of(self.mask.0).skip(at), self.mask.1.tile().skip(at))
+        (Span::of(self.mask.0).skip(at), self.mask.1.span().skip(at))
     }
 
     fn execute(&self, job: &Job) {

@@ -2,7 +2,7 @@
 
 use fearless_simd::f32x16;
 
-use symsum_base::driver::{Tile, TileMut, each_line, transpose};
+use symsum_base::driver::{Span, SpanMut, each_line, transpose};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::workspace::Workspace;
 use symsum_base::simd::{Simd, SimdBase, dispatch, exp, log};
@@ -30,7 +30,7 @@ pub fn softmax(
         let lines = from.len() / (4 * len);
         // An odd number of cache lines, so that the rows do not evict each other.
         let pitch = (lines.div_ceil(LANES) | 1) * LANES;
-        let (read, write) = workspace.tiles(len * pitch);
+        let (read, write) = workspace.spans(len * pitch);
         transpose(context.simd, (from.cast(), len), (write, pitch), [lines, len]);
         dispatch!(context.simd, |simd| for first in (0..lines).step_by(LANES) {
             normalise(simd, read.skip(first), write.skip(first), (len, pitch), logarithm);
@@ -44,8 +44,8 @@ pub fn softmax(
 #[inline(always)]
 fn normalise<S: Simd>(
     simd: S,
-    read: Tile<f32>,
-    write: TileMut<f32>,
+    read: Span<f32>,
+    write: SpanMut<f32>,
     axis: (usize, usize),
     logarithm: bool,
 ) {

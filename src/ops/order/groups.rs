@@ -5,7 +5,7 @@ use hashbrown::HashMap;
 use super::keys::CHUNK;
 use super::sort::{Sorted, Sorter};
 use super::{Keys, LONGEST};
-use symsum_base::driver::{Bands, Tile, map};
+use symsum_base::driver::{Bands, Span, map};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::scratch::{filled_buffer, large_buffer};
@@ -53,8 +53,8 @@ impl Groups {
             let mut packed = ViewMut::of_bytes(&mut bytes, x.dtype());
             map::copy(context, &x.narrow(1, column..column + 1), &mut packed.reshape(&[len, 1]));
             let keys = Keys::of(packed.as_view(), context.simd);
-            let (low, span) = keys.range();
-            let fits = |radix: u64| (u128::from(span) + 1) * u128::from(radix) < 1 << 63;
+            let (low, distance) = keys.range();
+            let fits = |radix: u64| (u128::from(distance) + 1) * u128::from(radix) < 1 << 63;
             if !fits(radix) && radix > 1 {
                 let groups = regroup(&joined)?;
                 if groups.counts.len() == len {
@@ -68,10 +68,10 @@ impl Groups {
             }
             if fits(radix) {
                 let append = |(own, &key): (&mut i64, &i64)| {
-                    *own = own.wrapping_mul(span as i64 + 1).wrapping_add(key.wrapping_sub(low))
+                    *own = own.wrapping_mul(distance as i64 + 1).wrapping_add(key.wrapping_sub(low))
                 };
                 keys.chunks(|start, chunk| joined[start..].iter_mut().zip(chunk).for_each(append));
-                radix *= span + 1;
+                radix *= distance + 1;
             } else {
                 let Self { counts, numbers, .. } = Self::of_keys(context, keys)?;
                 let append = |(own, number): (&mut i64, u32)| {
@@ -87,9 +87,9 @@ impl Groups {
     fn of_keys(context: &Context, keys: Keys) -> Result<Self> {
         let len = keys.len();
         let mut groups = Self { numbers: filled_buffer(len, 0, purpose)?, ..Self::default() };
-        let (low, span) = keys.range();
-        if span < len as u64 {
-            groups.tally(keys, low, span as usize + 1)?;
+        let (low, distance) = keys.range();
+        if distance < len as u64 {
+            groups.tally(keys, low, distance as usize + 1)?;
         } else if groups.hash(keys).is_none() {
             (groups.firsts, groups.counts) =
                 (large_buffer(len, purpose)?, large_buffer(len, purpose)?);
@@ -109,7 +109,7 @@ impl Groups {
             let numbers = &mut numbers[start..start + chunk.len()];
             for (number, &key) in numbers.iter_mut().zip(chunk) {
                 *number = (key.wrapping_sub(low) as u64).min(last) as u32;
-                Tile::of(slots).prefetch(*number as usize, 1);
+                Span::of(slots).prefetch(*number as usize, 1);
             }
             for (&number, at) in numbers.iter().zip(start as u32..) {
                 let [count, first] = &mut slots[number as usize];
@@ -177,7 +177,7 @@ impl Groups {
         const BAND: usize = 8192;
         let bands = Bands { order: &[0], lens: [list.len(), BAND], cost: Cost::of_bytes(8 * BAND) };
         bands.fill(context, &[&mut out.reshape(&[list.len()])], &|(): &mut (), range, to| {
-            to[0].cast().set_each(1, Tile::of(&list[range]), i64::from);
+            to[0].cast().set_each(1, Span::of(&list[range]), i64::from);
         });
     }
 }

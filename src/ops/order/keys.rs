@@ -1,6 +1,6 @@
 //! Elements of any dtype as signed integers in the same order.
 
-use symsum_base::driver::{Tile, TileMut};
+use symsum_base::driver::{Span, SpanMut};
 use symsum_base::simd::{Key, SimdLevel, dispatch};
 use symsum_base::tensor::dtype::{DType, with_width};
 use symsum_base::tensor::view::View;
@@ -11,7 +11,7 @@ pub(super) const CHUNK: usize = 256;
 /// Some contiguous elements. Both zeros have one key. So have all NaNs, and it follows infinity's.
 #[derive(Clone, Copy)]
 pub(super) struct Keys<'a> {
-    pub tile: Tile<'a, u8>,
+    pub span: Span<'a, u8>,
     pub dtype: DType,
     /// Whether the keys run the other way.
     pub descending: bool,
@@ -21,11 +21,11 @@ pub(super) struct Keys<'a> {
 impl<'a> Keys<'a> {
     /// The ascending keys of a contiguous tensor.
     pub fn of(x: &'a View, level: SimdLevel) -> Self {
-        Self { tile: x.tile(), dtype: x.dtype(), descending: false, level }
+        Self { span: x.span(), dtype: x.dtype(), descending: false, level }
     }
 
     pub fn len(self) -> usize {
-        self.tile.len() / self.dtype.size()
+        self.span.len() / self.dtype.size()
     }
 
     /// The ascending key of NaN, if the dtype has that.
@@ -35,14 +35,14 @@ impl<'a> Keys<'a> {
 
     /// Makes the keys from `start` on. `K` is wider than a byte, and no narrower than the dtype.
     pub fn read<K: Key>(self, start: usize, keys: &mut [K]) {
-        let (len, to) = (keys.len(), TileMut::of_mut(keys));
+        let (len, to) = (keys.len(), SpanMut::of_mut(keys));
         let (flip, nan) = (-i64::from(self.descending), self.nan());
         if self.dtype == DType::U8 {
             return to
-                .set_each(1, self.tile.part(start, len), |byte| K::wrap(i64::from(byte) ^ flip));
+                .set_each(1, self.span.part(start, len), |byte| K::wrap(i64::from(byte) ^ flip));
         }
         with_width!(self.dtype.size(), |T| if size_of::<T>() <= size_of::<K>() {
-            let (from, flip) = (self.tile.cast::<T>().part(start, len), T::wrap(flip));
+            let (from, flip) = (self.span.cast::<T>().part(start, len), T::wrap(flip));
             dispatch!(self.level, |_simd| convert(from, nan.map(T::wrap), flip, to))
         })
     }
@@ -72,7 +72,7 @@ impl<'a> Keys<'a> {
 
 /// Its arguments are its own copies, which no store can reach, so that the loops vectorise.
 #[inline(always)]
-fn convert<T: Key, K: Key>(from: Tile<T>, nan: Option<T>, flip: T, to: TileMut<K>) {
+fn convert<T: Key, K: Key>(from: Span<T>, nan: Option<T>, flip: T, to: SpanMut<K>) {
     let widen = move |key: T| K::wrap((key ^ flip).into());
     let Some(nan) = nan else { return to.set_each(1, from, widen) };
     to.set_each(1, from, move |bits| {

@@ -17,7 +17,7 @@ pub use sort::sort;
 pub use top::{OPEN, top};
 
 use keys::Keys;
-use symsum_base::driver::{Tile, TileMut, each_line};
+use symsum_base::driver::{Span, SpanMut, each_line};
 use symsum_base::runtime::context::Context;
 use symsum_base::tensor::dtype::{DType, with_width};
 use symsum_base::tensor::error::{Result, ensure};
@@ -50,9 +50,9 @@ impl<'a> Lines<'a> {
     fn each(self) -> impl Iterator<Item = Line<'a>> {
         let Line { keys, values, indices } = self.all;
         let [read, bytes, written] =
-            [keys.tile.len(), values.len(), indices.len()].map(|len| len / self.count);
+            [keys.span.len(), values.len(), indices.len()].map(|len| len / self.count);
         (0..self.count).map(move |line| Line {
-            keys: Keys { tile: keys.tile.part(line * read, read), ..keys },
+            keys: Keys { span: keys.span.part(line * read, read), ..keys },
             values: values.part(line * bytes, bytes),
             indices: indices.part(line * written, written),
         })
@@ -63,8 +63,8 @@ impl<'a> Lines<'a> {
 #[derive(Clone, Copy)]
 struct Line<'a> {
     keys: Keys<'a>,
-    values: TileMut<'a, u8>,
-    indices: TileMut<'a, i64>,
+    values: SpanMut<'a, u8>,
+    indices: SpanMut<'a, i64>,
 }
 
 impl Line<'_> {
@@ -72,7 +72,7 @@ impl Line<'_> {
     #[inline]
     fn write(self, positions: impl Iterator<Item = usize> + Clone) {
         with_width!(self.keys.dtype.size(), |K| {
-            let (from, to): (Tile<K>, TileMut<K>) = (self.keys.tile.cast(), self.values.cast());
+            let (from, to): (Span<K>, SpanMut<K>) = (self.keys.span.cast(), self.values.cast());
             let mut ahead = positions.clone().skip(AHEAD);
             for (rank, position) in positions.enumerate() {
                 from.prefetch(ahead.next().unwrap_or(0), 1);
@@ -100,7 +100,7 @@ impl Chosen<'_, '_> {
         let (read, written) = (len(x), len(self.values.as_view()));
         ensure!(written <= read && read <= LONGEST, "cannot choose {written} of {read} elements");
         each_line(context, x, self.axis, &[self.values, self.indices], &|own, from, to| {
-            let keys = Keys { tile: from, dtype, descending, level: context.simd };
+            let keys = Keys { span: from, dtype, descending, level: context.simd };
             let all = Line { keys, values: to[0], indices: to[1].cast() };
             choose(own, Lines { count: from.len() / (read * size), all })
         })

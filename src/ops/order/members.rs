@@ -3,7 +3,7 @@
 use hashbrown::HashSet;
 
 use super::Keys;
-use symsum_base::driver::{Bands, Stage, Tile, TileMut, Walk};
+use symsum_base::driver::{Bands, Span, SpanMut, Stage, Walk};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::scratch::filled_buffer;
@@ -24,9 +24,9 @@ enum Set {
 impl Set {
     /// NaN equals nothing, so it is left out. A table of bits may cost as much as `lookups` bytes.
     fn new(keys: Keys, lookups: usize) -> Result<Self> {
-        let ((low, span), nan, purpose) = (keys.range(), keys.nan(), || "hold a set".into());
-        let mut set = if span / 8 <= (lookups + 8 * keys.len()) as u64 {
-            Self::Bits(low, filled_buffer(span as usize / 64 + 2, 0, purpose)?)
+        let ((low, distance), nan, purpose) = (keys.range(), keys.nan(), || "hold a set".into());
+        let mut set = if distance / 8 <= (lookups + 8 * keys.len()) as u64 {
+            Self::Bits(low, filled_buffer(distance as usize / 64 + 2, 0, purpose)?)
         } else {
             let mut set = HashSet::new();
             set.try_reserve(keys.len()).map_err(|_| Error::OutOfMemory(purpose()))?;
@@ -36,7 +36,7 @@ impl Set {
             for &key in chunk.iter().filter(|&&key| Some(key) != nan) {
                 match &mut set {
                     Self::Bits(_, words) => {
-                        let bit = key.abs_diff(low).min(span) as usize;
+                        let bit = key.abs_diff(low).min(distance) as usize;
                         words[bit / 64] |= 1 << (bit % 64);
                     }
                     Self::Hashed(set) => _ = set.insert(key),
@@ -46,14 +46,14 @@ impl Set {
         Ok(set)
     }
 
-    fn look_up(&self, keys: &[i64], invert: bool, out: TileMut<u8>) {
+    fn look_up(&self, keys: &[i64], invert: bool, out: SpanMut<u8>) {
         match self {
-            Self::Bits(low, words) => out.set_each(1, Tile::of(keys), |key| {
+            Self::Bits(low, words) => out.set_each(1, Span::of(keys), |key| {
                 let bit = key.wrapping_sub(*low) as usize;
                 (words[(bit / 64).min(words.len() - 1)] >> (bit % 64)) as u8 & 1 ^ u8::from(invert)
             }),
             Self::Hashed(set) => {
-                out.set_each(1, Tile::of(keys), |key| u8::from(set.contains(&key) != invert))
+                out.set_each(1, Span::of(keys), |key| u8::from(set.contains(&key) != invert))
             }
         }
     }
@@ -81,7 +81,7 @@ pub fn is_in(
     let bands = Bands { order: &order, lens: [x.len(), BAND], cost: Cost::of_bytes(16 * BAND) };
     bands.fill(context, &[&mut out.bools_as_bytes()], &|stage: &mut Stage, range, to| {
         let keys = Keys {
-            tile: walk.read(0, [0, range.len()], range, stage),
+            span: walk.read(0, [0, range.len()], range, stage),
             ..Keys::of(x, context.simd)
         };
         keys.chunks(|start, chunk| set.look_up(chunk, invert, to[0].skip(start)));

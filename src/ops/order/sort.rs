@@ -7,7 +7,7 @@
 use std::ops::{BitOr, Shl, Shr};
 
 use super::{Chosen, Keys, Lines};
-use symsum_base::driver::{TASKS, Tile, TileMut};
+use symsum_base::driver::{Span, SpanMut, TASKS};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::scratch::grow;
@@ -47,7 +47,7 @@ fn sort_short<K: Key, E: Entry>(
     let (keys, entries) = (grow(keys, all.keys.len(), purpose)?, grow(entries, len, purpose)?);
     all.keys.read(0, keys);
     with_width!(all.keys.dtype.size(), |T| {
-        let (from, to): (Tile<T>, TileMut<T>) = (all.keys.tile.cast(), all.values.cast());
+        let (from, to): (Span<T>, SpanMut<T>) = (all.keys.span.cast(), all.values.cast());
         for (start, keys) in (0..).step_by(len).zip(keys.chunks_exact(len)) {
             for (position, (entry, &key)) in entries.iter_mut().zip(keys).enumerate() {
                 *entry = entry_of(key, position);
@@ -130,15 +130,15 @@ impl Sorter {
     pub fn sort(&mut self, context: &Context, keys: Keys) -> Result<Sorted<'_>> {
         let (len, purpose) = (keys.len(), || format!("sort {} elements", keys.len()));
         // The keys are read three times, and must be the same each time, whatever other threads do.
-        let (tile, copy) = TileMut::both(grow(&mut self.copy, keys.tile.len(), purpose)?);
-        copy.copy_from(keys.tile);
-        let keys = Keys { tile, ..keys };
+        let (span, copy) = SpanMut::both(grow(&mut self.copy, keys.span.len(), purpose)?);
+        copy.copy_from(keys.span);
+        let keys = Keys { span, ..keys };
 
-        let (low, span) = keys.range();
+        let (low, distance) = keys.range();
         let bits = |number: u64| u64::BITS - number.leading_zeros();
-        let (key_bits, position_bits) = (bits(span), bits(len as u64));
+        let (key_bits, position_bits) = (bits(distance), bits(len as u64));
         let bucket_bits = if len <= SHORT { 0 } else { position_bits.min(16).min(key_bits) };
-        let deal = Deal { keys, low, span, position_bits, shift: key_bits - bucket_bits };
+        let deal = Deal { keys, low, distance, position_bits, shift: key_bits - bucket_bits };
         Ok(if key_bits + position_bits <= u64::BITS {
             Sorted::Narrow(deal.sort(
                 context,
@@ -155,7 +155,7 @@ impl Sorter {
 struct Deal<'a> {
     keys: Keys<'a>,
     low: i64,
-    span: u64,
+    distance: u64,
     position_bits: u32,
     /// The bits of a key below those of its bucket.
     shift: u32,
@@ -168,10 +168,10 @@ impl Deal<'_> {
         entries: &'e mut [E],
         ends: &mut Vec<u32>,
     ) -> Entries<'e, E> {
-        let Self { keys, low, span, position_bits, shift } = *self;
+        let Self { keys, low, distance, position_bits, shift } = *self;
         let above = |key: i64| key.wrapping_sub(low) as u64;
         let entry = |key: i64, at: usize| E::from(above(key)) << position_bits | E::from(at as u64);
-        if entries.len() <= SHORT || span == 0 {
+        if entries.len() <= SHORT || distance == 0 {
             keys.chunks(|start, chunk| {
                 chunk.iter().zip(start..).for_each(|(&key, at)| entries[at] = entry(key, at));
             });
@@ -182,7 +182,7 @@ impl Deal<'_> {
         // Each bucket's count becomes where it starts, and then where it ends.
         let bucket = |key: i64| (above(key) >> shift) as usize;
         ends.clear();
-        ends.resize((span >> shift) as usize + 1, 0);
+        ends.resize((distance >> shift) as usize + 1, 0);
         let ends = &mut ends[..];
         keys.chunks(|_, chunk| chunk.iter().for_each(|&key| ends[bucket(key)] += 1));
         ends.iter_mut().fold(0, |start, end| start + std::mem::replace(end, start));

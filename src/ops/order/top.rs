@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::sort::{Entry, entry_of};
 use super::{Chosen, Line, Lines};
-use symsum_base::driver::{Tile, TileMut};
+use symsum_base::driver::{Span, SpanMut};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::scratch::grow;
 use symsum_base::simd::{Key, Simd, SimdBase, SimdMask, dispatch};
@@ -95,7 +95,7 @@ fn settle<K: Key + Ord, E: Entry>(
     bests.fill(K::MAX);
     for (start, least) in (0..len).step_by(chunk).zip(&mut *leasts) {
         read(start, keys);
-        *least = dispatch!(level, |simd| improve_bests(simd, Tile::of(keys), bests));
+        *least = dispatch!(level, |simd| improve_bests(simd, Span::of(keys), bests));
     }
     let (better, &mut limit, _) = bests.select_nth_unstable(wanted.min(len - 1));
     // Ties among these all but promise ties among the best, so a long line is not read again.
@@ -134,7 +134,7 @@ fn settle<K: Key + Ord, E: Entry>(
 /// Lowers each group's least key by some more keys, and returns the least of those. Key `i` is in
 /// group `i % bests.len()`.
 #[inline(always)]
-fn improve_bests<S: Simd, K: Key + Ord>(simd: S, keys: Tile<K>, bests: &mut [K]) -> K {
+fn improve_bests<S: Simd, K: Key + Ord>(simd: S, keys: Span<K>, bests: &mut [K]) -> K {
     let (lanes, groups) = (K::Vector::<S>::LEN, bests.len());
     let mut least = K::Vector::<S>::splat(simd, K::MAX);
     for first in (0..groups).step_by(lanes) {
@@ -143,8 +143,8 @@ fn improve_bests<S: Simd, K: Key + Ord>(simd: S, keys: Tile<K>, bests: &mut [K])
             best = best.min(keys.load::<S, K::Vector<S>>(simd, at));
         }
         least = least.min(best);
-        let before: K::Vector<S> = Tile::of(bests).load(simd, first);
-        TileMut::of_mut(bests).store(first, best.min(before));
+        let before: K::Vector<S> = Span::of(bests).load(simd, first);
+        SpanMut::of_mut(bests).store(first, best.min(before));
     }
     least.as_slice().iter().copied().fold(K::MAX, Ord::min)
 }
@@ -161,7 +161,7 @@ fn collect<S: Simd, K: Key, E: Entry>(
 ) -> Option<usize> {
     let (lanes, len, mut count) = (K::Vector::<S>::LEN, positions.len(), 0);
     for first in (0..len).step_by(lanes) {
-        let some: K::Vector<S> = Tile::of(keys).load(simd, first);
+        let some: K::Vector<S> = Span::of(keys).load(simd, first);
         let mut bits = some.simd_le(limit).to_bitmask() & ((1 << lanes.min(len - first)) - 1);
         while bits != 0 {
             let at = first + bits.trailing_zeros() as usize;

@@ -4,11 +4,11 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::plan::{CACHED, EACH, Nest, PAIR, Part, ROW, STREAMED, Span, Strip};
+use super::plan::{CACHED, EACH, Nest, PAIR, Part, ROW, STREAMED, Sequence, Strip};
 use super::traverse::{Buffers, Traversal};
 use super::{Paired, kernel};
 use symsum_base::driver::reduce::Number;
-use symsum_base::driver::{Grid, Shared, Shares, Stage, TASKS, Target, Tile};
+use symsum_base::driver::{Grid, Shared, Shares, Span, Stage, TASKS, Target};
 use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::scratch::{collect, resize};
 use symsum_base::simd::{Float, Real, dispatch};
@@ -27,7 +27,7 @@ const ROUND: usize = 1 << 16;
 /// Where an input's gradient goes, if anywhere.
 type Wanted<'a> = Option<Shared<'a, u8>>;
 /// The rows that it owns, and its part of their work.
-type Task = (Span, Part);
+type Task = (Sequence, Part);
 
 /// How a task gathers its rows' slopes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -150,18 +150,19 @@ impl<T: Float<Real: Number>> Traversal<'_, T> {
         let [columns, sharers] =
             if plan.by_columns { [part, Part::WHOLE] } else { [Part::WHOLE, part] };
         for index in sharers.share(plan.sharers.batches()) {
-            let span = owner.across(plan.sharers.batch(index));
-            for_gamma += self.weigh(span, buffers);
+            let sequence = owner.across(plan.sharers.batch(index));
+            for_gamma += self.weigh(sequence, buffers);
             for columns in self.segments(columns) {
                 let Buffers { inputs, sums, terms, .. } = buffers;
-                let (batch, level) = (self.batch(span, &columns, inputs), self.context.simd);
+                let (batch, level) = (self.batch(sequence, &columns, inputs), self.context.simd);
                 match plan.gather {
                     Gather::Nothing => {
                         let [a, b] = stages.each_mut();
-                        let targets = [(to[0], a), (to[1], b)]
-                            .map(|(to, stage)| self.target(to, span.along(PAIR), &columns, stage));
-                        let tiles = targets.each_ref().map(|target| target.tile.cast());
-                        dispatch!(level, |simd| batch.write_gradients(simd, sums, terms, tiles));
+                        let targets = [(to[0], a), (to[1], b)].map(|(to, stage)| {
+                            self.target(to, sequence.along(PAIR), &columns, stage)
+                        });
+                        let spans = targets.each_ref().map(|target| target.span.cast());
+                        dispatch!(level, |simd| batch.write_gradients(simd, sums, terms, spans));
                         targets.into_iter().for_each(Target::finish);
                     }
                     Gather::Rows => dispatch!(level, |simd| batch.add_gradients(simd, sums, rows)),
@@ -178,11 +179,11 @@ impl<T: Float<Real: Number>> Traversal<'_, T> {
     /// Fills `buffers.sums` with what multiplies each pair's slopes, and returns the batch's share
     /// of gamma's gradient. The value is computed again, so nothing rounded is reused.
     #[inline(never)]
-    fn weigh(&self, span: Span, buffers: &mut Buffers<T>) -> f64 {
+    fn weigh(&self, sequence: Sequence, buffers: &mut Buffers<T>) -> f64 {
         if self.paired != Paired::Linear {
-            self.sums(span, buffers);
+            self.sums(sequence, buffers);
         }
-        let Strip { first: start, step, count } = span.along(EACH);
+        let Strip { first: start, step, count } = sequence.along(EACH);
         let grads = buffers.each.rows(self.each, Grid { start, pitch: 0, step }, [1, count]).cast();
         dispatch!(self.context.simd, |simd| {
             kernel::weights::<_, T>(simd, self.paired, grads, count, &mut buffers.sums)
@@ -197,10 +198,10 @@ impl<T: Float<Real: Number>> Traversal<'_, T> {
         let columns = self.columns(plan, part);
         let target = self.target(to, owner.along(ROW), &columns, &mut own.stages[0]);
         let (width, padded) = (columns.len(), columns.len().next_multiple_of(T::LANES));
-        let rows = own.rows.chunks_exact(padded).map(Tile::of).enumerate();
+        let rows = own.rows.chunks_exact(padded).map(Span::of).enumerate();
         dispatch!(self.context.simd, |simd| for (i, row) in rows {
             for at in (0..padded).step_by(T::LANES) {
-                target.tile.cast().store_some(i * width + at, T::narrow(row.load(simd, at)));
+                target.span.cast().store_some(i * width + at, T::narrow(row.load(simd, at)));
             }
         });
         target.finish();
@@ -214,9 +215,9 @@ impl<T: Float<Real: Number>> Traversal<'_, T> {
         columns: &Range<usize>,
         stage: &'s mut Stage,
     ) -> Target<'s> {
-        let Some(to) = to else { return Target::direct(Tile::EMPTY) };
+        let Some(to) = to else { return Target::direct(Span::EMPTY) };
         let (start, pitch) = (rows.first * self.width + columns.start, rows.step * self.width);
         let size = [rows.count, columns.len()];
-        stage.rows_to(to.tile(), size_of::<T>(), Grid { start, pitch, step: 1 }, size)
+        stage.rows_to(to.span(), size_of::<T>(), Grid { start, pitch, step: 1 }, size)
     }
 }

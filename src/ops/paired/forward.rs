@@ -1,10 +1,10 @@
 //! The values. Each batch is summed, along its rows or down its columns, and then finished.
 
 use super::kernel::{self, Columns, LANE_TERMS, Side};
-use super::plan::{CACHED, EACH, Nest, STREAMED, Span, Strip};
+use super::plan::{CACHED, EACH, Nest, STREAMED, Sequence, Strip};
 use super::traverse::{Buffers, Traversal, step};
 use symsum_base::driver::reduce::{Number, SHORT_ROW};
-use symsum_base::driver::{Grid, Shared, TileMut};
+use symsum_base::driver::{Grid, Shared, SpanMut};
 use symsum_base::runtime::cost::Cost;
 use symsum_base::simd::{Float, dispatch};
 
@@ -24,50 +24,50 @@ impl<T: Float<Real: Number>> Traversal<'_, T> {
         let bytes = if self.parts > 1 { 1 } else { self.bytes(nest.chunk) };
         self.context.run(nest.batches(), Cost::of_bytes(bytes), &|indices| {
             let mut buffers = self.buffers(nest.chunk);
-            for span in indices.map(|index| nest.batch(index)) {
+            for sequence in indices.map(|index| nest.batch(index)) {
                 if by_columns {
-                    self.sums_by_columns(span, &mut buffers);
+                    self.sums_by_columns(sequence, &mut buffers);
                 } else {
-                    self.sums(span, &mut buffers);
+                    self.sums(sequence, &mut buffers);
                 }
-                self.write_values(span, &mut buffers, out.tile());
+                self.write_values(sequence, &mut buffers, out.span());
             }
         });
     }
 
-    /// As [`Self::sums`], for a span that [runs down columns](Nest::runs_down_columns).
-    fn sums_by_columns(&self, span: Span, buffers: &mut Buffers<T>) {
+    /// As [`Self::sums`], for a sequence that [runs down columns](Nest::runs_down_columns).
+    fn sums_by_columns(&self, sequence: Sequence, buffers: &mut Buffers<T>) {
         buffers.totals.clear();
         for column in (0..self.width).step_by(LANE_TERMS) {
             let sides = [0, 1].map(|side| {
-                let (input, rows) = (self.inputs[side], span.along(side));
-                let tile = input.tile().cast().skip(rows.first + column * step(input));
-                Columns { tile, apart: step(input), repeated: rows.step == 0 }
+                let (input, rows) = (self.inputs[side], sequence.along(side));
+                let span = input.span().cast().skip(rows.first + column * step(input));
+                Columns { span, apart: step(input), repeated: rows.step == 0 }
             });
-            let size = [span.pairs, LANE_TERMS.min(self.width - column)];
+            let size = [sequence.pairs, LANE_TERMS.min(self.width - column)];
             buffers.sums.fill(Default::default());
             dispatch!(self.context.simd, |simd| {
                 kernel::add_columns::<_, T>(simd, self.paired, sides, size, &mut buffers.sums);
             });
             if self.width > LANE_TERMS {
-                buffers.carry(span.pairs);
+                buffers.carry(sequence.pairs);
             }
         }
         buffers.round_totals();
     }
 
-    fn write_values(&self, span: Span, buffers: &mut Buffers<T>, out: TileMut<u8>) {
-        // For short rows, each input's rows after the span.
+    fn write_values(&self, sequence: Sequence, buffers: &mut Buffers<T>, out: SpanMut<u8>) {
+        // For short rows, each input's rows after the sequence.
         let next = [0, 1].map(|side| {
-            let Strip { first, step, count } = span.along(side);
+            let Strip { first, step, count } = sequence.along(side);
             let pitch = if step <= SHORT_ROW { step } else { 0 };
-            Side { tile: self.inputs[side].tile().cast().skip(first + count * pitch), pitch }
+            Side { span: self.inputs[side].span().cast().skip(first + count * pitch), pitch }
         });
-        let Strip { first: start, step, count } = span.along(EACH);
+        let Strip { first: start, step, count } = sequence.along(EACH);
         let target =
             buffers.each.rows_to(out, size_of::<T>(), Grid { start, pitch: 0, step }, [1, count]);
         dispatch!(self.context.simd, |simd| {
-            kernel::values::<_, T>(simd, self.paired, &buffers.sums, target.tile.cast(), next);
+            kernel::values::<_, T>(simd, self.paired, &buffers.sums, target.span.cast(), next);
         });
         target.finish();
     }

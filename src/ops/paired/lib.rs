@@ -100,7 +100,7 @@ impl Paired {
                 .map(|place| unsafe { Shared::of(place) })
         });
         if grad.is_empty() {
-            for to in to.iter().flatten().map(Shared::tile) {
+            for to in to.iter().flatten().map(Shared::span) {
                 (0..to.len()).for_each(|at| to.set(at, 0));
             }
             return Ok(0.0);

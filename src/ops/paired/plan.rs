@@ -61,13 +61,13 @@ impl Part {
 
 /// `pairs` pairs, each `steps` from the last.
 #[derive(Clone, Copy)]
-pub(super) struct Span {
+pub(super) struct Sequence {
     first: Place,
     steps: Place,
     pub pairs: usize,
 }
 
-impl Span {
+impl Sequence {
     /// One of the numbers of a [`Place`], for all the pairs.
     pub fn along(self, number: usize) -> Strip {
         Strip { first: self.first[number], step: self.steps[number], count: self.pairs }
@@ -113,11 +113,11 @@ impl Nest {
     }
 
     /// All batches of one chunk are neighbours, so that rows which they share stay in cache.
-    pub fn batch(&self, index: usize) -> Span {
+    pub fn batch(&self, index: usize) -> Sequence {
         let (start, line) = (index / self.outer.len() * self.chunk, index % self.outer.len());
         let Axis { size, strides: steps } = self.inner;
         let base = self.outer.offsets(line).step();
         let first = std::array::from_fn(|n| base[n] + start * steps[n]);
-        Span { first, steps, pairs: self.chunk.min(size - start) }
+        Sequence { first, steps, pairs: self.chunk.min(size - start) }
     }
 }

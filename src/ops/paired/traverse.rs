@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::Paired;
 use super::kernel::{Batch, Side};
-use super::plan::{CACHED, Nest, PAIR, Part, STREAMED, Span, Strip};
+use super::plan::{CACHED, Nest, PAIR, Part, STREAMED, Sequence, Strip};
 use symsum_base::driver::reduce::{Number, SHORT_ROW};
 use symsum_base::driver::{Grid, Shares, Stage, TASKS};
 use symsum_base::runtime::context::Context;
@@ -121,17 +121,17 @@ impl<'a, T: Float<Real: Number>> Traversal<'a, T> {
         part.share(count).map(move |i| i * len..if i + 1 < count { (i + 1) * len } else { width })
     }
 
-    /// Some `columns` of a span's rows.
+    /// Some `columns` of a sequence's rows.
     pub fn batch<'s>(
         &'s self,
-        span: Span,
+        sequence: Sequence,
         columns: &Range<usize>,
         [a, b]: &'s mut [Stage; 2],
     ) -> Batch<'s, T> {
-        let sides =
-            [(0, a), (1, b)].map(|(i, stage)| rows(self.inputs[i], span.along(i), columns, stage));
+        let sides = [(0, a), (1, b)]
+            .map(|(i, stage)| rows(self.inputs[i], sequence.along(i), columns, stage));
         let (level, paired) = (self.context.simd, self.paired);
-        Batch { level, paired, sides, pairs: span.pairs, width: columns.len() }
+        Batch { level, paired, sides, pairs: sequence.pairs, width: columns.len() }
     }
 
     /// If the rows are few and long, sums them on all threads, for [`Self::sums`] to look up.
@@ -160,33 +160,33 @@ impl<'a, T: Float<Real: Number>> Traversal<'a, T> {
     }
 
     /// Fills `buffers.sums` with each pair's squared distance or dot product.
-    pub fn sums(&self, span: Span, buffers: &mut Buffers<T>) {
+    pub fn sums(&self, sequence: Sequence, buffers: &mut Buffers<T>) {
         if !self.known.is_empty() {
-            let Strip { first, step, count } = span.along(PAIR);
+            let Strip { first, step, count } = sequence.along(PAIR);
             for (i, sum) in buffers.sums[..count].iter_mut().enumerate() {
                 *sum = Real::from_f64(self.known[first + i * step]);
             }
         } else if self.segments(Part::WHOLE).nth(1).is_some() {
-            self.totals(span, Part::WHOLE, buffers);
+            self.totals(sequence, Part::WHOLE, buffers);
             buffers.round_totals();
         } else {
-            self.segment_sums(span, &(0..self.width), buffers);
+            self.segment_sums(sequence, &(0..self.width), buffers);
         }
     }
 
     /// Fills `buffers.totals` with each pair's sum over a part of its columns.
-    fn totals(&self, span: Span, part: Part, buffers: &mut Buffers<T>) {
+    fn totals(&self, sequence: Sequence, part: Part, buffers: &mut Buffers<T>) {
         buffers.totals.clear();
         for columns in self.segments(part) {
-            self.segment_sums(span, &columns, buffers);
-            buffers.carry(span.pairs);
+            self.segment_sums(sequence, &columns, buffers);
+            buffers.carry(sequence.pairs);
         }
     }
 
     #[inline(never)]
-    fn segment_sums(&self, span: Span, columns: &Range<usize>, buffers: &mut Buffers<T>) {
+    fn segment_sums(&self, sequence: Sequence, columns: &Range<usize>, buffers: &mut Buffers<T>) {
         let Buffers { inputs, terms, sums, .. } = buffers;
-        let batch = self.batch(span, columns, inputs);
+        let batch = self.batch(sequence, columns, inputs);
         dispatch!(self.context.simd, |simd| batch.sums(simd, terms, sums));
     }
 }
@@ -200,18 +200,18 @@ fn rows<'a, T: Float>(
 ) -> Side<'a, T> {
     let (Strip { first, step: pitch, count }, step, width) = (strip, step(input), columns.len());
     let grid = Grid { start: first + columns.start * step, pitch, step };
-    let (tile, repeated) = (input.tile().cast().skip(grid.start), pitch == 0 && width > SHORT_ROW);
+    let (span, repeated) = (input.span().cast().skip(grid.start), pitch == 0 && width > SHORT_ROW);
     let readable = match width {
-        0 => return Side { tile, pitch: 0 },
+        0 => return Side { span, pitch: 0 },
         1..=SHORT_ROW => grid.is_packed([count, width]),
         // A last vector that would overrun the tensor is slow to read, so not for every pair.
-        _ => step == 1 && (!repeated || width.next_multiple_of(T::LANES) <= tile.len()),
+        _ => step == 1 && (!repeated || width.next_multiple_of(T::LANES) <= span.len()),
     };
     if readable {
-        return Side { tile, pitch };
+        return Side { span, pitch };
     }
     let (rows, pitch) = if repeated { (1, 0) } else { (count, width) };
-    Side { tile: stage.rows(input, grid, [rows, width]).cast(), pitch }
+    Side { span: stage.rows(input, grid, [rows, width]).cast(), pitch }
 }
 
 /// Elements from one column of `input` to the next.

@@ -4,7 +4,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x4, f64x4};
 
-use symsum_base::driver::{Bands, Tile, TileMut};
+use symsum_base::driver::{Bands, Span, SpanMut};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::simd::dispatch;
@@ -47,7 +47,7 @@ fn by_depth<S: Simd, V: SimdFloat<S>>(
     a: &View,
     b: &View,
     first: usize,
-    to: TileMut<V::Element>,
+    to: SpanMut<V::Element>,
 ) {
     match a.sizes()[2] {
         1 => multiply::<S, V, 1>(simd, a, b, first, to),
@@ -64,9 +64,9 @@ fn multiply<S: Simd, V: SimdFloat<S>, const K: usize>(
     a: &View,
     b: &View,
     first: usize,
-    to: TileMut<V::Element>,
+    to: SpanMut<V::Element>,
 ) {
-    let (left, right): (Tile<V::Element>, Tile<V::Element>) = (a.tile().cast(), b.tile().cast());
+    let (left, right): (Span<V::Element>, Span<V::Element>) = (a.span().cast(), b.span().cast());
     let zeros = V::splat(simd, Default::default());
     let (rows, columns) = (a.sizes()[1], b.sizes()[2]);
     let [[a_apart, a_pitch, a_step], [b_apart, b_pitch, b_step]] =

@@ -6,7 +6,7 @@ use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 use half::{bf16, f16};
 
-use symsum_base::driver::{Shared, Tile, TileMut};
+use symsum_base::driver::{Shared, Span, SpanMut};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::executor::joined;
@@ -69,7 +69,7 @@ pub fn thin_product(
     let packed = &mut packed[skip..][..rows * apart];
     with_type!(dtype, [DType::F32 => f32, DType::F16 => f16, DType::Bf16 => bf16], |T| {
         dispatch!(context.simd, |simd| for (row, packed) in packed.chunks_mut(apart).enumerate() {
-            let from = x.tile().cast().rows(row * x.strides()[0], [1; 2], [(depth, x.strides()[1])]);
+            let from = x.span().cast().rows(row * x.strides()[0], [1; 2], [(depth, x.strides()[1])]);
             for (at, value) in packed[..depth].iter_mut().enumerate() {
                 *value = T::to_real(simd, from.get([at]).get(0));
             }
@@ -91,7 +91,7 @@ trait Weight: Float<Real = f32> {
     }
 
     #[inline(always)]
-    fn load<S: Simd>(simd: S, from: Tile<Self::Stored>, register: usize) -> Native<S> {
+    fn load<S: Simd>(simd: S, from: Span<Self::Stored>, register: usize) -> Native<S> {
         register_of(Self::widen(from.load(simd, 0)), register)
     }
 }
@@ -145,9 +145,9 @@ impl Product<'_> {
     fn dots<T: Weight, S: Simd>(&self, simd: S, own: Range<usize>, sums: &mut [f32], pitch: usize) {
         // A stretch of the weights stays in the first cache for all the rows.
         let stretch = if self.rows > 4 { 512 } else { 1024 };
-        let (weights, apart) = (self.weights.tile().cast::<T::Stored>(), self.weights.strides()[1]);
+        let (weights, apart) = (self.weights.span().cast::<T::Stored>(), self.weights.strides()[1]);
         let (x, share, whole) =
-            (Tile::of(self.x.0), own.len().div_ceil(3), self.depth / LANES * LANES);
+            (Span::of(self.x.0), own.len().div_ceil(3), self.depth / LANES * LANES);
         for turn in 0..share {
             // The last may lie past the end. Then it repeats a column, and its sums are not used.
             let slots = [turn, share + turn, 2 * share + turn];
@@ -193,7 +193,7 @@ impl Product<'_> {
     ) {
         /// Rows that are summed apart first, since a long running sum loses digits.
         const STRETCH: usize = 96;
-        let (weights, apart) = (self.weights.tile().cast::<T::Stored>(), self.weights.strides()[0]);
+        let (weights, apart) = (self.weights.span().cast::<T::Stored>(), self.weights.strides()[0]);
         // A last vector that would not be whole starts earlier, with columns that are not used.
         let (whole, rest) = (own.len() / LANES * LANES, own.len() % LANES);
         let parts = [(own.start, 0, whole), (own.end - LANES, whole, rest.next_multiple_of(LANES))];
@@ -204,7 +204,7 @@ impl Product<'_> {
                 let step = if end - at >= 6 { 6 } else { 1 };
                 for (column, slot, len) in parts.into_iter().filter(|part| part.2 > 0) {
                     let (x, weights) = (
-                        (Tile::of(self.x.0).skip(at), self.x.1),
+                        (Span::of(self.x.0).skip(at), self.x.1),
                         (weights.skip(at * apart + column), apart),
                     );
                     let (sums, size) = ((&mut recent[slot..], pitch), [self.rows, len]);
@@ -225,14 +225,14 @@ impl Product<'_> {
     #[inline(always)]
     fn finish<T: Weight, S: Simd>(&self, simd: S, own: Range<usize>, sums: &[f32], pitch: usize) {
         for (row, sums) in sums.chunks(pitch).enumerate() {
-            let to = self.to.tile().cast::<T::Stored>().skip(row * self.strides[0]);
+            let to = self.to.span().cast::<T::Stored>().skip(row * self.strides[0]);
             for column in own.clone().step_by(LANES) {
                 let count = LANES.min(own.end - column);
                 let mut values =
-                    Tile::of(sums).load::<S, f32x16<S>>(simd, column - own.start) * self.alpha;
+                    Span::of(sums).load::<S, f32x16<S>>(simd, column - own.start) * self.alpha;
                 if let Some(Addend { values: addend, beta }) = self.addend {
                     let [down, across] = [0, 1].map(|axis| addend.broadcast_stride(axis, 2));
-                    let (from, at) = (addend.tile().cast(), row * down + column * across);
+                    let (from, at) = (addend.span().cast(), row * down + column * across);
                     let raw = if across == 1 {
                         from.load_some(simd, at, count)
                     } else {
@@ -257,8 +257,8 @@ impl Product<'_> {
 #[inline(always)]
 fn dot_block<T: Weight, S: Simd, const R: usize>(
     simd: S,
-    (x, depth): (Tile<f32>, usize),
-    columns: [Tile<T::Stored>; 3],
+    (x, depth): (Span<f32>, usize),
+    columns: [Span<T::Stored>; 3],
     (sums, pitch): (&mut [f32], usize),
     slots: [usize; 3],
 ) {
@@ -297,12 +297,12 @@ fn dot_block<T: Weight, S: Simd, const R: usize>(
 #[inline(always)]
 fn add_scaled<T: Weight, S: Simd, const K: usize>(
     simd: S,
-    (x, depth): (Tile<f32>, usize),
-    (weights, apart): (Tile<T::Stored>, usize),
+    (x, depth): (Span<f32>, usize),
+    (weights, apart): (Span<T::Stored>, usize),
     (sums, pitch): (&mut [f32], usize),
     [rows, len]: [usize; 2],
 ) {
-    let (steps, (before, after)) = (len / LANES, TileMut::both(sums));
+    let (steps, (before, after)) = (len / LANES, SpanMut::both(sums));
     let (x, weights) = (
         x.rows(0, [K; 2], [(rows, depth)]),
         weights.rows(0, [LANES; 2], [(steps, LANES), (K, apart)]),

@@ -10,7 +10,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, LN_2};
 use fearless_simd::f32x16;
 pub use twister::SymsumTwister;
 
-use symsum_base::driver::{Bands, Tile, TileMut};
+use symsum_base::driver::{Bands, Span, SpanMut};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::executor::Serial;
@@ -83,10 +83,10 @@ impl Distribution {
     }
 
     /// `draws` has those of `out`, and at least a [`GROUP`] more of anything.
-    fn convert(self, level: SimdLevel, dtype: DType, draws: &[u32], out: TileMut<u8>) {
+    fn convert(self, level: SimdLevel, dtype: DType, draws: &[u32], out: SpanMut<u8>) {
         let len = out.len() / dtype.size();
         // Two draws make a number of 64 bits.
-        let (singles, pairs) = (Tile::of(draws).part(0, len), Tile::of(draws).cast::<u64>());
+        let (singles, pairs) = (Span::of(draws).part(0, len), Span::of(draws).cast::<u64>());
         dispatch!(level, |simd| match self {
             Self::Bernoulli(chance) => with_width!(dtype.size(), |K| {
                 let (limit, one) = ((chance * 2f64.powi(53)).ceil() as i64, K::wrap(dtype.one()));
@@ -185,11 +185,11 @@ fn remainder(draw: u32, range: u32) -> u32 {
 }
 
 #[inline(always)]
-fn normals<S: Simd>(simd: S, [mean, deviation]: [f32; 2], draws: &[u32], out: TileMut<f32>) {
+fn normals<S: Simd>(simd: S, [mean, deviation]: [f32; 2], draws: &[u32], out: SpanMut<f32>) {
     for at in (0..out.len()).step_by(2 * GROUP) {
         let mut units = [0.0; 2 * GROUP];
-        TileMut::of_mut(&mut units).set_each(1, Tile::of(&draws[at..at + 2 * GROUP]), unit_f32);
-        let units = Tile::of(&units);
+        SpanMut::of_mut(&mut units).set_each(1, Span::of(&draws[at..at + 2 * GROUP]), unit_f32);
+        let units = Span::of(&units);
         let [first, second]: [f32x16<S>; 2] =
             normal::box_muller([units.load(simd, 0), units.load(simd, GROUP)]);
         out.store_some(at, first.mul_add_precise(deviation, mean));
@@ -200,11 +200,11 @@ fn normals<S: Simd>(simd: S, [mean, deviation]: [f32; 2], draws: &[u32], out: Ti
 /// Torch rounds `scale * log1p(-u)` from float64. Our logarithm is close enough to give the same
 /// float32, except beside a tie. There it gives NaN, and the C library's is asked instead.
 #[inline(always)]
-fn exponentials(scale: f64, pairs: Tile<u64>, out: TileMut<f32>) {
+fn exponentials(scale: f64, pairs: Span<u64>, out: SpanMut<f32>) {
     const DOUBT: f64 = 1e-12;
     let mut rounded = [0.0f32; BLOCK];
     let rounded = &mut rounded[..pairs.len()];
-    TileMut::of_mut(rounded).set_each(
+    SpanMut::of_mut(rounded).set_each(
         1,
         pairs,
         #[inline(always)]
@@ -214,7 +214,7 @@ fn exponentials(scale: f64, pairs: Tile<u64>, out: TileMut<f32>) {
             if low == high && near > 0.0 { low } else { f32::NAN }
         },
     );
-    out.copy_from(Tile::of(rounded));
+    out.copy_from(Span::of(rounded));
     if rounded.iter().fold(false, |any, x| any | x.is_nan()) {
         for at in (0..rounded.len()).filter(|&at| rounded[at].is_nan()) {
             out.set(at, (scale * (-unit_f64(pairs.get(at))).ln_1p()) as f32);

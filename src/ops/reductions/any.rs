@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 
 use crate::fields::{Fields, move_fields};
 use symsum_base::driver::reduce::{Finish, Partial, Reducer, Reduction, SHORT_ROW, State};
-use symsum_base::driver::{Tile, TileMut};
+use symsum_base::driver::{Span, SpanMut};
 use symsum_base::runtime::context::Context;
 use symsum_base::simd::{SimdLevel, dispatch};
 use symsum_base::tensor::dtype::DType;
@@ -71,7 +71,7 @@ impl Partial for Found {
     }
 
     #[inline(never)]
-    fn fold_rows(level: SimdLevel, rows: Tile<Self>, [len, _]: [usize; 2], found: TileMut<Self>) {
+    fn fold_rows(level: SimdLevel, rows: Span<Self>, [len, _]: [usize; 2], found: SpanMut<Self>) {
         dispatch!(level, |_simd| match len {
             1 => fold_rows::<1>(rows, found),
             2 => fold_rows::<2>(rows, found),
@@ -87,7 +87,7 @@ impl Partial for Found {
 
 /// With the length a constant, the compiler vectorises this across rows.
 #[inline(always)]
-fn fold_rows<const LEN: usize>(rows: Tile<Found>, found: TileMut<Found>) {
+fn fold_rows<const LEN: usize>(rows: Span<Found>, found: SpanMut<Found>) {
     let rows = rows.arrays::<LEN>().part(0, found.len());
     found.set_each(1, rows, |row| row.into_iter().fold(Found::START, Found::combine));
 }
@@ -104,12 +104,12 @@ impl Reducer for Seek {
 }
 
 impl Finish<Found> for Seek {
-    fn finish(&self, _: usize, totals: &[Found], results: TileMut<u8>) {
+    fn finish(&self, _: usize, totals: &[Found], results: SpanMut<u8>) {
         let zeros = self.zeros;
-        results.set_each(1, Tile::of(totals), |found| u8::from(found.is_settled() != zeros));
+        results.set_each(1, Span::of(totals), |found| u8::from(found.is_settled() != zeros));
     }
 
-    fn finish_partial(&self, output: usize, states: &[Found], results: TileMut<u8>) -> bool {
+    fn finish_partial(&self, output: usize, states: &[Found], results: SpanMut<u8>) -> bool {
         self.finish(output, states, results);
         true
     }

@@ -9,7 +9,7 @@ use half::{bf16, f16};
 use super::results::Results;
 use crate::fields::{Fields, move_fields};
 use symsum_base::driver::reduce::{Finish, Lanes, Number, Partial, Reducer, Reduction, State};
-use symsum_base::driver::{Tile, TileMut};
+use symsum_base::driver::{Span, SpanMut};
 use symsum_base::runtime::context::Context;
 use symsum_base::simd::{Baseline, Float, Key, KeyMask};
 use symsum_base::tensor::dtype::DType;
@@ -281,7 +281,7 @@ impl<T: Source> Reducer for Seek<T> {
 struct Found<K>(Results, K);
 
 impl<K: Key + Send, V: Value<Bits = K>> Finish<Fields<K, 2, Ranked<V>>> for Found<K> {
-    fn finish(&self, output: usize, totals: &[Best<V>], results: TileMut<u8>) {
+    fn finish(&self, output: usize, totals: &[Best<V>], results: SpanMut<u8>) {
         let Self(values, flip) = self;
         if output == 0 {
             let place = |best: Best<V>| if best.0[0] == V::LEAST { 0 } else { best.0[1].into() };
@@ -291,7 +291,7 @@ impl<K: Key + Send, V: Value<Bits = K>> Finish<Fields<K, 2, Ranked<V>>> for Foun
         }
     }
 
-    fn finish_partial(&self, output: usize, states: &[Best<V>], results: TileMut<u8>) -> bool {
+    fn finish_partial(&self, output: usize, states: &[Best<V>], results: SpanMut<u8>) -> bool {
         self.finish(output, states, results);
         true
     }

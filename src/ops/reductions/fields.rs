@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use symsum_base::driver::{Tile, TileMut};
+use symsum_base::driver::{Span, SpanMut};
 use symsum_base::simd::{Select, Simd, SimdBase, SimdElement, mask_of};
 
 /// `N` numbers, a power of two, to which `Meaning` gives its rules. In memory they lie together,
@@ -18,7 +18,7 @@ impl<T: SimdElement, const N: usize, Meaning: Copy> Fields<T, N, Meaning> {
     }
 
     #[inline(always)]
-    fn numbers<const WRITE: bool>(states: Tile<'_, Self, WRITE>) -> Tile<'_, T, WRITE> {
+    fn numbers<const WRITE: bool>(states: Span<'_, Self, WRITE>) -> Span<'_, T, WRITE> {
         // SAFETY: a state is exactly `N` numbers, and any numbers make one.
         unsafe { states.transmute() }
     }
@@ -35,7 +35,7 @@ impl<T: SimdElement, const N: usize, Meaning: Copy> Fields<T, N, Meaning> {
     #[inline(always)]
     pub fn read<S: Simd, V: SimdBase<S, Element = T>>(
         simd: S,
-        from: Tile<Self>,
+        from: Span<Self>,
         at: usize,
     ) -> [V; N] {
         let from = Self::numbers(from.part(at, V::LEN));
@@ -55,7 +55,7 @@ impl<T: SimdElement, const N: usize, Meaning: Copy> Fields<T, N, Meaning> {
     #[inline(always)]
     pub fn write<S: Simd, V: SimdBase<S, Element = T>>(
         mut vectors: [V; N],
-        to: TileMut<Self>,
+        to: SpanMut<Self>,
         at: usize,
     ) {
         for _ in 0..N.ilog2() {
@@ -93,12 +93,12 @@ macro_rules! move_fields {
         }
 
         #[inline(always)]
-        fn load<S: Simd>(simd: S, from: Tile<Self>, at: usize) -> Self::Lanes<S> {
+        fn load<S: Simd>(simd: S, from: Span<Self>, at: usize) -> Self::Lanes<S> {
             Self::read(simd, from, at)
         }
 
         #[inline(always)]
-        fn store<S: Simd>(lanes: Self::Lanes<S>, to: TileMut<Self>, at: usize) {
+        fn store<S: Simd>(lanes: Self::Lanes<S>, to: SpanMut<Self>, at: usize) {
             Self::write(lanes, to, at);
         }
 

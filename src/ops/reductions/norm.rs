@@ -7,7 +7,7 @@ use half::{bf16, f16};
 
 use super::range::bounds;
 use super::results::Results;
-use symsum_base::driver::TileMut;
+use symsum_base::driver::SpanMut;
 use symsum_base::driver::reduce::{Finish, Lanes, Number, Reducer, Reduction};
 use symsum_base::runtime::context::Context;
 use symsum_base::simd::Float;
@@ -85,7 +85,7 @@ struct Lengths {
 }
 
 impl Lengths {
-    fn write<N: Number>(&self, sums: &[N], results: TileMut<u8>) {
+    fn write<N: Number>(&self, sums: &[N], results: SpanMut<u8>) {
         let Self { squares, repeats, .. } = *self;
         self.results.write_each(sums, results, move |sum| {
             let sum = sum.to_f64() * repeats;
@@ -97,11 +97,11 @@ impl Lengths {
 macro_rules! finishes {
     ($($real:ty),+) => {$(
         impl Finish<$real> for Lengths {
-            fn finish(&self, _: usize, totals: &[f64], results: TileMut<u8>) {
+            fn finish(&self, _: usize, totals: &[f64], results: SpanMut<u8>) {
                 self.write(totals, results);
             }
 
-            fn finish_partial(&self, _: usize, sums: &[$real], results: TileMut<u8>) -> bool {
+            fn finish_partial(&self, _: usize, sums: &[$real], results: SpanMut<u8>) -> bool {
                 if self.squares && self.repeats == 1.0 {
                     self.results.write_each(sums, results, <$real>::sqrt);
                 } else {

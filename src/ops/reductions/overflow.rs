@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::results::Results;
 use symsum_base::driver::reduce::{Finish, Number};
-use symsum_base::driver::{Tile, TileMut, map};
+use symsum_base::driver::{Span, SpanMut, map};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::scratch::filled_buffer;
 use symsum_base::simd::{Key, dispatch};
@@ -23,7 +23,7 @@ pub(super) struct Watched {
 }
 
 impl Watched {
-    fn watch<N: Number>(&self, sums: Tile<N>) {
+    fn watch<N: Number>(&self, sums: Span<N>) {
         if !N::DTYPE.is_float() {
             return;
         }
@@ -35,21 +35,21 @@ impl Watched {
 }
 
 impl<N: Number> Finish<N> for Watched {
-    fn finish(&self, output: usize, totals: &[N::Wide], results: TileMut<u8>) {
-        self.watch(Tile::of(totals));
+    fn finish(&self, output: usize, totals: &[N::Wide], results: SpanMut<u8>) {
+        self.watch(Span::of(totals));
         Finish::<N>::finish(&self.results, output, totals, results);
     }
 
-    fn finish_partial(&self, output: usize, sums: &[N], results: TileMut<u8>) -> bool {
-        self.watch(Tile::of(sums));
+    fn finish_partial(&self, output: usize, sums: &[N], results: SpanMut<u8>) -> bool {
+        self.watch(Span::of(sums));
         self.results.finish_partial(output, sums, results)
     }
 
-    fn as_states<'a>(&self, results: TileMut<'a, u8>) -> Option<TileMut<'a, N>> {
+    fn as_states<'a>(&self, results: SpanMut<'a, u8>) -> Option<SpanMut<'a, N>> {
         self.results.as_states(results)
     }
 
-    fn inspect(&self, sums: Tile<N>) {
+    fn inspect(&self, sums: Span<N>) {
         self.watch(sums);
     }
 }
@@ -68,12 +68,12 @@ pub(super) fn redo_non_finite(
     sum_again(&mut ViewMut::new(&mut wide, &sizes)?)?;
     let mut again = filled_buffer(len * dtype.size(), 0u8, purpose)?;
     let rounded = Results::new(dtype, context.simd);
-    rounded.write_each(&wide, TileMut::of_mut(&mut again), |sum| sum * factor);
+    rounded.write_each(&wide, SpanMut::of_mut(&mut again), |sum| sum * factor);
 
     let mut merged = filled_buffer(len * dtype.size(), 0u8, purpose)?;
     map::copy(context, out.as_view(), &mut ViewMut::of_bytes(&mut merged, dtype).reshape(&sizes));
     with_width!(dtype.size(), |K| {
-        let ((first, to), again) = (TileMut::both(&mut merged), Tile::of(&again).cast::<K>());
+        let ((first, to), again) = (SpanMut::both(&mut merged), Span::of(&again).cast::<K>());
         for at in
             (0..len).filter(|&at| first.cast::<K>().get(at) & K::MAX >= K::wrap(dtype.infinity()))
         {

@@ -11,7 +11,7 @@ use fearless_simd::{i8x16, i16x16, i32x16, i64x8};
 use super::results::Results;
 use crate::fields::{Fields, move_fields};
 use symsum_base::driver::reduce::{Finish, Lanes, Number, Partial, Reducer, Reduction, State};
-use symsum_base::driver::{Tile, TileMut};
+use symsum_base::driver::{Span, SpanMut};
 use symsum_base::runtime::context::Context;
 use symsum_base::simd::{Key, SimdLevel};
 use symsum_base::tensor::dtype::DType;
@@ -133,7 +133,7 @@ readers! {
 }
 
 impl<K: Key + Number> Finish<Bounds<K>> for Keys {
-    fn finish(&self, output: usize, totals: &[Bounds<K>], results: TileMut<u8>) {
+    fn finish(&self, output: usize, totals: &[Bounds<K>], results: SpanMut<u8>) {
         let infinity = if self.dtype.is_float() { K::wrap(self.dtype.infinity()) } else { K::MAX };
         let most = if self.dtype == DType::Bool { K::wrap(1) } else { K::MAX };
         let (magnitude, is_max) = (K::wrap(self.magnitude), self.first + output == 1);
@@ -147,7 +147,7 @@ impl<K: Key + Number> Finish<Bounds<K>> for Keys {
         });
     }
 
-    fn finish_partial(&self, output: usize, states: &[Bounds<K>], results: TileMut<u8>) -> bool {
+    fn finish_partial(&self, output: usize, states: &[Bounds<K>], results: SpanMut<u8>) -> bool {
         self.finish(output, states, results);
         true
     }

@@ -1,7 +1,7 @@
 //! From sums to results: scaling, and rounding to the output's dtype.
 
 use symsum_base::driver::reduce::{Finish, Number};
-use symsum_base::driver::{Tile, TileMut};
+use symsum_base::driver::{Span, SpanMut};
 use symsum_base::simd::{Float, Real, SimdLevel, dispatch};
 use symsum_base::tensor::dtype::{DType, Element, with_float, with_width};
 
@@ -33,13 +33,13 @@ impl Results {
     pub fn write_each<T: Copy, N: Number>(
         &self,
         states: &[T],
-        results: TileMut<u8>,
+        results: SpanMut<u8>,
         value: impl Fn(T) -> N,
     ) {
         let (mut buffer, bytes) = ([N::START; CHUNK], self.dtype.size());
         for (chunk, states) in states.chunks(CHUNK).enumerate() {
-            let to = TileMut::of_mut(&mut buffer);
-            dispatch!(self.level, |_simd| to.set_each(1, Tile::of(states), &value));
+            let to = SpanMut::of_mut(&mut buffer);
+            dispatch!(self.level, |_simd| to.set_each(1, Span::of(states), &value));
             self.write(
                 &buffer[..states.len()],
                 results.part(chunk * CHUNK * bytes, states.len() * bytes),
@@ -52,8 +52,8 @@ impl Results {
         N::DTYPE == self.dtype && matches!(self.scale, Scale::Times(1) | Scale::Over(1))
     }
 
-    fn write<N: Number>(&self, sums: &[N], results: TileMut<u8>) {
-        let sums = Tile::of(sums);
+    fn write<N: Number>(&self, sums: &[N], results: SpanMut<u8>) {
+        let sums = Span::of(sums);
         match self.scale {
             _ if self.takes::<N>() => results.cast().copy_from(sums),
             Scale::Times(n) if !self.dtype.is_float() => with_width!(self.dtype.size(), |I| {
@@ -63,10 +63,10 @@ impl Results {
         }
     }
 
-    fn round<N: Number, F: Float>(&self, sums: Tile<N>, results: TileMut<u8>) {
+    fn round<N: Number, F: Float>(&self, sums: Span<N>, results: SpanMut<u8>) {
         dispatch!(self.level, |simd| if F::IS_HALF {
             let mut buffer = [F::Real::default(); CHUNK];
-            let (wide, to) = TileMut::both(&mut buffer);
+            let (wide, to) = SpanMut::both(&mut buffer);
             for start in (0..sums.len()).step_by(CHUNK) {
                 let sums = sums.part(start, CHUNK.min(sums.len() - start));
                 self.scale(sums, to);
@@ -80,7 +80,7 @@ impl Results {
     }
 
     #[inline(always)]
-    fn scale<N: Number, R: Real>(&self, sums: Tile<N>, to: TileMut<R>) {
+    fn scale<N: Number, R: Real>(&self, sums: Span<N>, to: SpanMut<R>) {
         let single = N::DTYPE == DType::F32 && R::DTYPE == DType::F32;
         match self.scale {
             Scale::Times(n) => to.set_each(1, sums, |sum| R::from_f64(sum.to_f64() * n as f64)),
@@ -94,16 +94,16 @@ impl Results {
 }
 
 impl<N: Number> Finish<N> for Results {
-    fn finish(&self, _: usize, totals: &[N::Wide], results: TileMut<u8>) {
+    fn finish(&self, _: usize, totals: &[N::Wide], results: SpanMut<u8>) {
         self.write(totals, results);
     }
 
-    fn finish_partial(&self, _: usize, sums: &[N], results: TileMut<u8>) -> bool {
+    fn finish_partial(&self, _: usize, sums: &[N], results: SpanMut<u8>) -> bool {
         self.write(sums, results);
         true
     }
 
-    fn as_states<'a>(&self, results: TileMut<'a, u8>) -> Option<TileMut<'a, N>> {
+    fn as_states<'a>(&self, results: SpanMut<'a, u8>) -> Option<SpanMut<'a, N>> {
         self.takes::<N>().then(|| results.cast())
     }
 }

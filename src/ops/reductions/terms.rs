@@ -6,7 +6,7 @@ use fearless_simd::prelude::{SimdCombine, SimdSplit};
 use fearless_simd::{f32x8, f64x8, i8x16, i16x8, i16x16, i32x8, i32x16, i64x8, u8x16, u8x32};
 use half::{bf16, f16};
 
-use symsum_base::driver::Tile;
+use symsum_base::driver::Span;
 use symsum_base::driver::reduce::{Lanes, Reducer};
 use symsum_base::simd::{Baseline, Float, Simd, SimdBase};
 
@@ -27,7 +27,7 @@ macro_rules! floats {
             }
 
             #[inline(always)]
-            fn as_states(elements: Tile<Self::Element>) -> Option<Tile<Self::Partial>> {
+            fn as_states(elements: Span<Self::Element>) -> Option<Span<Self::Partial>> {
                 (!<$float>::IS_HALF).then(|| elements.cast())
             }
         }

@@ -12,7 +12,7 @@ use half::f16;
 use super::results::Results;
 use crate::fields::{Fields, move_fields};
 use symsum_base::driver::reduce::{Finish, Partial, Reducer, Reduction, State};
-use symsum_base::driver::{Tile, TileMut};
+use symsum_base::driver::{Span, SpanMut};
 use symsum_base::runtime::context::Context;
 use symsum_base::simd::{Baseline, Float};
 use symsum_base::tensor::dtype::DType;
@@ -165,7 +165,7 @@ struct Variances {
 }
 
 impl Finish<Moments> for Variances {
-    fn finish(&self, output: usize, totals: &[Moments], results: TileMut<u8>) {
+    fn finish(&self, output: usize, totals: &[Moments], results: SpanMut<u8>) {
         let Self { share, scale, root, .. } = *self;
         if output == 1 {
             return self
@@ -181,7 +181,7 @@ impl Finish<Moments> for Variances {
         });
     }
 
-    fn finish_partial(&self, output: usize, states: &[Moments], results: TileMut<u8>) -> bool {
+    fn finish_partial(&self, output: usize, states: &[Moments], results: SpanMut<u8>) -> bool {
         self.finish(output, states, results);
         true
     }

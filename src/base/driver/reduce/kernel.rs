@@ -18,7 +18,7 @@ use std::ops::Range;
 use super::plan::FEW_ROWS;
 use super::plan::batches::{Batch, Loop, Place, along};
 use super::{Partial, Reducer};
-use crate::driver::{Rows, Tile, TileMut};
+use crate::driver::{Rows, Span, SpanMut};
 use crate::runtime::scratch::Scratch;
 use crate::simd::{STREAMS, Simd, SimdLevel, dispatch};
 use crate::tensor::layout::Axis;
@@ -33,9 +33,9 @@ const AHEAD: usize = 256;
 #[derive(Clone, Copy)]
 pub(super) struct Job<'a, P> {
     pub level: SimdLevel,
-    pub input: Tile<'a, u8>,
+    pub input: Span<'a, u8>,
     pub batch: Batch,
-    pub states: (Tile<'a, P>, TileMut<'a, P>),
+    pub states: (Span<'a, P>, SpanMut<'a, P>),
     /// Whether the states are to be set, not added to.
     pub first: bool,
 }
@@ -87,13 +87,13 @@ pub(super) fn accumulate<R: Reducer>(reducer: R, job: &Job<R::Partial>) {
 /// Which row: its step, block and stream.
 type Index = [usize; 3];
 /// Its elements if they are contiguous, the same padded if there is room, and its place.
-type Row<'a, R> = ([Tile<'a, <R as Reducer>::Element>; 2], Place);
+type Row<'a, R> = ([Span<'a, <R as Reducer>::Element>; 2], Place);
 
 /// Each loop takes one step in some blocks.
 struct Loops<'a, S, R: Reducer> {
     simd: S,
     reducer: R,
-    input: Tile<'a, R::Element>,
+    input: Span<'a, R::Element>,
     rows: Rows<'a, R::Element, 3>,
     job: Job<'a, R::Partial>,
 }
@@ -110,7 +110,7 @@ impl<'a, S: Simd, P: Partial, R: Reducer<Partial = P>> Loops<'a, S, R> {
     /// `N` rows from one on, so many blocks and streams `apart`.
     #[inline(always)]
     fn rows<const N: usize>(&self, first: Index, apart: [usize; 2]) -> [Row<'a, R>; N] {
-        let ([step, block, stream], mut rows) = (first, [([Tile::EMPTY; 2], [0; 2]); N]);
+        let ([step, block, stream], mut rows) = (first, [([Span::EMPTY; 2], [0; 2]); N]);
         for (i, row) in rows.iter_mut().enumerate() {
             *row = self.row([step, block + i * apart[0], stream + i * apart[1]]);
         }
@@ -121,15 +121,15 @@ impl<'a, S: Simd, P: Partial, R: Reducer<Partial = P>> Loops<'a, S, R> {
     #[inline(always)]
     fn read<const STRIDED: bool, const WHOLE: bool>(
         &self,
-        (tiles, place): Row<R>,
+        (spans, place): Row<R>,
         at: usize,
     ) -> R::Raw<S> {
         let Batch { step, len, .. } = self.job.batch;
         let (first, count) = (at * P::LANES, if WHOLE { P::LANES } else { len % P::LANES });
         if STRIDED {
             self.input.gather(self.simd, place[0] + first * step[0], step[0], count)
-        } else if WHOLE || at < tiles[1].len() / P::LANES {
-            tiles[usize::from(!WHOLE)].vector(self.simd, at)
+        } else if WHOLE || at < spans[1].len() / P::LANES {
+            spans[usize::from(!WHOLE)].vector(self.simd, at)
         } else {
             self.input.load_some(self.simd, place[0] + first, count)
         }
@@ -180,7 +180,7 @@ impl<'a, S: Simd, P: Partial, R: Reducer<Partial = P>> Loops<'a, S, R> {
     }
 
     #[inline(always)]
-    fn add_whole<const N: usize>(&self, rows: [Row<R>; N], from: Option<Tile<P>>, to: TileMut<P>) {
+    fn add_whole<const N: usize>(&self, rows: [Row<R>; N], from: Option<Span<P>>, to: SpanMut<P>) {
         for index in 0..to.len() / P::LANES {
             let mut lanes = P::start(self.simd);
             for row in rows {
@@ -364,7 +364,7 @@ impl<'a, S: Simd, P: Partial, R: Reducer<Partial = P>> Loops<'a, S, R> {
         let (mut buffer, none) = (Scratch::default(), P::start(self.simd));
         let chunk = SHORT_VECTORS * P::LANES;
         let (from, fill) =
-            TileMut::both(buffer.reserve(if packed > 0 { chunk * len } else { 0 }, P::START));
+            SpanMut::both(buffer.reserve(if packed > 0 { chunk * len } else { 0 }, P::START));
         let done = packed - packed % P::LANES;
         for first in (0..done).step_by(chunk) {
             let count = chunk.min(done - first);

@@ -18,7 +18,7 @@ pub use runs::Runs;
 use smallvec::SmallVec;
 use traverse::Traversal;
 
-use super::{TileMut, map};
+use super::{SpanMut, map};
 use crate::runtime::context::Context;
 use crate::runtime::scratch::large_buffer;
 use crate::tensor::error::Result;
@@ -98,7 +98,7 @@ impl<'a> Reduction<'a> {
         if self.x.is_empty() {
             for (index, out) in outputs.iter_mut().enumerate() {
                 let (mut bytes, dtype) = ([0; 8], out.view.dtype());
-                how.1.finish(index, &[State::START], TileMut::of_mut(&mut bytes[..dtype.size()]));
+                how.1.finish(index, &[State::START], SpanMut::of_mut(&mut bytes[..dtype.size()]));
                 // SAFETY: a scalar's one element lies in those bytes.
                 let result = unsafe { View::from_raw(bytes.as_ptr(), dtype, &[], &[]) }?;
                 map::copy(context, &result, out);

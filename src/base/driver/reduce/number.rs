@@ -3,7 +3,7 @@
 use fearless_simd::{f32x16, f64x8, i16x32, i32x16, i64x8};
 
 use super::{Partial, SHORT_ROW, State};
-use crate::driver::{Tile, TileMut};
+use crate::driver::{Span, SpanMut};
 use crate::simd::{
     Select, Simd, SimdBase, SimdElement, SimdLevel, VECTOR_BYTES, dispatch, mask_of,
 };
@@ -64,12 +64,12 @@ impl<N: Number> Partial for N {
     const STEPS: usize = if size_of::<N>() == 2 { 7 } else { 32 };
 
     #[inline(always)]
-    fn load<S: Simd>(simd: S, from: Tile<N>, at: usize) -> N::Sums<S> {
+    fn load<S: Simd>(simd: S, from: Span<N>, at: usize) -> N::Sums<S> {
         from.load(simd, at)
     }
 
     #[inline(always)]
-    fn store<S: Simd>(lanes: N::Sums<S>, to: TileMut<N>, at: usize) {
+    fn store<S: Simd>(lanes: N::Sums<S>, to: SpanMut<N>, at: usize) {
         to.store(at, lanes);
     }
 
@@ -89,7 +89,7 @@ impl<N: Number> Partial for N {
     }
 
     #[inline(never)]
-    fn fold_rows(level: SimdLevel, rows: Tile<N>, [len, _]: [usize; 2], sums: TileMut<N>) {
+    fn fold_rows(level: SimdLevel, rows: Span<N>, [len, _]: [usize; 2], sums: SpanMut<N>) {
         dispatch!(level, |simd| match len {
             1 => sum_rows::<_, N, 1>(simd, rows, sums),
             2 => sum_rows::<_, N, 2>(simd, rows, sums),
@@ -104,7 +104,7 @@ impl<N: Number> Partial for N {
 }
 
 #[inline(always)]
-fn sum_rows<S: Simd, N: Number, const LEN: usize>(simd: S, terms: Tile<N>, sums: TileMut<N>) {
+fn sum_rows<S: Simd, N: Number, const LEN: usize>(simd: S, terms: Span<N>, sums: SpanMut<N>) {
     let (rows, lanes, zero) = (sums.len(), N::LANES, N::start(simd));
     let whole = if LEN.is_power_of_two() { rows / lanes } else { 0 };
     // Adding neighbours halves the number of vectors, until one holds a sum in each lane.

@@ -2,7 +2,7 @@
 
 use fearless_simd::ExtractToken;
 
-use crate::driver::{Tile, TileMut};
+use crate::driver::{Span, SpanMut};
 use crate::simd::{Simd, SimdBase, SimdElement, SimdLevel, VECTOR_BYTES};
 
 /// What a reduction knows after some of the terms of one result.
@@ -33,8 +33,8 @@ pub trait Partial: State {
     /// many rows before it is stored, and short rows are gathered across the lanes.
     const BULKY: bool = false;
 
-    fn load<S: Simd>(simd: S, from: Tile<Self>, at: usize) -> Self::Lanes<S>;
-    fn store<S: Simd>(lanes: Self::Lanes<S>, to: TileMut<Self>, at: usize);
+    fn load<S: Simd>(simd: S, from: Span<Self>, at: usize) -> Self::Lanes<S>;
+    fn store<S: Simd>(lanes: Self::Lanes<S>, to: SpanMut<Self>, at: usize);
     /// [`State::combine`] in each lane.
     fn merge<S: Simd>(a: Self::Lanes<S>, b: Self::Lanes<S>) -> Self::Lanes<S>;
     /// The lanes of `a` that have a bit set, and the others of `b`.
@@ -54,19 +54,19 @@ pub trait Partial: State {
 
     #[inline(always)]
     fn start<S: Simd>(simd: S) -> Self::Lanes<S> {
-        Self::load(simd, Tile::of(&[Self::START; VECTOR_BYTES]), 0)
+        Self::load(simd, Span::of(&[Self::START; VECTOR_BYTES]), 0)
     }
 
     /// Combines all the lanes, each of which is `apart` positions after the last.
     #[inline(always)]
     fn fold<S: Simd>(lanes: Self::Lanes<S>, apart: usize) -> Self {
         let mut states = [Self::START; VECTOR_BYTES];
-        Self::store(lanes, TileMut::of_mut(&mut states), 0);
-        fold_row(Tile::of(&states[..Self::LANES]), apart)
+        Self::store(lanes, SpanMut::of_mut(&mut states), 0);
+        fold_row(Span::of(&states[..Self::LANES]), apart)
     }
 
     /// Does the same to a row of `len` states, at most [`SHORT_ROW`], for each of `folded`.
-    fn fold_rows(_: SimdLevel, rows: Tile<Self>, [len, apart]: [usize; 2], folded: TileMut<Self>) {
+    fn fold_rows(_: SimdLevel, rows: Span<Self>, [len, apart]: [usize; 2], folded: SpanMut<Self>) {
         (0..folded.len())
             .for_each(|row| folded.set(row, fold_row(rows.part(row * len, len), apart)));
     }
@@ -77,7 +77,7 @@ pub trait Partial: State {
 pub const SHORT_ROW: usize = 8;
 
 #[inline(always)]
-fn fold_row<P: Partial>(row: Tile<P>, apart: usize) -> P {
+fn fold_row<P: Partial>(row: Span<P>, apart: usize) -> P {
     (0..row.len()).fold(P::START, |state, at| state.combine(row.get(at).moved(at * apart)))
 }
 
@@ -109,7 +109,7 @@ pub trait Reducer: Copy + Sync {
 
     /// The elements themselves, if each is already the state that adding it to the start gives.
     #[inline(always)]
-    fn as_states(_: Tile<Self::Element>) -> Option<Tile<Self::Partial>> {
+    fn as_states(_: Span<Self::Element>) -> Option<Span<Self::Partial>> {
         None
     }
 }
@@ -117,18 +117,18 @@ pub trait Reducer: Copy + Sync {
 /// How states become results.
 pub trait Finish<P: Partial>: Sync {
     /// Writes each total's result for the output numbered `output`, in its dtype.
-    fn finish(&self, output: usize, totals: &[P::Total], results: TileMut<u8>);
+    fn finish(&self, output: usize, totals: &[P::Total], results: SpanMut<u8>);
 
     /// A short cut for states that were never carried. Returns whether it took it.
-    fn finish_partial(&self, _output: usize, _states: &[P], _results: TileMut<u8>) -> bool {
+    fn finish_partial(&self, _output: usize, _states: &[P], _results: SpanMut<u8>) -> bool {
         false
     }
 
     /// `results` as states, if those need no finishing, and there is one output.
-    fn as_states<'a>(&self, _results: TileMut<'a, u8>) -> Option<TileMut<'a, P>> {
+    fn as_states<'a>(&self, _results: SpanMut<'a, u8>) -> Option<SpanMut<'a, P>> {
         None
     }
 
     /// Is shown the states that were written [straight to the output](Self::as_states).
-    fn inspect(&self, _states: Tile<P>) {}
+    fn inspect(&self, _states: Span<P>) {}
 }

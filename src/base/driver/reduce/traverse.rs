@@ -9,7 +9,7 @@ use super::kernel::{Job, Kernel, fold_joined};
 use super::plan::batches::Batch;
 use super::plan::{Patch, Plan, Row};
 use super::{Finish, Partial, State};
-use crate::driver::{Shared, Shares, Stage, Tile, TileMut};
+use crate::driver::{Shared, Shares, Span, SpanMut, Stage};
 use crate::runtime::context::Context;
 use crate::runtime::cost::Cost;
 use crate::runtime::executor::joined;
@@ -95,10 +95,10 @@ impl<'a, P: Partial> Traversal<'a, P> {
         }
     }
 
-    fn add(&self, batch: Batch, states: (Tile<P>, TileMut<P>), first: bool) {
+    fn add(&self, batch: Batch, states: (Span<P>, SpanMut<P>), first: bool) {
         (self.kernel)(&Job {
             level: self.context.simd,
-            input: self.input.tile(),
+            input: self.input.span(),
             batch,
             states,
             first,
@@ -107,16 +107,16 @@ impl<'a, P: Partial> Traversal<'a, P> {
 
     /// Reduces a patch straight into the output, if one step does it and nothing is left to finish.
     fn reduce_directly(&self, patch: &Patch) -> bool {
-        let Some(to) = self.finish.as_states(self.outputs[0].0.tile()) else { return false };
+        let Some(to) = self.finish.as_states(self.outputs[0].0.span()) else { return false };
         let direct = self.plan.is_direct(patch);
         if direct {
             let to = to.part(patch.grid.start, patch.blocks * patch.columns);
             self.plan.batches(patch, 0, |batch| {
-                self.add(batch, (Tile::EMPTY, to), true);
+                self.add(batch, (Span::EMPTY, to), true);
                 true
             });
             // SAFETY: those batches have set every state of the patch, which is this task's own.
-            self.finish.inspect(unsafe { Tile::from_raw(to.place(0, 0), to.len()) });
+            self.finish.inspect(unsafe { Span::from_raw(to.place(0, 0), to.len()) });
         }
         direct
     }
@@ -152,7 +152,7 @@ impl<'a, P: Partial> Traversal<'a, P> {
             if steps == 0 && !batch.whole {
                 partial.fill(P::START);
             }
-            self.add(batch, TileMut::both(partial), steps == 0 && batch.whole);
+            self.add(batch, SpanMut::both(partial), steps == 0 && batch.whole);
             steps += batch.steps.size;
             let settled = P::SETTLES && all_settled(&partial[..len]);
             if settled {
@@ -202,17 +202,17 @@ impl<'a, P: Partial> Traversal<'a, P> {
                 fold_joined(block, apart, folded);
             });
         } else {
-            P::fold_rows(level, Tile::of(states), [group, apart], TileMut::of_mut(folded));
+            P::fold_rows(level, Span::of(states), [group, apart], SpanMut::of_mut(folded));
         }
         folded
     }
 
     /// Has `fill` write a patch of each output, block after block.
-    fn write(&self, patch: &Patch, stage: &mut Stage, mut fill: impl FnMut(usize, TileMut<u8>)) {
+    fn write(&self, patch: &Patch, stage: &mut Stage, mut fill: impl FnMut(usize, SpanMut<u8>)) {
         for (index, (output, width)) in self.outputs.iter().enumerate() {
             let target =
-                stage.rows_to(output.tile(), *width, patch.grid, [patch.blocks, patch.columns]);
-            fill(index, target.tile);
+                stage.rows_to(output.span(), *width, patch.grid, [patch.blocks, patch.columns]);
+            fill(index, target.span);
             target.finish();
         }
     }

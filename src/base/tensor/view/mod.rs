@@ -13,13 +13,13 @@ use crate::tensor::layout::{self, Dims};
 /// A tensor to read: memory, an element type, sizes, and strides counted in elements.
 #[derive(Clone, Debug)]
 pub struct View<'a> {
-    // Only tiles read and write through this pointer.
+    // Only spans read and write through this pointer.
     pub(crate) data: *mut u8,
     dtype: DType,
     sizes: Dims,
     strides: Dims,
     len: usize,
-    span: usize,
+    extent: usize,
     memory: PhantomData<&'a [u8]>,
 }
 
@@ -75,8 +75,8 @@ impl<'a> View<'a> {
             sizes.len(),
             strides.len()
         );
-        let (len, span) = layout::measure(sizes, strides).ok_or(Error::Overflow)?;
-        let bytes = span.checked_mul(dtype.size()).ok_or(Error::Overflow)?;
+        let (len, extent) = layout::measure(sizes, strides).ok_or(Error::Overflow)?;
+        let bytes = extent.checked_mul(dtype.size()).ok_or(Error::Overflow)?;
         if isize::try_from(bytes).is_err() || data.addr().checked_add(bytes).is_none() {
             return Err(Error::Overflow);
         }
@@ -87,7 +87,7 @@ impl<'a> View<'a> {
             sizes: Dims::from_slice(sizes),
             strides: Dims::from_slice(strides),
             len,
-            span,
+            extent,
             memory: PhantomData,
         })
     }
@@ -103,9 +103,9 @@ impl<'a> View<'a> {
         let view =
             unsafe { Self::describe(data.cast(), T::DTYPE, sizes, strides.unwrap_or(&row_major)) }?;
         ensure!(
-            view.span == available || (view.span < available && strides.is_some()),
+            view.extent == available || (view.extent < available && strides.is_some()),
             "shape {sizes:?} spans {} elements, but the slice has {available}",
-            view.span
+            view.extent
         );
         Ok(view)
     }
@@ -116,7 +116,7 @@ impl<'a> View<'a> {
         assert!(dtype != DType::Bool || bytes.iter().all(|&byte| byte <= 1));
         let (data, len) = (bytes.as_ptr().cast_mut(), bytes.len() / dtype.size());
         let (sizes, strides) = (Dims::from_slice(&[len]), Dims::from_slice(&[1]));
-        Self { data, dtype, sizes, strides, len, span: len, memory: PhantomData }
+        Self { data, dtype, sizes, strides, len, extent: len, memory: PhantomData }
     }
 
     /// The element type.
@@ -153,7 +153,7 @@ impl<'a> View<'a> {
     /// The addresses from the first element to the end of the last.
     #[doc(hidden)]
     pub fn addresses(&self) -> Range<usize> {
-        self.data.addr()..self.data.addr() + self.span * self.dtype.size()
+        self.data.addr()..self.data.addr() + self.extent * self.dtype.size()
     }
 
     /// Whether its addresses and those of `other` have any in common.

@@ -22,9 +22,9 @@ impl View<'_> {
     pub fn along(&self, sizes: &[usize], axes: &[usize]) -> Result<Self> {
         let strides: Dims = axes.iter().map(|&a| self.broadcast_stride(a, sizes.len())).collect();
         let sizes: Dims = axes.iter().map(|&axis| sizes[axis]).collect();
-        let (len, span) = layout::measure(&sizes, &strides).ok_or(Error::Overflow)?;
-        assert!(span <= self.span);
-        Ok(Self { sizes, strides, len, span, ..*self })
+        let (len, extent) = layout::measure(&sizes, &strides).ok_or(Error::Overflow)?;
+        assert!(extent <= self.extent);
+        Ok(Self { sizes, strides, len, extent, ..*self })
     }
 
     /// The part of this non-empty tensor that lies in a non-empty `range` along `axis`.
@@ -32,9 +32,10 @@ impl View<'_> {
         assert!(!self.is_empty() && !range.is_empty() && range.end <= self.sizes[axis]);
         let (mut sizes, strides) = (self.sizes.clone(), self.strides.clone());
         sizes[axis] = range.len();
-        let (len, span) = layout::measure(&sizes, &strides).expect("it is smaller than the whole");
+        let (len, extent) =
+            layout::measure(&sizes, &strides).expect("it is smaller than the whole");
         let data = self.data.wrapping_add(range.start * strides[axis] * self.dtype.size());
-        Self { data, sizes, strides, len, span, ..*self }
+        Self { data, sizes, strides, len, extent, ..*self }
     }
 
     /// This tensor broadcast to the non-empty shape `sizes`.
@@ -51,7 +52,7 @@ impl View<'_> {
 
     /// This tensor, which has no gaps and no overlap, as a vector in the order of its memory.
     pub fn in_memory_order(&self) -> Self {
-        assert!(self.len == self.span);
+        assert!(self.len == self.extent);
         Self { sizes: Dims::from_slice(&[self.len]), strides: Dims::from_slice(&[1]), ..*self }
     }
 

@@ -3,7 +3,7 @@ use fearless_simd::{i16x16, mask16x16};
 use half::{bf16, f16};
 
 use super::{First, Pair, Piece, Piecewise, Raws, Value};
-use symsum_base::driver::Tile;
+use symsum_base::driver::Span;
 use symsum_base::simd::{Float, Lanes, Real, mask_of, split_bits};
 use symsum_base::tensor::dtype::DType;
 
@@ -37,7 +37,7 @@ impl Value for SymSum {
 /// The same lanes as another type of vector. Halves are compared and selected as integers.
 #[inline(always)]
 fn recast<S: Simd, A: SimdBase<S>, B: SimdBase<S>>(vector: A) -> B {
-    Tile::of(vector.as_slice()).cast().load(vector.token(), 0)
+    Span::of(vector.as_slice()).cast().load(vector.token(), 0)
 }
 
 /// Where a half is positive or NaN, and where it is negative or NaN; a zero counts by its sign.

@@ -17,7 +17,7 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use symsum_base::driver::{Bands, Shares, Stage, TASKS, Tile, TileMut, Walk};
+use symsum_base::driver::{Bands, Shares, Span, SpanMut, Stage, TASKS, Walk};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::scratch::{filled_buffer, repeat};
@@ -30,8 +30,8 @@ use symsum_base::tensor::view::{View, ViewMut};
 const LONG: usize = 16;
 /// Tables repeat until they are this long.
 const TABLE: usize = 256;
-/// Elements a tile, unless a table is longer.
-const TILE: usize = 8192;
+/// Elements a span, unless a table is longer.
+const CHUNK: usize = 8192;
 /// Rows of a table's length that are summed in registers, before those sums move to 64 bits.
 const ROWS: usize = 16;
 
@@ -57,8 +57,8 @@ impl Channels {
         Self { order, count: sizes[1], run, period }
     }
 
-    fn tile(&self, rows: usize) -> usize {
-        if self.period == 0 { TILE } else { self.period * rows.max(TILE / self.period) }
+    fn span(&self, rows: usize) -> usize {
+        if self.period == 0 { CHUNK } else { self.period * rows.max(CHUNK / self.period) }
     }
 
     /// `N` tables, end to end, with an entry for each channel or for each element of a period.
@@ -109,17 +109,17 @@ impl Channels {
             let lost: f64 = F::Real::from_f64(centre).into() - centre;
             [centre, scale, if lost.abs() > 0.0 { shift + lost * scale } else { shift }, gain]
         })?;
-        let (walk, tile) = (Walk::new(inputs[0].sizes(), &self.order, inputs), self.tile(1));
+        let (walk, span) = (Walk::new(inputs[0].sizes(), &self.order, inputs), self.span(1));
         let bands = Bands {
             order: &self.order,
-            lens: [out.as_view().len(), tile],
-            cost: Cost::of_bytes(tile * size_of::<F>() * inputs.len()),
+            lens: [out.as_view().len(), span],
+            cost: Cost::of_bytes(span * size_of::<F>() * inputs.len()),
         };
         bands.fill(context, &[out], &|[a, b]: &mut [Stage; 2], range, to| {
             let (room, to) = ([0, range.len()], to[0].cast::<F::Stored>());
             let x = walk.read(0, room, range.clone(), a).cast::<F::Stored>();
             let y = (inputs.len() > 1).then(|| walk.read(1, room, range.clone(), b).cast());
-            let tables = Tile::of(&tables);
+            let tables = Span::of(&tables);
             let tables = [0, 1, 2, 3].map(|i| tables.chunk(i, tables.len() / 4));
             dispatch!(context.simd, |simd| self.pieces(
                 range,
@@ -177,19 +177,19 @@ impl Channels {
         sums: &mut [[f64; 2]],
     ) -> Result<()> {
         let centres = self.tables::<F::Real, 1>(|channel| [mean(channel)])?;
-        let (walk, len, tile) =
-            (Walk::new(inputs[0].sizes(), &self.order, &inputs), inputs[0].len(), self.tile(ROWS));
+        let (walk, len, span) =
+            (Walk::new(inputs[0].sizes(), &self.order, &inputs), inputs[0].len(), self.span(ROWS));
         // A part reads far more than it leaves to be added up.
         let pitch = centres.len();
-        let share = len.div_ceil(TASKS).max(3 * TILE).max(32 * pitch).next_multiple_of(tile);
+        let share = len.div_ceil(TASKS).max(3 * CHUNK).max(32 * pitch).next_multiple_of(span);
         let shares = Shares::<f64>::new(1, len.div_ceil(share).max(2));
         context.run(len.div_ceil(share), Cost::of_bytes(2 * share * size_of::<F>()), &|parts| {
-            let (mut a, mut b, centres) = (Stage::default(), Stage::default(), Tile::of(&centres));
+            let (mut a, mut b, centres) = (Stage::default(), Stage::default(), Span::of(&centres));
             for part in parts {
                 let mut totals = repeat(0.0, 2 * pitch);
                 let (products, plain) = totals.split_at_mut(pitch);
-                for start in (part * share..len.min((part + 1) * share)).step_by(tile) {
-                    let range = start..len.min(start + tile);
+                for start in (part * share..len.min((part + 1) * share)).step_by(span) {
+                    let range = start..len.min(start + span);
                     let x = walk.read(0, [0, range.len()], range.clone(), &mut a).cast();
                     let y = walk.read(1, [0, range.len()], range.clone(), &mut b).cast();
                     dispatch!(context.simd, |simd| if self.period == 0 {
@@ -250,7 +250,7 @@ impl Channels {
 #[expect(clippy::type_complexity, reason = "two inputs and an output")]
 fn affine<S: Simd, F: Float>(
     simd: S,
-    (x, y, to): (Tile<F::Stored>, Option<Tile<F::Stored>>, TileMut<F::Stored>),
+    (x, y, to): (Span<F::Stored>, Option<Span<F::Stored>>, SpanMut<F::Stored>),
     len: usize,
     coefficients: impl Fn(usize) -> [Vector<F, S>; 4],
 ) {
@@ -278,7 +278,7 @@ fn line<S: Simd, F: Float>([x, y]: [F::Raw<S>; 2], both: bool, by: [Vector<F, S>
 #[inline(always)]
 fn add_up<S: Simd, F: Float>(
     simd: S,
-    [x, y]: [Tile<F::Stored>; 2],
+    [x, y]: [Span<F::Stored>; 2],
     centre: Vector<F, S>,
     range: Range<usize>,
     [step, most]: [usize; 2],

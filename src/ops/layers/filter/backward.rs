@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use super::patches::Patches;
-use symsum_base::driver::{Grid, TASKS, Tile, TileMut, copy_grid};
+use symsum_base::driver::{Grid, Span, SpanMut, TASKS, copy_grid};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::scratch::Scratch;
 use symsum_base::simd::{Real, Simd, SimdBase, SimdFloat, dispatch};
@@ -58,12 +58,12 @@ fn run<T: Real>(context: &Context, patches: &Patches, grad: &View) -> Vec<f64> {
                 // Each channel overwrites the same elements, so the margins stay zero.
                 grads.fill(T::default());
                 for channel in patch.channels.clone() {
-                    let from = (grad.tile(), patch.grid(channel, grad.strides()));
-                    let to = (TileMut::of_mut(grads).cast(), Grid::packed(patches.pitch));
+                    let from = (grad.span(), patch.grid(channel, grad.strides()));
+                    let to = (SpanMut::of_mut(grads).cast(), Grid::packed(patches.pitch));
                     copy_grid(size_of::<T>(), from, to, patch.size);
                     let (bias, taps) = (&mut of_biases[channel], &mut of_taps[channel * taps..]);
                     dispatch!(context.simd, |simd| {
-                        accumulate(simd, Tile::of(pixels), &patches.offsets, grads, bias, taps)
+                        accumulate(simd, Span::of(pixels), &patches.offsets, grads, bias, taps)
                     });
                 }
             }
@@ -78,14 +78,14 @@ fn run<T: Real>(context: &Context, patches: &Patches, grad: &View) -> Vec<f64> {
 #[inline(always)]
 fn accumulate<S: Simd, T: Real>(
     simd: S,
-    pixels: Tile<T>,
+    pixels: Span<T>,
     offsets: &[usize],
     grads: &[T],
     bias: &mut f64,
     taps: &mut [f64],
 ) {
     for (start, grads) in (0..).step_by(STRETCH).zip(grads.chunks(STRETCH)) {
-        let (pixels, grads) = (pixels.skip(start), Tile::of(grads));
+        let (pixels, grads) = (pixels.skip(start), Span::of(grads));
         let mut sum = T::Vector::splat(simd, T::default());
         for step in 0..grads.len() / T::Vector::<S>::LEN {
             sum += grads.vector::<S, T::Vector<S>>(simd, step);
@@ -107,9 +107,9 @@ fn accumulate<S: Simd, T: Real>(
 #[inline(always)]
 fn add_dots<S: Simd, T: Real, const N: usize>(
     simd: S,
-    pixels: Tile<T>,
+    pixels: Span<T>,
     offsets: &[usize],
-    grads: Tile<T>,
+    grads: Span<T>,
     taps: &mut [f64],
 ) {
     let shifted: [_; N] = std::array::from_fn(|tap| pixels.part(offsets[tap], grads.len()));

@@ -1,7 +1,7 @@
 //! Applying filters.
 
 use super::patches::Patches;
-use symsum_base::driver::{Grid, Shared, Tile, TileMut, copy_grid};
+use symsum_base::driver::{Grid, Shared, Span, SpanMut, copy_grid};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::workspace::Workspace;
 use symsum_base::simd::{Real, Simd, SimdBase, SimdFloat, dispatch};
@@ -52,13 +52,13 @@ fn run<T: Real>(context: &Context, patches: &Patches, filters: &Filters, out: &m
             let patch = patches.load(task, pixels);
             let sums = sums.reserve(patch.len);
             for channel in patch.channels.clone() {
-                let weights = Tile::of(&weights).chunk(channel, offsets.len());
+                let weights = Span::of(&weights).chunk(channel, offsets.len());
                 let bias = T::from_f64(filters.biases[channel]);
                 dispatch!(context.simd, |simd| {
-                    correlate(simd, Tile::of(pixels), offsets, weights, bias, TileMut::of_mut(sums))
+                    correlate(simd, Span::of(pixels), offsets, weights, bias, SpanMut::of_mut(sums))
                 });
-                let from = (Tile::of(sums).cast(), Grid::packed(patches.pitch));
-                let to = (to.tile(), patch.grid(channel, strides));
+                let from = (Span::of(sums).cast(), Grid::packed(patches.pitch));
+                let to = (to.span(), patch.grid(channel, strides));
                 copy_grid(size_of::<T>(), from, to, patch.size);
             }
         }
@@ -68,11 +68,11 @@ fn run<T: Real>(context: &Context, patches: &Patches, filters: &Filters, out: &m
 #[inline(always)]
 fn correlate<S: Simd, T: Real>(
     simd: S,
-    patch: Tile<T>,
+    patch: Span<T>,
     offsets: &[usize],
-    weights: Tile<T>,
+    weights: Span<T>,
     bias: T,
-    out: TileMut<T>,
+    out: SpanMut<T>,
 ) {
     let block = HELD * T::Vector::<S>::LEN;
     for start in (0..out.len()).step_by(block) {

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use symsum_base::driver::{Grid, TileMut, copy_grid};
+use symsum_base::driver::{Grid, SpanMut, copy_grid};
 use symsum_base::runtime::cost::Cost;
 use symsum_base::simd::Real;
 use symsum_base::tensor::dtype::DType;
@@ -160,7 +160,7 @@ fn copy_padded<T: Real>(
     if any * rows * columns < to.len() {
         to.fill(T::default());
     }
-    let from = (x.tile(), grid_at([corner[0], corner[1], z, y, first], x.strides()));
-    let to = (TileMut::of_mut(to).cast(), Grid { start: top * pitch + left, pitch, step: 1 });
+    let from = (x.span(), grid_at([corner[0], corner[1], z, y, first], x.strides()));
+    let to = (SpanMut::of_mut(to).cast(), Grid { start: top * pitch + left, pitch, step: 1 });
     copy_grid(size_of::<T>(), from, to, [any * rows, columns]);
 }

@@ -15,7 +15,7 @@ use std::ops::Range;
 use fearless_simd::f32x16;
 
 use super::Window;
-use symsum_base::driver::{Bands, Grid, Tile, TileMut, copy_grid};
+use symsum_base::driver::{Bands, Grid, Span, SpanMut, copy_grid};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::scratch::collect;
@@ -127,7 +127,7 @@ fn each_band(
     context: &Context,
     [down, across]: [Side; 2],
     out: &mut ViewMut,
-    fill: &(impl Fn(&mut [Workspace; 2], Band, TileMut<f32>) + Sync),
+    fill: &(impl Fn(&mut [Workspace; 2], Band, SpanMut<f32>) + Sync),
 ) {
     let (area, &[count, height, width]) = (down.pixels * across.pixels, out.as_view().sizes())
     else {
@@ -175,8 +175,8 @@ pub fn average_pool(context: &Context, x: &View, how: Averaging, out: &mut ViewM
                 let to = Grid { start: corner + number * image_len, pitch, step: 1 };
                 copy_grid(
                     4,
-                    (x.tile(), from),
-                    (TileMut::of_mut(pixels).cast(), to),
+                    (x.span(), from),
+                    (SpanMut::of_mut(pixels).cast(), to),
                     [high.len, wide.len],
                 );
             }
@@ -221,9 +221,9 @@ pub fn average_pool_backward(
         let windows = places.start.saturating_sub(down.reach())..places.end.min(down.windows);
         for (number, image) in images.clone().enumerate().filter(|_| !windows.is_empty()) {
             let from =
-                grad.tile().cast().skip((image * down.windows + windows.start) * across.windows);
+                grad.span().cast().skip((image * down.windows + windows.start) * across.windows);
             let corner = number * image_len + last + windows.start * pitch - places.start * pitch;
-            let to = TileMut::of_mut(shares).skip(corner);
+            let to = SpanMut::of_mut(shares).skip(corner);
             divide(
                 context.simd,
                 (from, across.windows),
@@ -279,9 +279,9 @@ fn add_up<'a>(
     offsets: &[usize],
     len: usize,
     sums: &'a mut Workspace,
-) -> Tile<'a, f32> {
-    let (terms, step) = (Tile::of(terms), HELD * LANES);
-    let (written, to) = sums.tiles(len.next_multiple_of(step));
+) -> Span<'a, f32> {
+    let (terms, step) = (Span::of(terms), HELD * LANES);
+    let (written, to) = sums.spans(len.next_multiple_of(step));
     dispatch!(level, |simd| for start in (0..len).step_by(step) {
         let mut sums = [f32x16::splat(simd, 0.0); HELD];
         for offset in offsets {
@@ -298,12 +298,12 @@ fn add_up<'a>(
 /// Divides some rows of `windows` by each one's count. Both buffers come with their pitch.
 fn divide(
     level: SimdLevel,
-    (from, from_pitch): (Tile<f32>, usize),
-    (to, to_pitch): (TileMut<f32>, usize),
+    (from, from_pitch): (Span<f32>, usize),
+    (to, to_pitch): (SpanMut<f32>, usize),
     (down, windows): (Side, Range<usize>),
     counts: &[f32],
 ) {
-    let (width, counts) = (counts.len(), Tile::of(counts));
+    let (width, counts) = (counts.len(), Span::of(counts));
     dispatch!(level, |simd| for (row, window) in windows.enumerate() {
         let (from, to) = (from.part(row * from_pitch, width), to.part(row * to_pitch, width));
         let height = down.count(window);

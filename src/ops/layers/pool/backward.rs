@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 
 use super::Planes;
-use symsum_base::driver::{Bands, Stage, Tile, TileMut, Walk};
+use symsum_base::driver::{Bands, Span, SpanMut, Stage, Walk};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::tensor::dtype::DType;
@@ -63,9 +63,9 @@ pub fn max_pool_backward(
 }
 
 fn add<T: symsum_base::simd::SimdElement>(
-    (grad, indices): (Tile<u8>, Tile<i64>),
+    (grad, indices): (Span<u8>, Span<i64>),
     depth: usize,
-    (from, to): (Tile<u8>, TileMut<u8>),
+    (from, to): (Span<u8>, SpanMut<u8>),
     plus: impl Fn(T, T) -> T,
 ) {
     let (grad, from, to) =

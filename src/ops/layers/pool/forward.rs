@@ -19,7 +19,7 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::Planes;
-use symsum_base::driver::{Bands, Grid, Tile, TileMut, copy_grid};
+use symsum_base::driver::{Bands, Grid, Span, SpanMut, copy_grid};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::scratch::{Scratch, collect, resize};
@@ -163,7 +163,7 @@ impl<'a> Pool<'a> {
     }
 
     /// Copies some rows of a plane. The slots that stand for padding are never written.
-    fn stage(&self, plane: usize, rows: Range<usize>, to: TileMut<u8>) {
+    fn stage(&self, plane: usize, rows: Range<usize>, to: SpanMut<u8>) {
         let (&[_, channels, _, across], &[image, channel, down, step]) =
             (self.x.sizes(), self.x.strides())
         else {
@@ -181,7 +181,7 @@ impl<'a> Pool<'a> {
                 .min(self.slots.saturating_sub(skipped));
             let (from, at) = (start + column * step, (phase * self.slots + skipped) * depth);
             let copy = |a: Grid, b: Grid, size| {
-                copy_grid(self.x.dtype().size(), (self.x.tile(), a), (to, b), size)
+                copy_grid(self.x.dtype().size(), (self.x.span(), a), (to, b), size)
             };
             if depth == 1 || (stride == 1 && channel == 1 && step == depth) {
                 let a = Grid {
@@ -244,11 +244,11 @@ fn run<F: Float>(context: &Context, pool: Pool, outputs: &[&mut ViewMut]) {
         let ends = [above + rows.len(), (count - 1) * stride[0] + size[0]];
         staged[..above * pitch].fill(lowest);
         staged[ends[0] * pitch..ends[1] * pitch].fill(lowest);
-        let (staged, stage) = TileMut::both(staged);
+        let (staged, stage) = SpanMut::both(staged);
         pool.stage(range.start / plane, rows, stage.skip(above * pitch).cast());
 
-        let (values, (won, winning)) = (to[0].cast::<F::Stored>(), TileMut::both(won));
-        let (columns, firsts) = (Tile::of(columns), Tile::of(firsts));
+        let (values, (won, winning)) = (to[0].cast::<F::Stored>(), SpanMut::both(won));
+        let (columns, firsts) = (Span::of(columns), Span::of(firsts));
         let (mut row, mut at) = (0, 0);
         dispatch!(context.simd, |simd| while row < count {
             // Past the end of the band, they repeat its last vector.
@@ -258,15 +258,15 @@ fn run<F: Float>(context: &Context, pool: Pool, outputs: &[&mut ViewMut]) {
                 (row, at) =
                     if at + F::LANES < pool.width { (row, at + F::LANES) } else { (row + 1, 0) };
             }
-            let mut tiles = [Tile::EMPTY; TOGETHER];
+            let mut spans = [Span::EMPTY; TOGETHER];
             let mut taken = [Indices::<F, _>::splat(simd, index(0)); TOGETHER];
-            for ((tile, taken), [row, at]) in tiles.iter_mut().zip(&mut taken).zip(places) {
-                *tile =
+            for ((span, taken), [row, at]) in spans.iter_mut().zip(&mut taken).zip(places) {
+                *span =
                     staged.part(row * stride[0] * pitch + (at << usize::from(pool.halved)), reach);
                 let outside = padding[0].saturating_sub((first + row) * stride[0]);
                 *taken = firsts.load::<_, Indices<F, _>>(simd, at) + index(outside * across);
             }
-            let best = scan::<_, F>(simd, (tiles, pool.halved), &taps, &mut taken);
+            let best = scan::<_, F>(simd, (spans, pool.halved), &taps, &mut taken);
             for ((best, taken), [row, at]) in best.into_iter().zip(taken).zip(places) {
                 let top = ((first + row) * stride[0]).wrapping_sub(padding[0]).wrapping_mul(across);
                 let corners = columns.load::<_, Indices<F, _>>(simd, at) + index(top);
@@ -289,24 +289,24 @@ type Indices<F, S> = <Index<F> as Key>::Vector<S>;
 #[inline(always)]
 fn scan<S: Simd, F: Float>(
     simd: S,
-    (tiles, halved): ([Tile<F::Stored>; TOGETHER], bool),
+    (spans, halved): ([Span<F::Stored>; TOGETHER], bool),
     taps: &[(usize, Index<F>)],
     taken: &mut [Indices<F, S>; TOGETHER],
 ) -> [Vector<F, S>; TOGETHER] {
     let mut best = [Vector::<F, S>::splat(simd, Real::from_f64(f64::NEG_INFINITY)); TOGETHER];
     for &(at, tap) in taps {
         let tap = Indices::<F, S>::splat(simd, tap);
-        for ((best, taken), tile) in best.iter_mut().zip(&mut *taken).zip(tiles) {
-            let tile = tile.part(at, 2 * F::LANES);
-            let x: F::Raw<S> = tile.load(simd, 0);
+        for ((best, taken), span) in best.iter_mut().zip(&mut *taken).zip(spans) {
+            let span = span.part(at, 2 * F::LANES);
+            let x: F::Raw<S> = span.load(simd, 0);
             let x = F::widen::<S>(if halved {
-                x.unzip_low(tile.load::<S, F::Raw<S>>(simd, F::LANES))
+                x.unzip_low(span.load::<S, F::Raw<S>>(simd, F::LANES))
             } else {
                 x
             });
             let wins = x.simd_gt(*best) | x.is_nan();
             *best = wins.select(x, *best);
-            let lanes: Indices<F, S> = Tile::of(wins.to_vector().as_slice()).cast().load(simd, 0);
+            let lanes: Indices<F, S> = Span::of(wins.to_vector().as_slice()).cast().load(simd, 0);
             *taken ^= (*taken ^ tap) & lanes;
         }
     }

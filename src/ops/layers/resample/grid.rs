@@ -3,7 +3,7 @@
 use std::ops::{Add, Div, Mul, Range, Sub};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use symsum_base::driver::{Shared, Stage, Tile, Walk};
+use symsum_base::driver::{Shared, Span, Stage, Walk};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::simd::{Real, dispatch};
@@ -109,7 +109,7 @@ struct Block<'a> {
 
 impl Block<'_> {
     #[inline(always)]
-    fn sample<T: Coordinate>(&self, points: Tile<T>) -> bool {
+    fn sample<T: Coordinate>(&self, points: Span<T>) -> bool {
         let (len, channels) = (self.points.len(), self.x.sizes()[1]);
         let [sizes, strides] =
             [self.x.sizes(), self.x.strides()].map(|own| [own[4], own[3], own[2]]);
@@ -136,10 +136,10 @@ impl Block<'_> {
 
         let (x, nearest) = (self.x, self.how.nearest);
         for channel in 0..channels {
-            let from = x.tile().cast().skip(self.item * x.strides()[0] + channel * x.strides()[1]);
+            let from = x.span().cast().skip(self.item * x.strides()[0] + channel * x.strides()[1]);
             let start = (self.item * channels + channel) * self.count + self.points.start;
             let (volume, to) =
-                (Volume { from, sizes, strides }, self.to.tile().cast().part(start, len));
+                (Volume { from, sizes, strides }, self.to.span().cast().part(start, len));
             for at in 0..len.min(BLOCK) {
                 let cell = [cells[0][at] as usize, cells[1][at] as usize, cells[2][at] as usize];
                 let pair = |axis: usize| [weights[axis][0][at], weights[axis][1][at]];
@@ -171,15 +171,15 @@ impl Block<'_> {
             near &= f64::abs((*place).into()) < FARTHEST;
         }
         if near && self.how.outside == Outside::Reflection {
-            let (edge, span) =
+            let (edge, extent) =
                 if self.how.align_corners { (zero, last) } else { (zero - one / two, size) };
             for place in places.iter_mut() {
-                let (beyond, width): (f64, f64) = (f64::abs((*place - edge).into()), span.into());
+                let (beyond, width): (f64, f64) = (f64::abs((*place - edge).into()), extent.into());
                 // So near, the product and the remainder are exact.
                 let flips = if width > 0.0 { (beyond / width).floor() } else { 0.0 };
                 let rest = T::from_f64(beyond - flips * width);
                 *place =
-                    edge + if (flips * 0.5).floor() == flips * 0.5 { rest } else { span - rest };
+                    edge + if (flips * 0.5).floor() == flips * 0.5 { rest } else { extent - rest };
             }
         }
         for place in places.iter_mut().filter(|_| self.how.outside != Outside::Zeros) {
@@ -199,7 +199,7 @@ impl Block<'_> {
 /// one voxel further. A cell before the first has wrapped round.
 #[derive(Clone, Copy)]
 struct Volume<'a, T> {
-    from: Tile<'a, T>,
+    from: Span<'a, T>,
     sizes: [usize; 3],
     strides: [usize; 3],
 }

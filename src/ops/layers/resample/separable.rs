@@ -9,7 +9,7 @@ use std::ops::Range;
 use fearless_simd::f32x16;
 
 use super::Taps;
-use symsum_base::driver::{Bands, Tile, TileMut, transpose};
+use symsum_base::driver::{Bands, Span, SpanMut, transpose};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::workspace::Workspace;
@@ -58,8 +58,8 @@ pub fn resample(
         let (first, images) = (rows.start / height, rows.len().div_ceil(height));
         let own = rows.start % height..rows.start % height + rows.len() / images;
         let reach = if images > 1 { 0..down.inputs } else { down.reach(own.clone()) };
-        let from = x.tile().cast::<f32>().skip((first * down.inputs + reach.start) * across.inputs);
-        let vertical = |from: Tile<f32>, to: TileMut<f32>, len: usize| {
+        let from = x.span().cast::<f32>().skip((first * down.inputs + reach.start) * across.inputs);
+        let vertical = |from: Span<f32>, to: SpanMut<f32>, len: usize| {
             for image in 0..images {
                 let (from, to) =
                     (from.skip(image * reach.len() * len), to.skip(image * own.len() * len));
@@ -67,11 +67,11 @@ pub fn resample(
             }
         };
         if down.inputs < height || !down.is_transposed {
-            let (read, write) = between.tiles(images * reach.len() * width + LANES);
+            let (read, write) = between.spans(images * reach.len() * width + LANES);
             horizontal(level, across, from, write, images * reach.len(), turned);
             vertical(read, to, width);
         } else {
-            let (read, write) = between.tiles(rows.len() * across.inputs + LANES);
+            let (read, write) = between.spans(rows.len() * across.inputs + LANES);
             vertical(from, write, across.inputs);
             horizontal(level, across, read, to, rows.len(), turned);
         }
@@ -82,14 +82,14 @@ pub fn resample(
 fn horizontal(
     level: SimdLevel,
     taps: &Taps,
-    from: Tile<f32>,
-    to: TileMut<f32>,
+    from: Span<f32>,
+    to: SpanMut<f32>,
     rows: usize,
     [before, after]: &mut [Workspace; 2],
 ) {
     // An odd number of cache lines, so that the columns do not evict each other.
     let (inputs, outputs, most) = (taps.inputs, taps.outputs(), 3 * LANES);
-    let (before, after) = (before.tiles(inputs * most), after.tiles(outputs * most));
+    let (before, after) = (before.spans(inputs * most), after.spans(outputs * most));
     for first in (0..rows).step_by(most) {
         let count = most.min(rows - first);
         transpose(level, (from.skip(first * inputs), inputs), (before.1, most), [count, inputs]);
@@ -104,8 +104,8 @@ fn combine_rows(
     level: SimdLevel,
     taps: &Taps,
     (outputs, first): (Range<usize>, usize),
-    from: Tile<f32>,
-    to: TileMut<f32>,
+    from: Span<f32>,
+    to: SpanMut<f32>,
     [len, pitch]: [usize; 2],
 ) {
     dispatch!(level, |simd| for (row, output) in outputs.enumerate() {
@@ -121,8 +121,8 @@ fn combine_rows(
 fn combine<S: Simd, const N: usize>(
     simd: S,
     taps: &[(usize, f32)],
-    (from, first, pitch): (Tile<f32>, usize, usize),
-    to: TileMut<f32>,
+    (from, first, pitch): (Span<f32>, usize, usize),
+    to: SpanMut<f32>,
     columns: Range<usize>,
 ) {
     let mut column = columns.start;

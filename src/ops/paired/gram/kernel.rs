@@ -1,6 +1,6 @@
 //! The loop of a product, which keeps a vector of sums for each of several rows in registers.
 
-use symsum_base::driver::{Tile, TileMut};
+use symsum_base::driver::{Span, SpanMut};
 use symsum_base::simd::{Real, Simd, SimdBase, SimdFloat, SimdLevel, dispatch, has_avx512};
 
 /// Numbers in a row of a panel, and the most rows that it has.
@@ -26,7 +26,7 @@ pub(super) enum Term {
 pub(super) fn sums<R: Real>(
     level: SimdLevel,
     (term, turned): (Term, bool),
-    panels: [Tile<R>; 3],
+    panels: [Span<R>; 3],
     sizes: [usize; 3],
     sums: &mut [R],
 ) {
@@ -53,13 +53,13 @@ pub(super) fn sums<R: Real>(
 fn blocks<S: Simd, R: Real, const N: usize, const TURNED: bool>(
     simd: S,
     term: Term,
-    [scalars, vectors, own]: [Tile<R>; 3],
+    [scalars, vectors, own]: [Span<R>; 3],
     [rows, columns, depth]: [usize; 3],
     sums: &mut [R],
 ) {
     let (zeros, lanes) = ([R::Vector::<S>::splat(simd, R::default()); N], R::Vector::<S>::LEN);
     let ((from, to), [down, along]) =
-        (TileMut::both(sums), if TURNED { [1, SIDE] } else { [SIDE, 1] });
+        (SpanMut::both(sums), if TURNED { [1, SIDE] } else { [SIDE, 1] });
     for row in (0..rows).step_by(N) {
         let scalars = scalars.rows(row * down, [(N - 1) * down + 1; 2], [(depth, along)]);
         for column in (0..columns).step_by(lanes) {

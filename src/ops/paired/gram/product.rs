@@ -16,7 +16,7 @@ use super::TENSORS;
 use super::kernel::{self, ROWS, SIDE, Term};
 use crate::Paired;
 use crate::kernel::{Side, values, weights};
-use symsum_base::driver::{Grid, Shared, Stage, TASKS, Tile, TileMut, copy_grid};
+use symsum_base::driver::{Grid, Shared, Span, SpanMut, Stage, TASKS, copy_grid};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::executor::joined;
@@ -88,12 +88,12 @@ impl<R: Real> Panel<R> {
         context: &Context,
         matrix: Matrix,
         (patch, axes): (Patch, [usize; 2]),
-    ) -> Tile<'_, R> {
+    ) -> Span<'_, R> {
         let (grid, size @ [rows, columns]) = patch.grid(matrix.tensor, axes);
         let room = self.0.reserve(rows.next_multiple_of(ROWS) * SIDE, R::default());
-        let (panel, to) = TileMut::both(room);
+        let (panel, to) = SpanMut::both(room);
         if !T::IS_HALF || matrix.view.dtype() == R::DTYPE {
-            let from = (matrix.view.tile(), grid);
+            let from = (matrix.view.span(), grid);
             copy_grid(size_of::<R>(), from, (to.cast(), Grid::packed(SIDE)), size);
             return panel;
         }
@@ -164,19 +164,19 @@ impl Product<'_> {
                     for (row, sums) in sums.chunks_exact_mut(SIDE).enumerate() {
                         let line = Grid { start: grid.start + row * grid.pitch, ..grid };
                         // The hardware does not follow so many short rows.
-                        out.tile()
+                        out.span()
                             .prefetch((line.start + AHEAD * grid.pitch) * width, columns * width);
-                        let target = stage.rows_to(out.tile(), width, line, [1, columns]);
+                        let target = stage.rows_to(out.span(), width, line, [1, columns]);
                         if let Some(grads) = grads {
                             let own = weigh(context, paired, grads.chunk(row, SIDE), columns, sums);
                             let share = &shares[row / height];
                             let sum = f64::from_bits(share.load(Ordering::Relaxed)) + own;
                             share.store(sum.to_bits(), Ordering::Relaxed);
-                            target.tile.cast().copy_from(Tile::of(&sums[..columns]));
+                            target.span.cast().copy_from(Span::of(&sums[..columns]));
                         } else {
-                            let none = [Side::<T> { tile: Tile::EMPTY, pitch: 0 }; 2];
+                            let none = [Side::<T> { span: Span::EMPTY, pitch: 0 }; 2];
                             dispatch!(context.simd, |simd| {
-                                values(simd, paired, sums, target.tile.cast(), none);
+                                values(simd, paired, sums, target.span.cast(), none);
                             });
                         }
                         target.finish();
@@ -195,7 +195,7 @@ impl Product<'_> {
         let sums = sums.reserve(rows.next_multiple_of(ROWS) * SIDE, Default::default());
         let own = match self.term {
             Term::Slope => c.stage::<T>(context, self.own, (patch, [0, 1])),
-            _ => Tile::EMPTY,
+            _ => Span::EMPTY,
         };
         // The scalars are read one by one, and so are staged whichever way round they lie.
         let strides = patch.axes.map(|axis| axis.strides[self.scalars.tensor]);
@@ -229,7 +229,7 @@ fn carry<R: Real>(context: &Context, sums: &[R], totals: &mut [f64], columns: us
 fn weigh<R: Real>(
     context: &Context,
     paired: Paired,
-    grads: Tile<R>,
+    grads: Span<R>,
     len: usize,
     sums: &mut [R],
 ) -> f64 {

@@ -2,7 +2,7 @@
 
 use super::{Batch, LANE_TERMS, Paired, value};
 use symsum_base::driver::reduce::SHORT_ROW;
-use symsum_base::driver::{Tile, TileMut};
+use symsum_base::driver::{Span, SpanMut};
 use symsum_base::simd::{Float, Lanes, Real, Simd, SimdBase, SimdFloat, SimdMask, Vector};
 
 /// Bytes ahead of a gradient's stores at which to prefetch: about the latency of main memory.
@@ -25,14 +25,14 @@ impl<T: Float> Batch<'_, T> {
         simd: S,
         weights: &[T::Real],
         terms: &mut [T::Real],
-        to: [TileMut<T::Stored>; 2],
+        to: [SpanMut<T::Stored>; 2],
     ) {
         if let Some(line) = self.packed() {
             spread(&weights[..self.pairs], self.width, terms);
             let rows = line.pairs()(0);
             for index in 0..line.width.div_ceil(T::LANES) {
                 let (both, weight) =
-                    (line.read_any(simd, rows, index), Tile::of(terms).vector(simd, index));
+                    (line.read_any(simd, rows, index), Span::of(terms).vector(simd, index));
                 self.write::<S, false>(both, weight, to, index * T::LANES);
             }
             return;
@@ -44,7 +44,7 @@ impl<T: Float> Batch<'_, T> {
             for index in 0..whole {
                 // These rows are in cache, so memory is free to bring the next batch's.
                 for side in &self.sides {
-                    side.tile.prefetch((self.pairs + pair) * side.pitch + index * T::LANES, 1);
+                    side.span.prefetch((self.pairs + pair) * side.pitch + index * T::LANES, 1);
                 }
                 let both = self.read::<S, true>(simd, rows, index);
                 self.write::<S, true>(both, weight, to, row + index * T::LANES);
@@ -62,7 +62,7 @@ impl<T: Float> Batch<'_, T> {
         &self,
         rows: [Vector<T, S>; 2],
         weight: Vector<T, S>,
-        to: [TileMut<T::Stored>; 2],
+        to: [SpanMut<T::Stored>; 2],
         at: usize,
     ) {
         for (to, slope) in to.into_iter().zip(self.slopes(rows)) {
@@ -94,7 +94,7 @@ impl<T: Float> Batch<'_, T> {
                 let mut sum = Vector::<T, S>::splat(simd, Default::default());
                 for at in (first..all).step_by(width).take(LANE_TERMS) {
                     let [slope, _] = self.slopes(line.read_any(simd, rows, at));
-                    sum = slope.mul_add(Tile::of(terms).vector::<S, Vector<T, S>>(simd, at), sum);
+                    sum = slope.mul_add(Span::of(terms).vector::<S, Vector<T, S>>(simd, at), sum);
                 }
                 let columns = (0..width).cycle().skip(first * T::LANES % width);
                 columns.zip(sum.as_slice()).for_each(|(column, &sum)| totals[column] += sum.into());
@@ -139,7 +139,7 @@ impl<T: Float> Batch<'_, T> {
 pub(crate) fn weights<S: Simd, T: Float>(
     simd: S,
     paired: Paired,
-    grads: Tile<T::Stored>,
+    grads: Span<T::Stored>,
     pairs: usize,
     sums: &mut [T::Real],
 ) -> f64 {
@@ -148,7 +148,7 @@ pub(crate) fn weights<S: Simd, T: Float>(
     for at in (0..pairs).step_by(T::LANES) {
         let mut weight = T::widen(grads.load(simd, at));
         if let Paired::Rbf { gamma } = paired {
-            let distance: Vector<T, S> = Tile::of(sums).load(simd, at);
+            let distance: Vector<T, S> = Span::of(sums).load(simd, at);
             weight *= value(paired, distance);
             // Lanes past the last pair hold leftovers.
             let live = SimdMask::from_bitmask(simd, (1 << T::LANES.min(pairs - at)) - 1);
@@ -159,7 +159,7 @@ pub(crate) fn weights<S: Simd, T: Float>(
             // In two steps, since twice gamma may overflow where the weight is 0.
             weight = weight * weight.constant(gamma) * weight.constant(-2.0);
         }
-        TileMut::of_mut(sums).store(at, weight);
+        SpanMut::of_mut(sums).store(at, weight);
     }
     total + for_gamma.reduce_sum().into()
 }
@@ -169,7 +169,7 @@ pub(crate) fn weights<S: Simd, T: Float>(
 fn spread<R: Real>(weights: &[R], width: usize, terms: &mut [R]) {
     #[inline(always)]
     fn repeat<R: Real, const N: usize>(weights: &[R], terms: &mut [R]) {
-        TileMut::of_mut(terms).arrays().set_each(1, Tile::of(weights), |weight| [weight; N]);
+        SpanMut::of_mut(terms).arrays().set_each(1, Span::of(weights), |weight| [weight; N]);
     }
     // The compiler shuffles the narrowest rows into place, several to a vector.
     match width {

@@ -7,7 +7,7 @@ pub(super) use gradients::weights;
 pub(super) use sums::{Columns, add_columns, values};
 
 use super::Paired;
-use symsum_base::driver::Tile;
+use symsum_base::driver::Span;
 use symsum_base::driver::reduce::SHORT_ROW;
 use symsum_base::simd::{Float, Lanes, Simd, SimdLevel, Vector, exp, mask_of};
 
@@ -17,7 +17,7 @@ pub(super) const LANE_TERMS: usize = 64;
 /// One input's rows in a batch, from the first on.
 #[derive(Clone, Copy)]
 pub(super) struct Side<'a, T: Float> {
-    pub tile: Tile<'a, T::Stored>,
+    pub span: Span<'a, T::Stored>,
     /// Elements from one row to the next.
     pub pitch: usize,
 }
@@ -46,7 +46,7 @@ impl<'a, T: Float> Batch<'a, T> {
     /// A way to any pair.
     #[inline(always)]
     fn pairs(&self) -> impl Fn(usize) -> Pair<'a, T> + Copy + use<'a, T> {
-        let rows = |it: Side<'a, T>| it.tile.rows(0, [self.width; 2], [(self.pairs, it.pitch)]);
+        let rows = |it: Side<'a, T>| it.span.rows(0, [self.width; 2], [(self.pairs, it.pitch)]);
         let (a, b) = (rows(self.sides[0]), rows(self.sides[1]));
         move |pair| (pair, [a.get([pair]), b.get([pair])])
     }
@@ -64,7 +64,7 @@ impl<'a, T: Float> Batch<'a, T> {
             [a.vector(simd, at), b.vector(simd, at)]
         } else {
             let [i, j] = [pair * x.pitch + at * T::LANES, pair * y.pitch + at * T::LANES];
-            [x.tile.load_some(simd, i, rest), y.tile.load_some(simd, j, rest)]
+            [x.span.load_some(simd, i, rest), y.span.load_some(simd, j, rest)]
         };
         let (a, b) = (T::widen(a), T::widen(b));
         let live = mask_of(a, (1 << rest) - 1);
@@ -82,7 +82,7 @@ impl<'a, T: Float> Batch<'a, T> {
 }
 
 /// A pair's number and its rows. Loops fetch this first, and so check once.
-type Pair<'a, T> = (usize, [Tile<'a, <T as Float>::Stored>; 2]);
+type Pair<'a, T> = (usize, [Span<'a, <T as Float>::Stored>; 2]);
 
 /// The kernel's value, from a vector of [`Batch::sums`].
 #[inline(always)]

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Batch, LANE_TERMS, Pair, Paired, Side, value};
 use symsum_base::driver::reduce::{Number, Partial};
-use symsum_base::driver::{Tile, TileMut};
+use symsum_base::driver::{Span, SpanMut};
 use symsum_base::simd::{Float, Real, Simd, SimdBase, SimdFloat, Vector};
 
 impl<T: Float<Real: Number>> Batch<'_, T> {
@@ -21,7 +21,7 @@ impl<T: Float<Real: Number>> Batch<'_, T> {
     fn each<S: Simd, const RBF: bool>(self, simd: S, terms: &mut [T::Real], sums: &mut [T::Real]) {
         if let Some(line) = self.packed() {
             let zero = Vector::<T, S>::splat(simd, Default::default());
-            let ((terms, to), rows) = (TileMut::both(terms), line.pairs()(0));
+            let ((terms, to), rows) = (SpanMut::both(terms), line.pairs()(0));
             let (whole, cut) = (line.width / T::LANES, to.part(0, line.width));
             for at in 0..whole {
                 let term = add_term::<S, _, RBF>(zero, line.read::<S, true>(simd, rows, at));
@@ -29,7 +29,7 @@ impl<T: Float<Real: Number>> Batch<'_, T> {
             }
             let term = add_term::<S, _, RBF>(zero, line.read::<S, false>(simd, rows, whole));
             to.store(whole * T::LANES, term);
-            return Partial::fold_rows(self.level, terms, [self.width, 0], TileMut::of_mut(sums));
+            return Partial::fold_rows(self.level, terms, [self.width, 0], SpanMut::of_mut(sums));
         }
         // Two distant pairs at a time: four streams read memory faster than two.
         let (half, pair) = (self.pairs / 2, self.pairs());
@@ -97,7 +97,7 @@ impl<T: Float<Real: Number>> Batch<'_, T> {
 /// One input's columns, in a batch whose pairs are neighbours in memory, or all one `repeated` row.
 #[derive(Clone, Copy)]
 pub(crate) struct Columns<'a, T: Float> {
-    pub tile: Tile<'a, T::Stored>,
+    pub span: Span<'a, T::Stored>,
     /// Elements from one column to the next.
     pub apart: usize,
     pub repeated: bool,
@@ -112,9 +112,9 @@ pub(crate) fn add_columns<S: Simd, T: Float>(
     [pairs, columns]: [usize; 2],
     sums: &mut [T::Real],
 ) {
-    let (from, to) = TileMut::both(&mut sums[..pairs.next_multiple_of(T::LANES)]);
+    let (from, to) = SpanMut::both(&mut sums[..pairs.next_multiple_of(T::LANES)]);
     let len = |side: Columns<T>| if side.repeated { 1 } else { pairs };
-    let lines = sides.map(|side| side.tile.rows(0, [len(side); 2], [(columns, side.apart)]));
+    let lines = sides.map(|side| side.span.rows(0, [len(side); 2], [(columns, side.apart)]));
     // Two columns at a time: four streams.
     for first in (0..columns).step_by(2) {
         let both =
@@ -129,7 +129,7 @@ pub(crate) fn add_columns<S: Simd, T: Float>(
                     } else if side.repeated {
                         T::Raw::<S>::splat(simd, line.get(0))
                     } else {
-                        side.tile.load_some(simd, column * side.apart + at, pairs - at)
+                        side.span.load_some(simd, column * side.apart + at, pairs - at)
                     });
                 }
                 sum = match paired {
@@ -150,16 +150,16 @@ pub(crate) fn values<S: Simd, T: Float>(
     simd: S,
     paired: Paired,
     sums: &[T::Real],
-    to: TileMut<T::Stored>,
+    to: SpanMut<T::Stored>,
     next: [Side<T>; 2],
 ) {
     for at in (0..to.len()).step_by(T::LANES) {
-        for Side { tile, pitch } in next {
-            tile.prefetch(at * pitch, T::LANES * pitch);
+        for Side { span, pitch } in next {
+            span.prefetch(at * pitch, T::LANES * pitch);
         }
         to.store_some(
             at,
-            T::narrow(value(paired, Tile::of(sums).load::<S, Vector<T, S>>(simd, at))),
+            T::narrow(value(paired, Span::of(sums).load::<S, Vector<T, S>>(simd, at))),
         );
     }
 }

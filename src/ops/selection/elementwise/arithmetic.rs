@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use half::{bf16, f16};
 
 use symsum_base::driver::map::{MAP_LANES, Map, map};
-use symsum_base::driver::{Tile, TileMut};
+use symsum_base::driver::{Span, SpanMut};
 use symsum_base::runtime::context::Context;
 use symsum_base::simd::{Float, Key, Real, Simd, SimdBase};
 use symsum_base::tensor::dtype::{DType, with_width};
@@ -57,7 +57,7 @@ impl<R: Real> Map<2> for Apply<R> {
     const WIDTHS: ([usize; 2], usize) = ([size_of::<R>(); 2], size_of::<R>());
 
     #[inline(always)]
-    fn block<S: Simd>(self, simd: S, [a, b]: [Tile<u8>; 2], out: TileMut<u8>) {
+    fn step<S: Simd>(self, simd: S, [a, b]: [Span<u8>; 2], out: SpanMut<u8>) {
         for at in (0..MAP_LANES / R::Vector::<S>::LEN).map(|vector| vector * R::Vector::<S>::LEN) {
             let (a, b): (R::Vector<S>, R::Vector<S>) =
                 (a.cast().load(simd, at), b.cast().load(simd, at));
@@ -91,7 +91,7 @@ impl<F: Float> Map<2> for AddHalves<F> {
     const WIDTHS: ([usize; 2], usize) = ([2; 2], 2);
 
     #[inline(always)]
-    fn block<S: Simd>(self, simd: S, [a, b]: [Tile<u8>; 2], out: TileMut<u8>) {
+    fn step<S: Simd>(self, simd: S, [a, b]: [Span<u8>; 2], out: SpanMut<u8>) {
         for at in (0..MAP_LANES).step_by(F::LANES) {
             out.cast().store(at, F::add::<S>(a.cast().load(simd, at), b.cast().load(simd, at)));
         }
@@ -105,7 +105,7 @@ impl<K: Key> Map<2> for AddIntegers<K> {
     const WIDTHS: ([usize; 2], usize) = ([size_of::<K>(); 2], size_of::<K>());
 
     #[inline(always)]
-    fn block<S: Simd>(self, simd: S, [a, b]: [Tile<u8>; 2], out: TileMut<u8>) {
+    fn step<S: Simd>(self, simd: S, [a, b]: [Span<u8>; 2], out: SpanMut<u8>) {
         for at in (0..MAP_LANES).step_by(K::Vector::<S>::LEN) {
             let a: K::Vector<S> = a.cast().load(simd, at);
             out.cast().store(at, a + b.cast().load::<S, K::Vector<S>>(simd, at));

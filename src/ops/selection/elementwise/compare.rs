@@ -8,7 +8,7 @@ use fearless_simd::{f32x16, f64x8, i16x32};
 use super::logic::combine;
 use crate::search::Comparison;
 use symsum_base::driver::map::{Map, map};
-use symsum_base::driver::{Tile, TileMut};
+use symsum_base::driver::{Span, SpanMut};
 use symsum_base::runtime::context::Context;
 use symsum_base::simd::{Key, KeyMask};
 use symsum_base::tensor::dtype::{DType, with_width};
@@ -130,7 +130,7 @@ impl<O: Order> Map<2> for Compare<O> {
     const WIDTHS: ([usize; 2], usize) = ([size_of::<O::Key>(); 2], 1);
 
     #[inline(always)]
-    fn block<S: Simd>(self, simd: S, [a, b]: [Tile<u8>; 2], out: TileMut<u8>) {
+    fn step<S: Simd>(self, simd: S, [a, b]: [Span<u8>; 2], out: SpanMut<u8>) {
         let Self(order, wanted) = self;
         macro_rules! test {
             ($outcomes:pat => $holds:expr) => {

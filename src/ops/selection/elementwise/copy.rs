@@ -4,7 +4,7 @@ use super::select::falses;
 use crate::elementwise::mark;
 use crate::search::Predicate;
 use symsum_base::driver::map::{self, MAP_LANES, Map, map};
-use symsum_base::driver::{Tile, TileMut};
+use symsum_base::driver::{Span, SpanMut};
 use symsum_base::runtime::context::Context;
 use symsum_base::simd::{Key, Select, Simd, SimdBase, mask_of};
 use symsum_base::tensor::dtype::{DType, with_width};
@@ -36,7 +36,7 @@ impl<K: Key> Map<1> for FromBool<K> {
     const WIDTHS: ([usize; 1], usize) = ([1], size_of::<K>());
 
     #[inline(always)]
-    fn block<S: Simd>(self, simd: S, [mask]: [Tile<u8>; 1], out: TileMut<u8>) {
+    fn step<S: Simd>(self, simd: S, [mask]: [Span<u8>; 1], out: SpanMut<u8>) {
         let (zero, one) = (K::Vector::splat(simd, K::default()), K::Vector::splat(simd, self.0));
         let is_false = falses(simd, mask);
         for at in (0..MAP_LANES / K::Vector::<S>::LEN).map(|vector| vector * K::Vector::<S>::LEN) {

@@ -5,7 +5,7 @@ use std::f32::consts::{FRAC_2_SQRT_PI, SQRT_2};
 use fearless_simd::f32x16;
 
 use symsum_base::driver::map::{MAP_LANES, Map, map, map_in_place};
-use symsum_base::driver::{Tile, TileMut};
+use symsum_base::driver::{Span, SpanMut};
 use symsum_base::runtime::context::Context;
 use symsum_base::simd::{Simd, SimdBase, SimdFloat, exp, log, tanh};
 use symsum_base::tensor::dtype::DType;
@@ -45,7 +45,7 @@ impl Map<1> for Function {
     const WIDTHS: ([usize; 1], usize) = ([4], 4);
 
     #[inline(always)]
-    fn block<S: Simd>(self, simd: S, [from]: [Tile<u8>; 1], out: TileMut<u8>) {
+    fn step<S: Simd>(self, simd: S, [from]: [Span<u8>; 1], out: SpanMut<u8>) {
         macro_rules! each {
             (|$x:ident| $value:expr) => {
                 for at in (0..MAP_LANES).step_by(f32x16::<S>::LEN) {

@@ -3,7 +3,7 @@
 use fearless_simd::i8x64;
 
 use symsum_base::driver::map::{Map, map};
-use symsum_base::driver::{Tile, TileMut};
+use symsum_base::driver::{Span, SpanMut};
 use symsum_base::runtime::context::Context;
 use symsum_base::simd::{Simd, SimdBase, SimdMask};
 use symsum_base::tensor::dtype::DType;
@@ -59,7 +59,7 @@ impl Map<2> for Terms {
     const WIDTHS: ([usize; 2], usize) = ([1, 1], 1);
 
     #[inline(always)]
-    fn block<S: Simd>(self, simd: S, [a, b]: [Tile<u8>; 2], out: TileMut<u8>) {
+    fn step<S: Simd>(self, simd: S, [a, b]: [Span<u8>; 2], out: SpanMut<u8>) {
         let not_a = a.cast().load::<S, i8x64<S>>(simd, 0).simd_eq(0).to_vector();
         let not_b = b.cast().load::<S, i8x64<S>>(simd, 0).simd_eq(0).to_vector();
         let [one, by_a, by_b, neither] = self.0;

@@ -8,7 +8,7 @@ use fearless_simd::f32x16;
 use crate::search::predicate::{BITS, Form, KEY, KeyRange, MAGNITUDE};
 use crate::search::{Class, Predicate};
 use symsum_base::driver::map::{Map, map};
-use symsum_base::driver::{Tile, TileMut};
+use symsum_base::driver::{Span, SpanMut};
 use symsum_base::runtime::context::Context;
 use symsum_base::simd::{Key, Simd, SimdBase};
 use symsum_base::tensor::dtype::{DType, with_width};
@@ -48,7 +48,7 @@ impl<K: Key, const FORM: Form> Map<1> for Mark<K, FORM> {
     const WIDTHS: ([usize; 1], usize) = ([size_of::<K>()], 1);
 
     #[inline(always)]
-    fn block<S: Simd>(self, simd: S, [x]: [Tile<u8>; 1], out: TileMut<u8>) {
+    fn step<S: Simd>(self, simd: S, [x]: [Span<u8>; 1], out: SpanMut<u8>) {
         let inside = K::bytes(
             simd,
             #[inline(always)]
@@ -70,7 +70,7 @@ impl Map<1> for Between {
     const WIDTHS: ([usize; 1], usize) = ([4], 1);
 
     #[inline(always)]
-    fn block<S: Simd>(self, simd: S, [x]: [Tile<u8>; 1], out: TileMut<u8>) {
+    fn step<S: Simd>(self, simd: S, [x]: [Span<u8>; 1], out: SpanMut<u8>) {
         let inside = i32::bytes(
             simd,
             #[inline(always)]

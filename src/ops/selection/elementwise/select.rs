@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use fearless_simd::i8x64;
 
 use symsum_base::driver::map::{MAP_LANES, Map, map};
-use symsum_base::driver::{Tile, TileMut};
+use symsum_base::driver::{Span, SpanMut};
 use symsum_base::runtime::context::Context;
 use symsum_base::simd::{Key, Select, Simd, SimdBase, SimdMask, mask_of};
 use symsum_base::tensor::dtype::{DType, with_width};
@@ -26,7 +26,7 @@ pub fn select(
     a.expect_dtype("a", dtype)?;
     b.expect_dtype("b", dtype)?;
     with_width!(dtype.size(), |K| {
-        let scalar = |x: &View| x.tile().cast::<K>().get(0);
+        let scalar = |x: &View| x.span().cast::<K>().get(0);
         match (a.sizes(), b.sizes()) {
             (_, []) => map(context, Keep(scalar(b), 0), [condition, a], out),
             ([], _) => map(context, Keep(scalar(a), u64::MAX), [condition, b], out),
@@ -37,7 +37,7 @@ pub fn select(
 
 /// A bit for each element of a block that is false.
 #[inline(always)]
-pub(super) fn falses<S: Simd>(simd: S, mask: Tile<u8>) -> u64 {
+pub(super) fn falses<S: Simd>(simd: S, mask: Span<u8>) -> u64 {
     mask.cast().load::<S, i8x64<S>>(simd, 0).simd_eq(0).to_bitmask()
 }
 
@@ -49,7 +49,7 @@ impl<K: Key> Map<3> for Choose<K> {
     const WIDTHS: ([usize; 3], usize) = ([1, size_of::<K>(), size_of::<K>()], size_of::<K>());
 
     #[inline(always)]
-    fn block<S: Simd>(self, simd: S, [condition, a, b]: [Tile<u8>; 3], out: TileMut<u8>) {
+    fn step<S: Simd>(self, simd: S, [condition, a, b]: [Span<u8>; 3], out: SpanMut<u8>) {
         let is_false = falses(simd, condition);
         for at in (0..MAP_LANES / K::Vector::<S>::LEN).map(|vector| vector * K::Vector::<S>::LEN) {
             let (a, b): (K::Vector<S>, _) = (a.cast().load(simd, at), b.cast().load(simd, at));
@@ -66,7 +66,7 @@ impl<K: Key> Map<2> for Keep<K> {
     const WIDTHS: ([usize; 2], usize) = ([1, size_of::<K>()], size_of::<K>());
 
     #[inline(always)]
-    fn block<S: Simd>(self, simd: S, [condition, x]: [Tile<u8>; 2], out: TileMut<u8>) {
+    fn step<S: Simd>(self, simd: S, [condition, x]: [Span<u8>; 2], out: SpanMut<u8>) {
         let (scalar, chosen) = (K::Vector::splat(simd, self.0), falses(simd, condition) ^ self.1);
         for at in (0..MAP_LANES / K::Vector::<S>::LEN).map(|vector| vector * K::Vector::<S>::LEN) {
             out.cast()

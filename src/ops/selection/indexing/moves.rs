@@ -2,7 +2,7 @@
 
 use fearless_simd::prelude::*;
 
-use symsum_base::driver::{Tile, TileMut};
+use symsum_base::driver::{Span, SpanMut};
 use symsum_base::simd::{Key, SimdLevel, dispatch, has_avx512, mask_of};
 use symsum_base::tensor::dtype::with_width;
 use symsum_base::tensor::layout::Axis;
@@ -28,8 +28,8 @@ impl Move {
 /// A tensor and its selection. With `PUT`, it is the tensor that is written.
 #[derive(Clone, Copy)]
 pub(super) struct Pair<'a, const PUT: bool> {
-    pub from: Tile<'a, u8>,
-    pub to: TileMut<'a, u8>,
+    pub from: Span<'a, u8>,
+    pub to: SpanMut<'a, u8>,
     pub width: usize,
 }
 
@@ -134,7 +134,7 @@ impl<const PUT: bool> Pair<'_, PUT> {
 
 /// Packs the selected elements into exactly `to`.
 #[inline(always)]
-fn compress<S: Simd, K: Key>(simd: S, words: &[u64], from: Tile<K>, to: TileMut<K>) {
+fn compress<S: Simd, K: Key>(simd: S, words: &[u64], from: Span<K>, to: SpanMut<K>) {
     let (lanes, mut done) = (K::Native::<S>::LEN, 0);
     for (i, &word) in words.iter().enumerate().filter(|(_, word)| **word != 0) {
         let (from, end) = (from.skip(64 * i), done + word.count_ones() as usize);
@@ -159,9 +159,9 @@ fn compress<S: Simd, K: Key>(simd: S, words: &[u64], from: Tile<K>, to: TileMut<
 #[inline(always)]
 fn expand<K: Key>(
     words: &[u64],
-    to: TileMut<K>,
+    to: SpanMut<K>,
     one: impl Fn(usize) -> K,
-    all: impl Fn(usize, TileMut<K>),
+    all: impl Fn(usize, SpanMut<K>),
 ) {
     let mut done = 0;
     for (i, &word) in words.iter().enumerate() {
@@ -180,8 +180,8 @@ fn expand<K: Key>(
 fn expand_vectors<S: Simd, K: Key>(
     simd: S,
     words: &[u64],
-    (from, step): (Tile<K>, usize),
-    to: TileMut<K>,
+    (from, step): (Span<K>, usize),
+    to: SpanMut<K>,
 ) {
     let (lanes, mut done) = (K::Vector::<S>::LEN, 0);
     let only = K::Vector::<S>::splat(simd, from.get(0));

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use symsum_base::driver::{Shared, TASKS, Tile, TileMut};
+use symsum_base::driver::{Shared, Span, SpanMut, TASKS};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::simd::{SimdElement, dispatch};
@@ -130,7 +130,7 @@ impl Scatter<'_> {
     #[inline(always)]
     fn reader(&self) -> impl Fn(usize) -> usize {
         let (list, step, rows) =
-            (self.indices.tile().cast::<i64>(), self.indices.strides()[0], self.out.sizes()[0]);
+            (self.indices.span().cast::<i64>(), self.indices.strides()[0], self.out.sizes()[0]);
         move |at| {
             let index = list.get(at * step);
             (index as usize).wrapping_add(if index < 0 { rows } else { 0 })
@@ -149,8 +149,8 @@ impl Scatter<'_> {
 
     /// The source, and the destination to read and to write.
     #[inline(always)]
-    fn tiles<T: Value>(&self) -> (Tile<'_, T>, Tile<'_, T>, TileMut<'_, T>) {
-        (self.source.tile().cast(), self.out.tile().cast(), self.to.tile().cast())
+    fn spans<T: Value>(&self) -> (Span<'_, T>, Span<'_, T>, SpanMut<'_, T>) {
+        (self.source.span().cast(), self.out.span().cast(), self.to.span().cast())
     }
 
     /// Combines all that goes to some `rows`.
@@ -174,7 +174,7 @@ impl Scatter<'_> {
     #[inline(always)]
     fn narrow<T: Value, const W: usize>(&self, combine: impl Fn(T, T) -> T) {
         let ((source, before, after), row, count) =
-            (self.tiles(), self.reader(), self.indices.len());
+            (self.spans(), self.reader(), self.indices.len());
         let (rows, pitch, strides) =
             (self.out.sizes()[0], self.out.strides()[0], self.source.strides());
         let (before, after) =
@@ -209,7 +209,7 @@ impl Scatter<'_> {
 
     #[inline(always)]
     fn wide<T: Value>(&self, pairs: &[[usize; 2]], combine: impl Fn(T, T) -> T) {
-        let ((source, before, after), width) = (self.tiles(), self.out.sizes()[1]);
+        let ((source, before, after), width) = (self.spans(), self.out.sizes()[1]);
         let (pitch, apart, step) =
             (self.out.strides()[0], self.source.strides()[0], self.source.strides()[1]);
         let whole = if step == 1 { width / 8 } else { 0 };

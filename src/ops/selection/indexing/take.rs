@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use super::moves::{Move, Pair};
-use symsum_base::driver::{Bands, Stage, Tile, Walk};
+use symsum_base::driver::{Bands, Span, Stage, Walk};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::simd::dispatch;
@@ -60,7 +60,7 @@ pub fn take_elements(
             let indices = walk.read(axis, [0, range.len()], range.clone(), stage).cast::<i64>();
             dispatch!(context.simd, |_simd| add_places(places, indices, size, *stride));
         }
-        Pair::<false> { from: x.tile(), to: to[0], width }.rows(places, each);
+        Pair::<false> { from: x.span(), to: to[0], width }.rows(places, each);
     });
     Ok(())
 }
@@ -68,7 +68,7 @@ pub fn take_elements(
 /// Adds the offset that each index names along an axis of `len`. It is inside even if another thread
 /// has changed the index since it was checked.
 #[inline(always)]
-fn add_places(places: &mut [usize], indices: Tile<i64>, len: usize, stride: usize) {
+fn add_places(places: &mut [usize], indices: Span<i64>, len: usize, stride: usize) {
     let indices = indices.part(0, places.len());
     for (at, place) in places.iter_mut().enumerate() {
         let index = indices.get(at);
@@ -120,6 +120,6 @@ pub fn take_checked(context: &Context, x: &View, indices: &View, out: &mut ViewM
         places.clear();
         places.resize(indices.len(), 0);
         dispatch!(context.simd, |_simd| add_places(places, indices, rows, pitch));
-        Pair::<false> { from: x.tile(), to: to[0], width: size }.rows(places, each);
+        Pair::<false> { from: x.span(), to: to[0], width: size }.rows(places, each);
     });
 }

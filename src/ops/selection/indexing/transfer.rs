@@ -109,7 +109,7 @@ impl Matches {
             Cost::of_bytes(bytes / (by_line * by_match)),
             &|tasks| {
                 let (mut offsets, mut rests, mut places) = (NO_OFFSETS, NO_OFFSETS, [0; CHUNK]);
-                let pair = Pair::<PUT> { from: from.tile(), to: to.tile(), width };
+                let pair = Pair::<PUT> { from: from.span(), to: to.span(), width };
                 for task in tasks {
                     let (segment, part) =
                         (task / (by_line * by_match), task % (by_line * by_match));

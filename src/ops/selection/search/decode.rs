@@ -13,7 +13,7 @@
 use fearless_simd::u16x8;
 
 use super::scan::{SEGMENT, WORDS};
-use symsum_base::driver::{Tile, TileMut};
+use symsum_base::driver::{Span, SpanMut};
 use symsum_base::simd::{Simd, SimdBase};
 use symsum_base::tensor::layout::Axis;
 
@@ -67,7 +67,7 @@ pub(crate) fn each_chunk<S: Simd>(
 /// The positions of the set bits in a few words, a byte at a time.
 #[inline(always)]
 fn dense<'a, S: Simd>(simd: S, words: &[u64], offsets: &'a mut Offsets) -> &'a mut [u16] {
-    let (mut base, mut found, to) = (u16x8::splat(simd, 0), 0, TileMut::of_mut(offsets));
+    let (mut base, mut found, to) = (u16x8::splat(simd, 0), 0, SpanMut::of_mut(offsets));
     for word in words {
         // A word sets at most 64 offsets, so the remainder changes nothing, but spares the checks.
         let (to, start) = (to.part(found, 64 + 8), found);
@@ -112,12 +112,12 @@ pub(crate) trait Coordinates {
 }
 
 /// A table with rows so far apart. An axis's stride says where its column starts.
-pub(crate) struct Table<'a>(pub TileMut<'a, i64>, pub usize);
+pub(crate) struct Table<'a>(pub SpanMut<'a, i64>, pub usize);
 
 impl Coordinates for Table<'_> {
     #[inline(always)]
     fn take(&mut self, column: usize, items: &[u16], coordinate: impl Fn(u16) -> i64) {
-        self.0.skip(column).set_each(self.1, Tile::of(items), coordinate);
+        self.0.skip(column).set_each(self.1, Span::of(items), coordinate);
     }
 }
 

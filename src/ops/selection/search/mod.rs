@@ -134,7 +134,7 @@ impl Matches {
             Cost::of_bytes(SEGMENT / 8 + 8 * out.len() / segments),
             &|segments| {
                 let (mut offsets, mut rests) = (decode::NO_OFFSETS, decode::NO_OFFSETS);
-                let to = to.tile().cast();
+                let to = to.span().cast();
                 for segment in segments {
                     let mut done = self.starts[segment];
                     dispatch!(context.simd, |simd| {

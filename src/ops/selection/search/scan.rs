@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicUsize, Ordering, compiler_fence};
 use fearless_simd::prelude::*;
 
 use super::predicate::{BITS, Form, KEY, KeyRange, MAGNITUDE};
-use symsum_base::driver::{Shared, Stage, Tile, TileMut, Walk};
+use symsum_base::driver::{Shared, Span, SpanMut, Stage, Walk};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::simd::{Key, STREAMS, dispatch};
@@ -40,7 +40,7 @@ pub(super) fn scan(
     let total = AtomicUsize::new(0);
     let (walk, width) = (Walk::new(x.sizes(), order, &[x]), x.dtype().size());
     // Tests `STREAMS` stretches, `apart` words' worth from each other, of `len` words' worth each.
-    let run = |from: Tile<u8>, apart: usize, len: usize, words: Option<TileMut<u64>>| {
+    let run = |from: Span<u8>, apart: usize, len: usize, words: Option<SpanMut<u64>>| {
         let shape = [apart, len];
         with_width!(width, |K| dispatch!(context.simd, |simd| match range.form {
             BITS => range.test::<_, K, BITS>(simd, from.cast(), shape, words),
@@ -52,16 +52,16 @@ pub(super) fn scan(
         let (mut found, mut stage) = (0, Stage::default());
         let mut keep = |segment: usize, count: usize| {
             found += count;
-            record.inspect(|(_, counts)| counts.tile().set(segment, count));
+            record.inspect(|(_, counts)| counts.span().set(segment, count));
         };
-        let words_of = |segment: usize| record.map(|(bits, _)| bits.tile().skip(segment * WORDS));
+        let words_of = |segment: usize| record.map(|(bits, _)| bits.span().skip(segment * WORDS));
 
         // The streams are quarters of this thread's whole segments, as far as those go.
         let whole =
             if walk.is_dense() { segments.end.min(x.len() / SEGMENT) - segments.start } else { 0 };
         let share = whole / STREAMS;
         for first in segments.start..segments.start + share {
-            let from = x.tile().skip(first * SEGMENT * width);
+            let from = x.span().skip(first * SEGMENT * width);
             let counts = run(from, share * WORDS, WORDS, words_of(first));
             (0..STREAMS).for_each(|stream| keep(first + stream * share, counts[stream]));
         }
@@ -72,12 +72,12 @@ pub(super) fn scan(
             let (len, quarter) = (elements.len(), elements.len().div_ceil(64 * STREAMS));
             let from = walk.read(0, [0, 64 * STREAMS * quarter], elements, &mut stage);
             let mut words = [0; WORDS];
-            run(from, quarter, quarter, Some(TileMut::of_mut(&mut words)));
+            run(from, quarter, quarter, Some(SpanMut::of_mut(&mut words)));
             let words = &mut words[..len.div_ceil(64)];
             words[len.div_ceil(64) - 1] &= u64::MAX >> (len.next_multiple_of(64) - len);
             let ones = words.iter().map(|word| word.count_ones() as usize);
             keep(segment, dispatch!(context.simd, |_simd| ones.sum()));
-            words_of(segment).inspect(|to| to.copy_from(Tile::of(words)));
+            words_of(segment).inspect(|to| to.copy_from(Span::of(words)));
         }
         total.fetch_add(found, Ordering::Relaxed);
     });
@@ -91,9 +91,9 @@ impl KeyRange {
     fn test<S: Simd, K: Key, const FORM: Form>(
         self,
         simd: S,
-        from: Tile<K>,
+        from: Span<K>,
         [apart, len]: [usize; 2],
-        words: Option<TileMut<u64>>,
+        words: Option<SpanMut<u64>>,
     ) -> [usize; STREAMS] {
         let mut counts = [0; STREAMS];
         let lanes = K::Vector::<S>::LEN;

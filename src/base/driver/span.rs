@@ -8,28 +8,28 @@ use crate::tensor::view::View;
 /// Elements to read. Every access is checked, in every build. In a loop over [`Self::rows`] or
 /// [chunks](Self::chunk), the compiler drops the checks.
 ///
-/// Unlike a slice, it need not be aligned, and a [`TileMut`] may cover the same memory, as when an
+/// Unlike a slice, it need not be aligned, and a [`SpanMut`] may cover the same memory, as when an
 /// operator works in place. Neither can leave its thread, so like cells they cannot race.
 #[derive(Clone, Copy)]
-pub struct Tile<'a, T, const WRITE: bool = false> {
+pub struct Span<'a, T, const WRITE: bool = false> {
     start: *mut T,
     len: usize,
     memory: PhantomData<&'a [T]>,
 }
 
 /// Elements to write. They cannot be read, so they need not be initialised.
-pub type TileMut<'a, T> = Tile<'a, T, true>;
+pub type SpanMut<'a, T> = Span<'a, T, true>;
 
-/// Tiles of one length, evenly spaced along `D` axes.
+/// Spans of one length, evenly spaced along `D` axes.
 #[derive(Clone, Copy)]
 pub struct Rows<'a, T, const D: usize = 1, const WRITE: bool = false> {
-    first: Tile<'a, T, WRITE>,
+    first: Span<'a, T, WRITE>,
     axes: [(usize, usize); D],
 }
 
 impl<'a, T: Copy, const D: usize, const WRITE: bool> Rows<'a, T, D, WRITE> {
     #[inline(always)]
-    pub fn get(mut self, index: [usize; D]) -> Tile<'a, T, WRITE> {
+    pub fn get(mut self, index: [usize; D]) -> Span<'a, T, WRITE> {
         for (index, (count, pitch)) in index.into_iter().zip(self.axes) {
             check(index < count);
             self.first.start = self.first.start.wrapping_add(index * pitch);
@@ -40,15 +40,15 @@ impl<'a, T: Copy, const D: usize, const WRITE: bool> Rows<'a, T, D, WRITE> {
 
 #[inline(always)]
 fn check(inside: bool) {
-    assert!(inside, "an access lies outside its tile");
+    assert!(inside, "an access lies outside its span");
 }
 
-impl<'a, T: Copy, const WRITE: bool> Tile<'a, T, WRITE> {
+impl<'a, T: Copy, const WRITE: bool> Span<'a, T, WRITE> {
     pub const EMPTY: Self = Self { start: std::ptr::dangling_mut(), len: 0, memory: PhantomData };
 
     /// # Safety
     /// For `'a`, the elements are initialised, or with `WRITE` writable. No reference and no other
-    /// thread writes one that is read through this tile, or uses one that is written through it.
+    /// thread writes one that is read through this span, or uses one that is written through it.
     #[inline(always)]
     pub(super) unsafe fn from_raw(start: *mut T, len: usize) -> Self {
         Self { start, len, memory: PhantomData }
@@ -117,7 +117,7 @@ impl<'a, T: Copy, const WRITE: bool> Tile<'a, T, WRITE> {
 
     /// The same bytes as other numbers, for which any bits are valid.
     #[inline(always)]
-    pub fn cast<U: SimdElement>(self) -> Tile<'a, U, WRITE>
+    pub fn cast<U: SimdElement>(self) -> Span<'a, U, WRITE>
     where
         T: SimdElement,
     {
@@ -130,19 +130,19 @@ impl<'a, T: Copy, const WRITE: bool> Tile<'a, T, WRITE> {
     /// # Safety
     /// The bytes of any elements of either type make valid elements of the other.
     #[inline(always)]
-    pub unsafe fn transmute<U>(self) -> Tile<'a, U, WRITE> {
+    pub unsafe fn transmute<U>(self) -> Span<'a, U, WRITE> {
         let len = self.len * size_of::<T>() / size_of::<U>();
-        Tile { start: self.start.cast(), len, memory: PhantomData }
+        Span { start: self.start.cast(), len, memory: PhantomData }
     }
 
     /// The same elements, `N` at a time.
     #[inline(always)]
-    pub fn arrays<const N: usize>(self) -> Tile<'a, [T; N], WRITE> {
-        Tile { start: self.start.cast(), len: self.len / N, memory: PhantomData }
+    pub fn arrays<const N: usize>(self) -> Span<'a, [T; N], WRITE> {
+        Span { start: self.start.cast(), len: self.len / N, memory: PhantomData }
     }
 }
 
-impl<'a, T: Copy> Tile<'a, T> {
+impl<'a, T: Copy> Span<'a, T> {
     #[inline(always)]
     pub fn of(slice: &'a [T]) -> Self {
         Self { start: slice.as_ptr().cast_mut(), len: slice.len(), memory: PhantomData }
@@ -155,7 +155,7 @@ impl<'a, T: Copy> Tile<'a, T> {
     }
 }
 
-impl<T: SimdElement> Tile<'_, T> {
+impl<T: SimdElement> Span<'_, T> {
     /// The vector at `at`.
     #[inline(always)]
     pub fn load<S: Simd, V: SimdBase<S, Element = T>>(self, simd: S, at: usize) -> V {
@@ -178,7 +178,7 @@ impl<T: SimdElement> Tile<'_, T> {
         if self.holds(at, V::LEN) {
             self.load(simd, at)
         } else {
-            Tile::of(&self.part(at, count).padded()).load(simd, 0)
+            Span::of(&self.part(at, count).padded()).load(simd, 0)
         }
     }
 
@@ -191,7 +191,7 @@ impl<T: SimdElement> Tile<'_, T> {
         if step == 2 && count >= V::LEN && self.holds(at, 2 * V::LEN) {
             return self.load::<S, V>(simd, at).unzip_low(self.load::<S, V>(simd, at + V::LEN));
         }
-        // No tile is near 2^58 bytes, so this cannot overflow.
+        // No span is near 2^58 bytes, so this cannot overflow.
         let last = count.clamp(1, V::LEN) - 1;
         let from = self.place(at, last * step.min(self.len) + 1);
         V::from_fn(
@@ -209,7 +209,7 @@ impl<T: SimdElement> Tile<'_, T> {
     }
 }
 
-impl<'a, T: Copy> TileMut<'a, T> {
+impl<'a, T: Copy> SpanMut<'a, T> {
     #[inline(always)]
     pub fn of_mut(slice: &'a mut [T]) -> Self {
         Self::both(slice).1
@@ -217,9 +217,9 @@ impl<'a, T: Copy> TileMut<'a, T> {
 
     /// A slice to read and to write.
     #[inline(always)]
-    pub fn both(slice: &'a mut [T]) -> (Tile<'a, T>, Self) {
+    pub fn both(slice: &'a mut [T]) -> (Span<'a, T>, Self) {
         let (start, len, memory) = (slice.as_mut_ptr(), slice.len(), PhantomData);
-        (Tile { start, len, memory }, Self { start, len, memory })
+        (Span { start, len, memory }, Self { start, len, memory })
     }
 
     #[inline(always)]
@@ -230,15 +230,15 @@ impl<'a, T: Copy> TileMut<'a, T> {
 
     /// Sets every element, after which they may be read.
     #[inline(always)]
-    pub fn fill(self, value: T) -> Tile<'a, T> {
+    pub fn fill(self, value: T) -> Span<'a, T> {
         // SAFETY: these are its elements.
         (0..self.len).for_each(|at| unsafe { self.start.add(at).write_unaligned(value) });
-        Tile { start: self.start, len: self.len, memory: PhantomData }
+        Span { start: self.start, len: self.len, memory: PhantomData }
     }
 
     /// Writes what `make` makes of each item, to every `step`th element from the first.
     #[inline(always)]
-    pub fn set_each<U: Copy>(self, step: usize, items: Tile<U>, make: impl Fn(U) -> T) {
+    pub fn set_each<U: Copy>(self, step: usize, items: Span<U>, make: impl Fn(U) -> T) {
         let to = self.rows(0, [items.len.min(1); 2], [(items.len, step)]).first.start;
         // SAFETY: these are the items, and there is a place for each.
         let set = |at: usize, item: usize| unsafe {
@@ -254,14 +254,14 @@ impl<'a, T: Copy> TileMut<'a, T> {
 
     /// Writes all of `from` at the start.
     #[inline(always)]
-    pub fn copy_from(self, from: Tile<T>) {
+    pub fn copy_from(self, from: Span<T>) {
         let (to, bytes) = (self.place(0, from.len).cast::<u8>(), from.len * size_of::<T>());
         // SAFETY: both have that many bytes, and this copy lets them overlap.
         unsafe { to.copy_from(from.start.cast(), bytes) }
     }
 }
 
-impl<T: SimdElement> TileMut<'_, T> {
+impl<T: SimdElement> SpanMut<'_, T> {
     #[inline(always)]
     pub fn store<S: Simd, V: SimdBase<S, Element = T>>(self, at: usize, vector: V) {
         // SAFETY: `V::Array` is exactly those elements.
@@ -301,7 +301,7 @@ impl<T: SimdElement> TileMut<'_, T> {
             self.store(at, vector);
         } else {
             let (rest, lanes) = (self.skip(at), vector.to_array());
-            rest.copy_from(Tile::of(&lanes.as_ref()[..rest.len]));
+            rest.copy_from(Span::of(&lanes.as_ref()[..rest.len]));
         }
     }
 }
@@ -310,9 +310,9 @@ impl View<'_> {
     /// The bytes from the first element to the end of the last, of a tensor that is an input.
     #[inline(always)]
     #[doc(hidden)]
-    pub fn tile(&self) -> Tile<'_, u8> {
+    pub fn span(&self) -> Span<'_, u8> {
         // SAFETY: an input's bytes are initialised, gaps too, and borrowed. If it is the output as
         // well, `Shared::of` has been promised that no task reads what another writes.
-        unsafe { Tile::from_raw(self.data, self.addresses().len()) }
+        unsafe { Span::from_raw(self.data, self.addresses().len()) }
     }
 }
