@@ -9,6 +9,8 @@ VENV := $(CURDIR)/.venv
 export VIRTUAL_ENV := $(VENV)
 export PATH := $(VENV)/bin:$(PATH)
 export LIBTORCH_USE_PYTORCH := 1
+# With no cached bytecode, each of the hundreds of interpreters that the tests start compiles torch.
+unexport PYTHONDONTWRITEBYTECODE
 
 PY := $(VENV)/bin/python
 # Two processes share the cores, so their OpenMP threads must not spin.
@@ -57,9 +59,11 @@ test-python: install $(VENV)/.dev
 	$(PYTEST)
 
 # Building a test beside `consumer-torch` gives its dependencies the features that they have in
-# `test-rust`. Otherwise Cargo would compile the kernels and the layer again.
+# `test-rust`. Otherwise Cargo would compile the kernels and the layer again. The Python tests have
+# an optimised layer, so here it is compiled with no optimisation, in half the time.
 test-consumers: $(VENV)/.dev
-	cmake -S cpp -B build/layer -DCMAKE_PREFIX_PATH=$(TORCH_DIR) -DCMAKE_INSTALL_PREFIX=$(CURDIR)/build/prefix
+	cmake -S cpp -B build/layer -DCMAKE_PREFIX_PATH=$(TORCH_DIR) -DCMAKE_INSTALL_PREFIX=$(CURDIR)/build/prefix \
+		-DCMAKE_BUILD_TYPE=None
 	cmake --build build/layer --target install
 	cmake -S tests/consumers/cpp -B build/cpp "-DCMAKE_PREFIX_PATH=$(CURDIR)/build/prefix;$(TORCH_DIR)"
 	cmake --build build/cpp
