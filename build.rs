@@ -23,8 +23,9 @@ fn compile_layer() {
     build
         .file("cpp/layer.cpp")
         .file("cpp/bridge/call.cpp")
-        // Most of the time goes to torch's headers, and the kernels' loops are not here.
-        .opt_level(1)
+        // Most of the time goes to torch's headers, and the kernels' loops are not here. So it is
+        // optimised only a little, and in a debug build not at all.
+        .opt_level(u32::from(std::env::var("PROFILE").is_ok_and(|profile| profile == "release")))
         .include("cpp")
         .include("cpp/include")
         .flag(format!("-isystem{}", lib.with_file_name("include").display()))

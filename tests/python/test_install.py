@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -60,6 +61,8 @@ def start(site, tmp_path):
 
 
 def test_a_killed_build_and_a_race_leave_one_working_layer(start, site, tmp_path):
+    # Other tests check an optimised layer, which takes twice as long to compile.
+    start = partial(start, CXX="""sh -c 'c++ "$@" -O0' c++""")
     killed = start("-c", USE)
     assert "compiling for torch" in killed.stderr.readline()
     os.killpg(killed.pid, signal.SIGKILL)
