@@ -1,8 +1,18 @@
 //! The forward pass in place on long rows with an odd channel count.
 //!
-//! With `2k + 1` channels the partners form one cycle, which no span can close. But channel `j`
-//! reads `k + 1 + j`, and that reads `j + 1`, so a sweep over `j` overwrites nothing that a later
-//! step needs, except channel 0, which the middle channel reads last.
+//! A row is the [plan](super::plan)'s: `2k + 1` channels, each of `inner` columns. For each column
+//! of each row, this stands for:
+//!
+//! ```text
+//! saved = x[0]
+//! for j in 0..k:
+//!     x[j], x[k + 1 + j] = rule(x[j], x[k + 1 + j]), rule(x[k + 1 + j], x[j + 1])
+//! x[k] = rule(x[k], saved)
+//! ```
+//!
+//! - The partners form one cycle through all the channels, so no chunk holds all of its own. But in
+//!   this order nothing is overwritten before its last use, except channel 0, which is saved.
+//! - Columns do not depend on each other, so threads can share a row by strips of columns.
 
 use std::ops::Range;
 
@@ -27,27 +37,31 @@ pub(super) fn sweep(context: &Context, plan: &Plan, kernel: &dyn Kernel, x: &Vie
 
     context.run(plan.len / row * strips, Cost::of_bytes(row / strips * dtype.size()), &|tasks| {
         let [first, near, far, ahead, new_near, new_far] = &mut <[Stage; 6]>::default();
-        for (index, own) in joined(tasks, strips, CHUNK / STRIP) {
-            let columns = own.start * STRIP..if own.end < strips { own.end * STRIP } else { inner };
-            let past = |by: usize, part: &Range<usize>| {
-                index * row + by + part.start..index * row + by + part.end
+        for (index, joined_strips) in joined(tasks, strips, CHUNK / STRIP) {
+            let end = if joined_strips.end < strips { joined_strips.end * STRIP } else { inner };
+            let columns = joined_strips.start * STRIP..end;
+            // Where a range of this row lies in the tensor, once it is moved on by `by`.
+            let past = |by: usize, range: &Range<usize>| {
+                index * row + by + range.start..index * row + by + range.end
             };
             let room = columns.len().next_multiple_of(plan.lanes);
             let first = walk.copy(0, [0, room], past(0, &columns), first);
 
-            // A step takes a piece of the whole end, or these columns of one channel.
+            // With all the columns, a turn takes a chunk of each end. Otherwise it takes these
+            // columns of one channel of each end.
             let is_whole = columns.len() == inner;
-            for step in 0..if is_whole { plan.pieces } else { shift / inner } {
-                let part = match is_whole {
-                    true => plan.columns(step..step + 1, shift),
-                    false => step * inner + columns.start..step * inner + columns.end,
+            for turn in 0..if is_whole { plan.chunks_per_row } else { shift / inner } {
+                let range = match is_whole {
+                    true => plan.columns(turn..turn + 1, shift),
+                    false => turn * inner + columns.start..turn * inner + columns.end,
                 };
-                let (len, to_far) = (part.len(), shift + inner);
-                let far = walk.read(0, [0, len], past(to_far, &part), far);
-                let near = walk.read(0, [0, len], past(0, &part), near);
-                let runs = [near, far, far, walk.read(0, [0, len], past(inner, &part), ahead)];
-                let near = walk.write(past(0, &part), len, new_near);
-                let far = walk.write(past(to_far, &part), len, new_far);
+                let len = range.len();
+                let to_far = shift + inner;
+                let far = walk.read(0, [0, len], past(to_far, &range), far);
+                let near = walk.read(0, [0, len], past(0, &range), near);
+                let runs = [near, far, far, walk.read(0, [0, len], past(inner, &range), ahead)];
+                let near = walk.write(past(0, &range), len, new_near);
+                let far = walk.write(past(to_far, &range), len, new_far);
                 let job = Job::new(Shape::Ends, len, [runs; 2], [near.span, far.span]);
                 kernel.run(context.simd, dtype, &job);
                 near.finish();

@@ -1,4 +1,11 @@
 //! The forward pass on signed integers, in plain loops: it has no gradient, and so no mask.
+//!
+//! ```text
+//! for each row, and each i in it:
+//!     y[i] = value(x[i], x[partner of i])
+//! ```
+//!
+//! The rows are those of the [plan](super::plan), and there is a loop for each [`Shape`] of job.
 
 use std::ops::Add;
 
@@ -24,13 +31,13 @@ impl Integers {
         }
     }
 
-    /// The output at `own`'s place, which is `first` if its channel precedes its partner's.
+    /// The output at `here`'s place, which is `first` if its channel precedes its partner's.
     #[inline(always)]
-    fn value<T: Ord + Default + Add<Output = T>>(self, own: T, partner: T, first: bool) -> T {
+    fn value<T: Ord + Default + Add<Output = T>>(self, here: T, partner: T, first: bool) -> T {
         match self {
-            Self::SymSum => own.max(T::default()) + partner.min(T::default()),
-            Self::MaxMin { descending } if descending == first => own.max(partner),
-            Self::MaxMin { .. } => own.min(partner),
+            Self::SymSum => here.max(T::default()) + partner.min(T::default()),
+            Self::MaxMin { descending } if descending == first => here.max(partner),
+            Self::MaxMin { .. } => here.min(partner),
         }
     }
 }
@@ -46,7 +53,8 @@ impl Kernel for Integers {
     }
 
     fn run(&self, _: SimdLevel, dtype: DType, job: &Job) {
-        let (rule, &Job { shape, len, rows, pitch, inputs: [runs, _], outputs, .. }) = (*self, job);
+        let rule = *self;
+        let Job { shape, len, rows, pitch, inputs: [runs, _], outputs, .. } = *job;
         // Both of a pair are read before either is written.
         with_width!(dtype.size(), |T| for start in (0..rows).map(|row| row * pitch) {
             let get = |run: usize, i: usize| runs[run].cast::<T>().part(start, len).get(i);

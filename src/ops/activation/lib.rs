@@ -1,7 +1,7 @@
 //! Activations that mix each channel with a partner.
 //!
 //! A [rule](rules) says what happens to a pair of lanes, a [`pass`] applies it forward or
-//! backward, a [`kernel`] loops over a span, and [`traverse`] visits the spans of a [`plan`],
+//! backward, a [`kernel`] loops over a span, and [`traverse`] visits the chunks of a [`plan`],
 //! whose rows are made of [`runs`].
 
 mod cycle;
@@ -25,7 +25,7 @@ use registry::with_rule;
 pub use registry::{Activation, Pairs, SymsumRule};
 use rules::Value;
 use smallvec::SmallVec;
-use traverse::Traversal;
+use traverse::{MaskBytes, Traversal};
 
 use symsum_base::runtime::context::Context;
 use symsum_base::tensor::error::ensure;
@@ -69,7 +69,7 @@ impl Activation {
     /// Either of those, in place if there is no `x`, with a mask that need not be initialised.
     #[doc(hidden)]
     pub fn apply(self, on: On, x: Option<&View>, y: &mut ViewMut, mask: Room) -> Result<()> {
-        let inputs = &[("x", x.unwrap_or(y.as_view()))];
+        let inputs = &[Input { name: "x", view: x.unwrap_or(y.as_view()) }];
         if let Some(mask) = mask {
             let done = with_rule!(self, rule => {
                 self.run(on, &Record(rule), inputs, y, Mask::Write(mask))?
@@ -90,7 +90,7 @@ impl Activation {
         dim: isize,
         y: &mut ViewMut,
     ) -> Result<()> {
-        let inputs = &[("x", x.unwrap_or(y.as_view()))];
+        let inputs = &[Input { name: "x", view: x.unwrap_or(y.as_view()) }];
         self.run((context, dim), &Integers::new(self)?, inputs, y, Mask::None).map(drop)
     }
 
@@ -105,8 +105,8 @@ impl Activation {
         grad_x: &mut ViewMut,
     ) -> Result<()> {
         with_rule!(self, rule => {
-            let (inputs, mask) = (&[("grad", grad)], Mask::Read(mask));
-            self.run((context, dim), &Backward(rule), inputs, grad_x, mask).map(drop)
+            let inputs = &[Input { name: "grad", view: grad }];
+            self.run((context, dim), &Backward(rule), inputs, grad_x, Mask::Read(mask)).map(drop)
         }, _ => Err(no_mask()))
     }
 
@@ -127,7 +127,8 @@ impl Activation {
         dim: isize,
         grad_x: &mut ViewMut,
     ) -> Result<()> {
-        let (on, inputs) = ((context, dim), &[("grad", grad), ("x", x)]);
+        let on = (context, dim);
+        let inputs = &[Input { name: "grad", view: grad }, Input { name: "x", view: x }];
         with_rule!(self, rule => self.run(on, &Vjp(rule), inputs, grad_x, Mask::None).map(drop))
     }
 
@@ -140,7 +141,8 @@ impl Activation {
         dim: isize,
         tangent_y: &mut ViewMut,
     ) -> Result<()> {
-        let (on, inputs) = ((context, dim), &[("tangent", tangent), ("x", x)]);
+        let on = (context, dim);
+        let inputs = &[Input { name: "tangent", view: tangent }, Input { name: "x", view: x }];
         with_rule!(self, rule => self.run(on, &Jvp(rule), inputs, tangent_y, Mask::None).map(drop))
     }
 
@@ -150,49 +152,62 @@ impl Activation {
     }
 
     /// Checks the operands of a pass, and runs it. The first input may be `out`, which the caller
-    /// has borrowed exclusively. Returns false if that meant it could write only the mask.
+    /// has borrowed exclusively. Returns false if it wrote only the mask, and the output is still
+    /// to be written: that happens in place, where a chunk does not hold all its partners.
     fn run(
         self,
         (context, dim): On,
         kernel: &dyn Kernel,
-        inputs: &[(&'static str, &View)],
+        inputs: &[Input],
         out: &ViewMut,
         mask: Mask,
     ) -> Result<bool> {
-        let in_place = inputs.iter().any(|(_, input)| input.as_ptr() == out.as_view().as_ptr());
+        let in_place = inputs.iter().any(|input| input.view.as_ptr() == out.as_view().as_ptr());
         // With a mask, the cut must be the one that backward will make.
         let plan = self.plan(kernel, out.as_view(), dim, in_place && matches!(mask, Mask::None))?;
-        inputs.iter().try_for_each(|(name, input)| input.expect_like(name, out.as_view()))?;
-        let inputs: SmallVec<[_; 2]> = inputs.iter().map(|&(_, input)| input).collect();
+        inputs.iter().try_for_each(|input| input.view.expect_like(input.name, out.as_view()))?;
+        let inputs: SmallVec<[_; 2]> = inputs.iter().map(|input| input.view).collect();
         let header = |len: usize| {
-            let (own, sizes) = (HEADER + plan.mask_bytes(), out.as_view().sizes());
-            ensure!(len == own, "the mask has {len} bytes, but shape {sizes:?} here needs {own}");
+            let needed = HEADER + plan.mask_bytes();
+            let sizes = out.as_view().sizes();
+            ensure!(
+                len == needed,
+                "the mask has {len} bytes, but shape {sizes:?} here needs {needed}"
+            );
             Ok(plan.fingerprint(sizes, std::mem::discriminant(&self)))
         };
-        let open = in_place && !plan.spans_are_closed();
-        let mask: traverse::Mask = match mask {
+        // Whether one chunk would overwrite partners that another has yet to read.
+        let open = in_place && !plan.chunks_are_closed();
+        let mask = match mask {
             Mask::None if open => {
                 cycle::sweep(context, &plan, kernel, out);
                 return Ok(true);
             }
-            Mask::None => (&[], &mut []),
+            Mask::None => MaskBytes { read: &[], write: &mut [] },
             Mask::Read(mask) => {
                 let fits = header(mask.len())? == mask[..HEADER] || out.as_view().is_empty();
                 ensure!(
                     fits,
                     "the mask was recorded for another activation, dim, shape or order of strides"
                 );
-                (&mask[HEADER..], &mut [])
+                MaskBytes { read: &mask[HEADER..], write: &mut [] }
             }
             Mask::Write(mask) => {
                 let header = header(mask.len())?;
                 mask[..HEADER].copy_from_slice(&header.map(MaybeUninit::new));
-                (&[], &mut mask[HEADER..])
+                MaskBytes { read: &[], write: &mut mask[HEADER..] }
             }
         };
         Traversal::run(context, &plan, kernel, &inputs, (!open).then_some(out), mask);
         Ok(!open)
     }
+}
+
+/// A tensor that a pass reads.
+struct Input<'a> {
+    /// What an error calls it.
+    name: &'static str,
+    view: &'a View<'a>,
 }
 
 /// A mask, as a pass uses it.
@@ -204,7 +219,7 @@ enum Mask<'a> {
 
 /// Where a pass runs, and its dim.
 type On<'a> = (&'a Context<'a>, isize);
-/// For a mask, if one is wanted.
+/// Memory for a mask, if one is wanted.
 type Room<'a> = Option<&'a mut [MaybeUninit<u8>]>;
 
 fn as_room(bytes: &mut [u8]) -> &mut [MaybeUninit<u8>] {

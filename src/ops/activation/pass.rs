@@ -13,12 +13,16 @@ pub(super) enum MaskUse {
 
 /// The operands of one step. Those that a pass does not use are never loaded.
 pub(super) struct Step<S: Simd, T: Float> {
+    /// A vector of each input, with its partners.
     pub inputs: [Raws<T, S>; 2],
     pub first: First,
+    /// This step's bits of the mask: given to a pass that reads it, and set by one that writes it.
     pub piece: Piece,
 }
 
+/// What one sweep over the tensors does to each vector.
 pub(super) trait Pass: Copy + Sync {
+    /// How many tensors it reads.
     const INPUTS: usize = 1;
     const MASK: MaskUse = MaskUse::None;
     /// Whether an element's partner is the one it sends to, not the one it receives from.
@@ -63,12 +67,13 @@ impl<R: Piecewise> Pass for Backward<R> {
 
     #[inline(always)]
     fn step<S: Simd, T: Float>(self, step: &mut Step<S, T>) -> T::Raw<S> {
-        let (grad, all) = (step.inputs[0], (1 << T::LANES) - 1);
+        let grad = step.inputs[0];
+        let all = (1 << T::LANES) - 1;
         if self.0.routed(step.piece) & all == all {
-            return mask_of(grad.own, step.piece[0]).select(grad.partner, grad.own);
+            return mask_of(grad.here, step.piece[0]).select(grad.partner, grad.here);
         }
-        let parts = self.0.slopes(step.piece, widen::<S, T>(grad));
-        T::narrow(parts.own + parts.partner)
+        let terms = self.0.slopes(step.piece, widen::<S, T>(grad));
+        T::narrow(terms.here + terms.partner)
     }
 }
 
@@ -83,7 +88,7 @@ impl<R: Piecewise> Pass for Unpack<R> {
     #[inline(always)]
     fn step<S: Simd, T: Float>(self, step: &mut Step<S, T>) -> T::Raw<S> {
         T::narrow(self.0.example(
-            T::widen(step.inputs[0].own).constant(0.0),
+            T::widen(step.inputs[0].here).constant(0.0),
             step.piece,
             step.first,
         ))
@@ -101,8 +106,8 @@ impl<R: Rule> Pass for Vjp<R> {
     #[inline(always)]
     fn step<S: Simd, T: Float>(self, step: &mut Step<S, T>) -> T::Raw<S> {
         let [grad, x] = step.inputs;
-        let parts = self.0.slopes::<S, T>(x, step.first, widen::<S, T>(grad));
-        T::narrow(parts.own + parts.partner)
+        let terms = self.0.slopes::<S, T>(x, step.first, widen::<S, T>(grad));
+        T::narrow(terms.here + terms.partner)
     }
 }
 
@@ -115,9 +120,10 @@ impl<R: Rule> Pass for Jvp<R> {
 
     #[inline(always)]
     fn step<S: Simd, T: Float>(self, step: &mut Step<S, T>) -> T::Raw<S> {
-        let (tangent, x) = (widen::<S, T>(step.inputs[0]), step.inputs[1]);
-        let from_partner = Pair { own: x.partner, partner: x.own };
-        let stays = self.0.slopes::<S, T>(x, step.first, tangent).own;
+        let tangent = widen::<S, T>(step.inputs[0]);
+        let x = step.inputs[1];
+        let from_partner = Pair { here: x.partner, partner: x.here };
+        let stays = self.0.slopes::<S, T>(x, step.first, tangent).here;
         T::narrow(stays + self.0.slopes::<S, T>(from_partner, !step.first, tangent).partner)
     }
 }

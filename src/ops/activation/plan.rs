@@ -1,8 +1,9 @@
-//! How a tensor is cut into spans, and where each span's bits lie in the mask.
+//! How a tensor is cut into chunks, and where each chunk's bits lie in the mask.
 //!
-//! In the memory order of the result, a tensor is rows of `channels * inner` elements, and rolling
-//! the channels rolls each row. The cut depends on nothing else, so forward and backward agree on
-//! the mask whatever the other operands' strides and the number of threads.
+//! A row is the channel axis and all the axes that lie inside it in the result's memory. It has
+//! `channels * inner` elements, and rolling the channels rolls each row. The cut depends on no
+//! other layout, so forward and backward agree on the mask whatever the other operands' strides and
+//! the number of threads.
 //!
 //! Whatever the cut, it stands for this loop, where `stay` and `cross` are the rule's:
 //!
@@ -12,8 +13,8 @@
 //! ```
 //!
 //! A row-major (32, 64, 28, 28) along dim 1 has 32 rows of 50,176 and a shift of 25,088, so each row
-//! is cut into 6 pieces of its two halves. With its channels last it has rows of 64, and a span is 64
-//! of them.
+//! is cut into 6 chunks, each with the same columns of both halves. With its channels last it has
+//! rows of 64, and a chunk is 64 of them.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
@@ -24,8 +25,8 @@ use symsum_base::tensor::error::{Result, ensure};
 use symsum_base::tensor::layout::{self, Dims};
 use symsum_base::tensor::view::View;
 
-/// Elements a span, or a piece of one run of a long row: a staged copy stays in the first-level
-/// cache.
+/// Elements in a chunk of whole rows, or in each run of a chunk of a long row. A staged copy of so
+/// many stays in the first-level cache.
 pub(super) const CHUNK: usize = 4096;
 /// From this length, the overlapping vector at the ragged end of a half row costs little.
 const LONG_HALF: usize = 512;
@@ -36,7 +37,7 @@ const CACHED_BYTES: usize = 8 << 20;
 /// Elements that a byte of the mask holds.
 pub(super) const PER_BYTE: usize = 4;
 
-/// Which loop runs the spans.
+/// Which loop runs the chunks.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Cut {
     /// The two ends of each row side by side, and then the middle channel of an odd count.
@@ -58,6 +59,7 @@ pub(super) struct Needs {
 
 pub(super) struct Plan {
     pub dtype: DType,
+    /// Elements that one vector holds, in the type that they compute in.
     pub lanes: usize,
     /// The axes longer than 1, outermost first.
     pub order: Dims,
@@ -70,10 +72,12 @@ pub(super) struct Plan {
     /// Elements in the channel between the two ends; none if the count is even.
     pub middle: usize,
     pub cut: Cut,
-    /// A span is this many whole rows, or one of this many pieces of a row.
-    pub rows: usize,
-    pub pieces: usize,
-    /// Whether the loop should fetch each span front to back, ahead of its own zigzag.
+    /// Whole rows in a chunk. It is 1 if the rows are long.
+    pub rows_per_chunk: usize,
+    /// Chunks that a long row is cut into. It is 1 if a chunk holds whole rows.
+    pub chunks_per_row: usize,
+    /// Whether the loop should prefetch each chunk from front to back, since its loads zigzag
+    /// between the two ends of each row.
     pub prefetch: bool,
 }
 
@@ -81,7 +85,8 @@ impl Plan {
     /// With `in_place`, rows are cut into pairs wherever they can be, since blending needs a copy.
     pub fn new(result: &View, dim: isize, needs: Needs, in_place: bool) -> Result<Self> {
         let Needs { even, adjacent, costly } = needs;
-        let (axis, sizes) = (result.axis(dim)?, result.sizes());
+        let axis = result.axis(dim)?;
+        let sizes = result.sizes();
         let channels = sizes.get(axis).copied().unwrap_or(1);
         ensure!(!even || channels % 2 == 0, "dim {dim} has an odd number of channels, {channels}");
 
@@ -97,17 +102,19 @@ impl Plan {
 
         // 16-bit floats compute in 32 bits. Integers have no vectors of their own to suit.
         let lanes = VECTOR_BYTES / result.dtype().size().max(size_of::<f32>());
-        // Doing costly work only once a pair, as converting 16-bit floats is, repays any overlap.
+        // Taking both ends together does their shared work once. Where that work is costly, as
+        // converting 16-bit floats is, it repays an overlapping vector even on a short row.
         let long = if costly || result.dtype().size() == 2 { lanes } else { LONG_HALF };
         let suits_pairs = middle == 0 && (shift % lanes == 0 || shift >= long);
-        let (cut, rows) = if row > 2 * LONG_HALF || suits_pairs || in_place && shift >= lanes {
-            (Cut::Pairs, (CHUNK / row).max(1))
-        } else {
-            // The fewest rows that fill whole vectors.
-            let period = lanes >> row.trailing_zeros().min(lanes.ilog2());
-            (Cut::Blend, (CHUNK / row / period).max(1) * period)
-        };
-        let pieces = (shift / CHUNK).max(1);
+        let (cut, rows_per_chunk) =
+            if row > 2 * LONG_HALF || suits_pairs || in_place && shift >= lanes {
+                (Cut::Pairs, (CHUNK / row).max(1))
+            } else {
+                // The fewest rows that fill whole vectors.
+                let period = lanes >> row.trailing_zeros().min(lanes.ilog2());
+                (Cut::Blend, (CHUNK / row / period).max(1) * period)
+            };
+        let chunks_per_row = (shift / CHUNK).max(1);
         // The hardware's prefetcher follows distant streams by itself, and loses two in one page.
         let width = result.dtype().size();
         let prefetch =
@@ -121,28 +128,27 @@ impl Plan {
             shift,
             middle,
             cut,
-            rows,
-            pieces,
+            rows_per_chunk,
+            chunks_per_row,
             prefetch,
         })
     }
 
-    pub fn spans(&self) -> usize {
-        (self.len / self.row).div_ceil(self.rows) * self.pieces
+    /// How many chunks the tensor has.
+    pub fn chunks(&self) -> usize {
+        (self.len / self.row).div_ceil(self.rows_per_chunk) * self.chunks_per_row
     }
 
-    /// Whether every element's partner lies in the same span.
-    pub fn spans_are_closed(&self) -> bool {
-        self.middle == 0 || self.pieces == 1 || self.len == 0
+    /// Whether every element's partner lies in the same chunk.
+    pub fn chunks_are_closed(&self) -> bool {
+        self.middle == 0 || self.chunks_per_row == 1 || self.len == 0
     }
 
-    /// The columns of some pieces of a run of `len`. The last piece takes all that is left.
-    pub fn columns(&self, pieces: Range<usize>, len: usize) -> Range<usize> {
-        pieces.start * CHUNK..if pieces.end < self.pieces {
-            len.min(pieces.end * CHUNK)
-        } else {
-            len
-        }
+    /// The columns that some of a row's chunks cover, in a run of `len`. The row's last chunk takes
+    /// all that is left.
+    pub fn columns(&self, chunks: Range<usize>, len: usize) -> Range<usize> {
+        let end = if chunks.end < self.chunks_per_row { len.min(chunks.end * CHUNK) } else { len };
+        chunks.start * CHUNK..end
     }
 
     /// Bytes of packed bits for a run, padded to whole vectors.

@@ -77,16 +77,17 @@ pub enum SymsumRule {
 impl Activation {
     /// From a [`SymsumRule`] and its parameters.
     #[doc(hidden)]
-    pub fn from_id(id: u32, [a, b]: [f64; 2]) -> Result<Self> {
-        let pairs = if a == 0.0 { Pairs::Halves } else { Pairs::Adjacent };
+    pub fn from_id(id: u32, params: [f64; 2]) -> Result<Self> {
+        let pairs = if params[0] == 0.0 { Pairs::Halves } else { Pairs::Adjacent };
         let all = [
             (SymsumRule::Symsum, Self::SymSum),
-            (SymsumRule::SoftSymsum, Self::SoftSymSum { beta: a, threshold: b }),
-            (SymsumRule::SoftshrinkHardtanh, Self::SoftShrinkHardTanh { scale: a }),
-            (SymsumRule::Maxmin, Self::MaxMin { pairs, descending: b != 0.0 }),
+            (SymsumRule::SoftSymsum, Self::SoftSymSum { beta: params[0], threshold: params[1] }),
+            (SymsumRule::SoftshrinkHardtanh, Self::SoftShrinkHardTanh { scale: params[0] }),
+            (SymsumRule::Maxmin, Self::MaxMin { pairs, descending: params[1] != 0.0 }),
         ];
-        let found =
-            all.into_iter().find_map(|(own, activation)| (own as u32 == id).then_some(activation));
+        let found = all
+            .into_iter()
+            .find_map(|(rule, activation)| (rule as u32 == id).then_some(activation));
         found.ok_or_else(|| Error::Invalid(format!("unknown activation rule {id}")))
     }
 }

@@ -10,13 +10,15 @@ use super::plan::Plan;
 #[derive(Clone, Copy)]
 pub(super) struct Runs {
     pub shape: Shape<'static>,
+    /// Elements in each run.
     pub len: usize,
-    /// Where in the row each starts. The loop reads the first `read`, and writes the first
-    /// `written`.
+    /// Where in the row each run starts, numbered as `shape` numbers them.
     pub starts: [usize; 4],
+    /// How many of the runs the loop reads, counting from the first.
     pub read: usize,
+    /// How many it writes, likewise.
     pub written: usize,
-    /// Where their bits start among the row's.
+    /// The byte at which their bits start, within the row's share of the mask.
     pub mask: usize,
 }
 
@@ -29,7 +31,7 @@ impl Runs {
         Self { shape, len: plan.shift, starts, read, written: 2, mask: 0 }
     }
 
-    /// Its middle channel, which may be empty.
+    /// The middle channel of such a row, which is empty if the count of channels is even.
     pub fn middle(plan: &Plan, behind: usize) -> Self {
         let starts = [plan.shift, (plan.row + plan.shift - behind) % plan.row, 0, 0];
         let mask = 2 * plan.run_bytes(plan.shift);
@@ -47,10 +49,11 @@ impl FirstBits {
     pub fn get(&mut self, len: usize, row: usize, leading: usize) -> &[u8] {
         let bits = &mut self.0;
         if bits.is_empty() {
-            // The bytes repeat after `row` of them.
+            // Eight rows fill exactly `row` bytes, after which the bytes repeat.
             bits.resize(row, 0);
             for from in (0..8 * row).step_by(row).filter(|_| leading > 0) {
-                let (last, earlier) = (from + leading - 1, bits[from / 8]);
+                let last = from + leading - 1;
+                let earlier = bits[from / 8];
                 bits[from / 8..=last / 8].fill(0xff);
                 bits[from / 8] = earlier | 0xff << (from % 8);
                 bits[last / 8] &= 0xff >> (7 - last % 8);

@@ -17,7 +17,9 @@ use symsum_base::tensor::error::Result;
 /// Some elements, and those of their partner channels.
 #[derive(Clone, Copy)]
 pub(super) struct Pair<V> {
-    pub own: V,
+    /// The elements at the place whose result is being computed.
+    pub here: V,
+    /// The elements that they are paired with, lane for lane.
     pub partner: V,
 }
 
@@ -29,17 +31,18 @@ pub(super) type Wide<T, S> = Pair<Vector<T, S>>;
 /// The lanes whose channel precedes its partner, a bit each.
 pub(super) type First = u64;
 
-/// Two bits a lane, in two planes, that say which linear piece each input lies on.
+/// Which linear piece of the activation each input lies on. That takes two bits a lane, which are
+/// kept in two *planes*: words with one bit for each lane. Each rule says what its planes mean.
 pub(super) type Piece = [u64; 2];
 
 #[inline(always)]
 pub(super) fn widen<S: Simd, T: Float>(raw: Raws<T, S>) -> Wide<T, S> {
-    Pair { own: T::widen(raw.own), partner: T::widen(raw.partner) }
+    Pair { here: T::widen(raw.here), partner: T::widen(raw.partner) }
 }
 
 /// An activation's forward pass.
 pub(super) trait Value: Copy + Sync {
-    /// The output at `x.own`'s place.
+    /// The output at `x.here`'s place.
     fn value<S: Simd, T: Float>(self, x: Raws<T, S>, first: First) -> T::Raw<S>;
 
     /// Checks the parameters, and says what the plan must allow for.
@@ -50,16 +53,18 @@ pub(super) trait Value: Copy + Sync {
 
 /// An activation with its derivatives.
 pub(super) trait Rule: Value {
-    /// `by.own` times the slope of this output, and `by.partner` times that of the partner's
-    /// output, both with respect to `x.own`.
+    /// `by.here` times the slope of this output, and `by.partner` times that of the partner's
+    /// output, both with respect to `x.here`.
     fn slopes<S: Simd, T: Float>(self, x: Raws<T, S>, first: First, by: Wide<T, S>) -> Wide<T, S>;
 }
 
 /// A piecewise-linear activation, whose backward pass needs only each input's [`Piece`].
 pub(super) trait Piecewise: Value {
+    /// The piece that `x.here` lies on.
     fn piece<S: Simd, T: Float>(self, x: Raws<T, S>, first: First) -> Piece;
 
-    /// As [`Rule::slopes`]. A slope of 0 must select, not multiply, or an infinity would leak.
+    /// As [`Rule::slopes`]. A slope of 0 must be applied by selecting, not by multiplying, since
+    /// an infinite gradient times 0 would be NaN.
     fn slopes<S: Simd, V: Lanes<S>>(self, piece: Piece, by: Pair<V>) -> Pair<V>;
 
     /// The lanes whose gradient is simply the partner's where the first plane is set, and their

@@ -2,7 +2,7 @@ use super::{First, Needs, Pair, Raws, Rule, Value, Wide, widen};
 use symsum_base::simd::{Float, Lanes, Select, Simd, exp, log1p_unit};
 use symsum_base::tensor::error::{Result, ensure};
 
-/// `softplus(own) - softplus(-partner)`.
+/// `softplus(here) - softplus(-partner)`.
 ///
 /// Both `softplus(x)` and `softplus(-x)` are a ReLU plus `log1p(exp(-beta |x|)) / beta`, which
 /// cannot overflow. Where a loop handles both ends of a pair, the compiler shares that term.
@@ -15,9 +15,9 @@ pub(crate) struct SoftSymSum {
 impl Value for SoftSymSum {
     #[inline(always)]
     fn value<S: Simd, T: Float>(self, x: Raws<T, S>, _: First) -> T::Raw<S> {
-        let Pair { own, partner } = widen::<S, T>(x);
+        let Pair { here, partner } = widen::<S, T>(x);
         T::narrow(
-            self.softplus(own, self.decay(own)) - self.softplus(-partner, self.decay(partner)),
+            self.softplus(here, self.decay(here)) - self.softplus(-partner, self.decay(partner)),
         )
     }
 
@@ -60,8 +60,11 @@ impl SoftSymSum {
 impl Rule for SoftSymSum {
     #[inline(always)]
     fn slopes<S: Simd, T: Float>(self, x: Raws<T, S>, _: First, by: Wide<T, S>) -> Wide<T, S> {
-        let x = T::widen(x.own);
+        let x = T::widen(x.here);
         let decay = self.decay(x);
-        Pair { own: by.own * self.sigmoid(x, decay), partner: by.partner * self.sigmoid(-x, decay) }
+        Pair {
+            here: by.here * self.sigmoid(x, decay),
+            partner: by.partner * self.sigmoid(-x, decay),
+        }
     }
 }

@@ -2,7 +2,9 @@ use super::{First, Needs, Pair, Piece, Piecewise, Raws, Value, widen};
 use symsum_base::simd::{Float, Lanes, Real, Select, Simd, SimdBase, mask_of};
 use symsum_base::tensor::error::{Result, ensure};
 
-/// `hardtanh(own) + scale * softshrink(partner, 1)`. The piece is `|x| < 1` and `|x| > 1`.
+/// `hardtanh(here) + scale * softshrink(partner, 1)`.
+///
+/// The planes of its [`Piece`] are `|x| < 1` and `|x| > 1`.
 #[derive(Clone, Copy)]
 pub(crate) struct SoftShrinkHardTanh {
     pub scale: f64,
@@ -11,8 +13,8 @@ pub(crate) struct SoftShrinkHardTanh {
 impl Value for SoftShrinkHardTanh {
     #[inline(always)]
     fn value<S: Simd, T: Float>(self, x: Raws<T, S>, _: First) -> T::Raw<S> {
-        let Pair { own, partner } = widen::<S, T>(x);
-        T::narrow(hardtanh(own) + (partner - hardtanh(partner)) * own.constant(self.scale))
+        let Pair { here, partner } = widen::<S, T>(x);
+        T::narrow(hardtanh(here) + (partner - hardtanh(partner)) * here.constant(self.scale))
     }
 
     fn needs(self) -> Result<Needs> {
@@ -30,7 +32,7 @@ fn hardtanh<S: Simd, V: Lanes<S>>(x: V) -> V {
 impl Piecewise for SoftShrinkHardTanh {
     #[inline(always)]
     fn piece<S: Simd, T: Float>(self, x: Raws<T, S>, _: First) -> Piece {
-        let size = T::widen(x.own).abs();
+        let size = T::widen(x.here).abs();
         let one = size.constant(1.0);
         T::Real::bits([size.simd_lt(one), size.simd_gt(one)])
     }
@@ -38,8 +40,8 @@ impl Piecewise for SoftShrinkHardTanh {
     #[inline(always)]
     fn slopes<S: Simd, V: Lanes<S>>(self, [inner, outer]: Piece, by: Pair<V>) -> Pair<V> {
         Pair {
-            own: by.own.only(mask_of(by.own, inner)),
-            partner: (by.partner * by.own.constant(self.scale)).only(mask_of(by.own, outer)),
+            here: by.here.only(mask_of(by.here, inner)),
+            partner: (by.partner * by.here.constant(self.scale)).only(mask_of(by.here, outer)),
         }
     }
 
