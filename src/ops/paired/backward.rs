@@ -1,5 +1,18 @@
-//! The gradients. A task owns some rows of an input's. It weighs each batch of the pairs that those
-//! rows are in, and writes or adds up the slopes.
+//! The gradients. A row is an input's last axis.
+//!
+//! ```text
+//! for each pair (a, b) of rows:
+//!     weight = grad[pair]                     # for RBF, times -2 * gamma * out[pair]
+//!     for each k:
+//!         grad_a[k] += weight * slope         # b[k] if linear, and a[k] - b[k] for RBF
+//!         grad_b[k] += weight * the same with a and b exchanged
+//! ```
+//!
+//! - A task owns some rows of a gradient, and visits all the pairs that they are in, which are
+//!   their *sharers*. So no two tasks add to the same element.
+//! - It works a batch at a time: first the weights, and then the slopes, in a way that [`Gather`]
+//!   names.
+//! - If the rows are too few for the threads, their columns or their sharers are cut into parts.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -26,8 +39,15 @@ const ROUND: usize = 1 << 16;
 
 /// Where an input's gradient goes, if anywhere.
 type Wanted<'a> = Option<Shared<'a, u8>>;
-/// The rows that it owns, and its part of their work.
-type Task = (Sequence, Part);
+
+/// What a thread is handed.
+#[derive(Clone, Copy)]
+struct Task {
+    /// The first pair of each row that it owns.
+    owner: Sequence,
+    /// Its part of those rows' work.
+    part: Part,
+}
 
 /// How a task gathers its rows' slopes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,6 +63,7 @@ enum Gather {
 /// How a backward pass is cut into tasks: a batch of `owners`, in one of `parts`.
 struct Plan {
     gather: Gather,
+    /// The rows of the gradient.
     owners: Nest,
     /// The pairs that an owned row is in.
     sharers: Nest,
@@ -56,8 +77,9 @@ struct Plan {
 #[derive(Default)]
 struct Gradients<R> {
     stages: [Stage; 2],
-    /// Padded to whole vectors, as `totals` is.
+    /// The gradients of a task's rows, each padded to whole vectors.
     rows: Vec<R>,
+    /// For [`Gather::Row`], the one row's gradient in 64 bits, padded likewise.
     totals: Vec<f64>,
 }
 
@@ -73,72 +95,83 @@ impl<T: Float<Real: Number>> Traversal<'_, T> {
             self.share_sums();
         }
         let plan @ &Plan { ref owners, ref sharers, parts, by_columns, .. } = &self.plan(shared);
-        let (all, pairs, mut for_gamma) = (owners.batches(), owners.chunk * sharers.chunk, 0.0);
+        let all = owners.batches();
+        let pairs = owners.batch_len * sharers.batch_len;
+        let mut for_gamma = 0.0;
         let shares = Shares::new(all, if by_columns { 1 } else { parts });
         for round in (0..all).step_by(ROUND).map(|first| first..all.min(first + ROUND)) {
             let gammas: Vec<_> = round.clone().map(|_| AtomicU64::new(0)).collect();
             let bytes = sharers.batches() * self.bytes(pairs) / parts;
             self.context.run(round.len() * parts, Cost::of_bytes(bytes), &|tasks| {
-                let (mut buffers, mut own) = (self.buffers(pairs), Gradients::default());
+                let mut buffers = self.buffers(pairs);
+                let mut gathered = Gradients::default();
                 for index in tasks {
-                    let task = (owners.batch(round.start + index / parts), Part::new(index, parts));
-                    let share = self.gather(plan, task, &to, &mut buffers, &mut own);
-                    if task.1.index == 0 {
+                    let task = Task {
+                        owner: owners.batch(round.start + index / parts),
+                        part: Part::new(index, parts),
+                    };
+                    let share = self.gather(plan, task, &to, &mut buffers, &mut gathered);
+                    if task.part.index == 0 {
                         gammas[index / parts].store(share.to_bits(), Ordering::Relaxed);
                     }
                     if shared && (by_columns || parts == 1) {
-                        self.write(plan, task, to[0], &mut own);
+                        self.write(plan, task, to[0], &mut gathered);
                     } else if shared {
-                        shares.put(index, &own.totals);
+                        shares.put(index, &gathered.totals);
                     }
                 }
             });
             gammas.into_iter().for_each(|share| for_gamma += f64::from_bits(share.into_inner()));
         }
         for (index, totals) in shares.totals().enumerate() {
-            let mut own = Gradients { totals, ..Gradients::default() };
-            self.write(plan, (owners.batch(index), Part::WHOLE), to[0], &mut own);
+            let mut gathered = Gradients { totals, ..Gradients::default() };
+            let task = Task { owner: owners.batch(index), part: Part::WHOLE };
+            self.write(plan, task, to[0], &mut gathered);
         }
         for_gamma
     }
 
     fn plan(&self, shared: bool) -> Plan {
-        let (own, others) = (self.axes(|own| own || !shared), self.axes(|own| !own && shared));
+        // The axes that number the gradient's rows, and those that number each row's sharers.
+        let rows = self.axes(|x1_has| x1_has || !shared);
+        let others = self.axes(|x1_has| !x1_has && shared);
         let few = others.len() < FEW_SHARERS && others.len() * self.width < CACHED;
-        if !shared || (self.parts == 1 && few && self.segments(Part::WHOLE).nth(1).is_none()) {
+        if !shared || (self.parts == 1 && few && self.chunks(Part::WHOLE).nth(1).is_none()) {
             let gather = if shared { Gather::Rows } else { Gather::Nothing };
-            let (owners, sharers) = (self.nest(own, CACHED), Nest::singly(others));
+            let owners = self.nest(rows, CACHED);
+            let sharers = Nest::singly(others);
             return Plan { gather, owners, sharers, parts: self.parts, by_columns: true };
         }
         // Long rows have their sums already. Otherwise, with one side a single row, the other can
         // have both sides' share of the cache.
         let by_columns = self.parts > 1;
         let sharers = self.nest(others, if by_columns { STREAMED } else { 2 * CACHED });
-        let wanted = TASKS.min(PART_TOTALS / self.width.next_multiple_of(T::LANES)) / own.len();
+        let wanted = TASKS.min(PART_TOTALS / self.width.next_multiple_of(T::LANES)) / rows.len();
         let parts = if by_columns {
             self.width / STREAMED
         } else {
             wanted.min(sharers.batches() / PART_BATCHES).max(1)
         };
-        Plan { gather: Gather::Row, owners: Nest::singly(own), sharers, parts, by_columns }
+        Plan { gather: Gather::Row, owners: Nest::singly(rows), sharers, parts, by_columns }
     }
 
     /// The columns that a task gathers.
     fn columns(&self, plan: &Plan, part: Part) -> Range<usize> {
-        let segments = self.segments(if plan.by_columns { part } else { Part::WHOLE });
-        segments.reduce(|all, next| all.start..next.end).unwrap_or_default()
+        let chunks = self.chunks(if plan.by_columns { part } else { Part::WHOLE });
+        chunks.reduce(|all, next| all.start..next.end).unwrap_or_default()
     }
 
     /// Runs a task, and returns its share of gamma's gradient.
     fn gather(
         &self,
         plan: &Plan,
-        (owner, part): Task,
+        Task { owner, part }: Task,
         to: &[Wanted; 2],
         buffers: &mut Buffers<T>,
         Gradients { stages, rows, totals }: &mut Gradients<T::Real>,
     ) -> f64 {
-        let (all, mut for_gamma) = (self.columns(plan, part), 0.0);
+        let all = self.columns(plan, part);
+        let mut for_gamma = 0.0;
         let padded = all.len().next_multiple_of(T::LANES);
         rows.clear();
         totals.clear();
@@ -147,18 +180,19 @@ impl<T: Float<Real: Number>> Traversal<'_, T> {
             Gather::Rows => resize(rows, owner.pairs * padded, Default::default()),
             Gather::Row => resize(totals, padded, 0.0),
         }
-        let [columns, sharers] =
-            if plan.by_columns { [part, Part::WHOLE] } else { [Part::WHOLE, part] };
-        for index in sharers.share(plan.sharers.batches()) {
+        let of_columns = if plan.by_columns { part } else { Part::WHOLE };
+        let of_sharers = if plan.by_columns { Part::WHOLE } else { part };
+        for index in of_sharers.share(plan.sharers.batches()) {
             let sequence = owner.across(plan.sharers.batch(index));
             for_gamma += self.weigh(sequence, buffers);
-            for columns in self.segments(columns) {
+            for columns in self.chunks(of_columns) {
                 let Buffers { inputs, sums, terms, .. } = buffers;
-                let (batch, level) = (self.batch(sequence, &columns, inputs), self.context.simd);
+                let batch = self.batch(sequence, &columns, inputs);
+                let level = self.context.simd;
                 match plan.gather {
                     Gather::Nothing => {
-                        let [a, b] = stages.each_mut();
-                        let targets = [(to[0], a), (to[1], b)].map(|(to, stage)| {
+                        let [x1_stage, x2_stage] = stages.each_mut();
+                        let targets = [(to[0], x1_stage), (to[1], x2_stage)].map(|(to, stage)| {
                             self.target(to, sequence.along(PAIR), &columns, stage)
                         });
                         let spans = targets.each_ref().map(|target| target.span.cast());
@@ -183,22 +217,30 @@ impl<T: Float<Real: Number>> Traversal<'_, T> {
         if self.paired != Paired::Linear {
             self.sums(sequence, buffers);
         }
-        let Strip { first: start, step, count } = sequence.along(EACH);
-        let grads = buffers.each.rows(self.each, Grid { start, pitch: 0, step }, [1, count]).cast();
+        let Strip { first: start, stride, count } = sequence.along(EACH);
+        let grads =
+            buffers.each.rows(self.each, Grid { start, pitch: 0, step: stride }, [1, count]).cast();
         dispatch!(self.context.simd, |simd| {
             kernel::weights::<_, T>(simd, self.paired, grads, count, &mut buffers.sums)
         })
     }
 
     /// Rounds what a task has gathered, and writes it.
-    fn write(&self, plan: &Plan, (owner, part): Task, to: Wanted, own: &mut Gradients<T::Real>) {
-        if !own.totals.is_empty() {
-            own.rows = collect(own.totals.iter().map(|&total| T::Real::from_f64(total)));
+    fn write(
+        &self,
+        plan: &Plan,
+        Task { owner, part }: Task,
+        to: Wanted,
+        gathered: &mut Gradients<T::Real>,
+    ) {
+        if !gathered.totals.is_empty() {
+            gathered.rows = collect(gathered.totals.iter().map(|&total| T::Real::from_f64(total)));
         }
         let columns = self.columns(plan, part);
-        let target = self.target(to, owner.along(ROW), &columns, &mut own.stages[0]);
-        let (width, padded) = (columns.len(), columns.len().next_multiple_of(T::LANES));
-        let rows = own.rows.chunks_exact(padded).map(Span::of).enumerate();
+        let target = self.target(to, owner.along(ROW), &columns, &mut gathered.stages[0]);
+        let width = columns.len();
+        let padded = width.next_multiple_of(T::LANES);
+        let rows = gathered.rows.chunks_exact(padded).map(Span::of).enumerate();
         dispatch!(self.context.simd, |simd| for (i, row) in rows {
             for at in (0..padded).step_by(T::LANES) {
                 target.span.cast().store_some(i * width + at, T::narrow(row.load(simd, at)));
@@ -216,7 +258,8 @@ impl<T: Float<Real: Number>> Traversal<'_, T> {
         stage: &'s mut Stage,
     ) -> Target<'s> {
         let Some(to) = to else { return Target::direct(Span::EMPTY) };
-        let (start, pitch) = (rows.first * self.width + columns.start, rows.step * self.width);
+        let start = rows.first * self.width + columns.start;
+        let pitch = rows.stride * self.width;
         let size = [rows.count, columns.len()];
         stage.rows_to(to.span(), size_of::<T>(), Grid { start, pitch, step: 1 }, size)
     }

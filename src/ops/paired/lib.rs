@@ -58,8 +58,11 @@ impl Paired {
             with_float!(x1.dtype(), |T| gram.forward::<T>(out));
         } else if !out.as_view().is_empty() {
             // SAFETY: `out` is borrowed exclusively, and each batch writes its own pairs.
-            let (to, all) = (unsafe { Shared::of(out) }, [x1, x2, out.as_view()]);
-            with_float!(x1.dtype(), |T| Traversal::<T>::new(context, self, all).forward(to));
+            let to = unsafe { Shared::of(out) };
+            let each = out.as_view();
+            with_float!(x1.dtype(), |T| {
+                Traversal::<T>::new(context, self, [x1, x2], each).forward(to)
+            });
         }
         Ok(())
     }
@@ -78,8 +81,8 @@ impl Paired {
         for (place, input) in grads.iter().zip([x1, x2]) {
             let Some(place) = place else { continue };
             place.as_view().expect_like("an input's gradient", input)?;
-            let (order, strides): (Dims, _) =
-                ((0..input.sizes().len()).collect(), place.as_view().strides());
+            let order: Dims = (0..input.sizes().len()).collect();
+            let strides = place.as_view().strides();
             let packed =
                 input.len() <= 1 || Walk::new(input.sizes(), &order, &[place.as_view()]).is_dense();
             ensure!(packed, "an input's gradient must be row-major, got strides {strides:?}");
@@ -108,15 +111,16 @@ impl Paired {
 
         let mut gamma_grad = 0.0;
         with_float!(x1.dtype(), |T| {
-            for (to, inputs) in to.iter_mut().zip([[x1, x2, grad], [x2, x1, grad]]) {
-                let pairs = Traversal::<T>::new(context, self, inputs);
-                // An input with fewer rows than there are pairs shares them, in a pass of its own.
+            for (to, inputs) in to.iter_mut().zip([[x1, x2], [x2, x1]]) {
+                let pairs = Traversal::<T>::new(context, self, inputs, grad);
+                // If an input has fewer rows than there are pairs, each row is in several. Its
+                // gradient is then a sum, which takes a pass of its own.
                 if to.is_some() && inputs[0].len() / pairs.width < grad.len() {
                     pairs.backward([to.take(), None], true);
                 }
             }
             if for_gamma || to.iter().any(Option::is_some) {
-                gamma_grad = Traversal::<T>::new(context, self, [x1, x2, grad]).backward(to, false);
+                gamma_grad = Traversal::<T>::new(context, self, [x1, x2], grad).backward(to, false);
             }
         });
         Ok(if for_gamma { gamma_grad } else { 0.0 })

@@ -1,19 +1,23 @@
-//! Cutting a product of matrices into patches, staging their factors, and writing their results.
+//! Cutting a product of matrices into blocks, packing their factors, and writing their results.
 //!
 //! It stands for this loop:
 //!
 //! ```text
-//! for each batch, row and column:
+//! for each matrix of the stack, and each row and column of it:
 //!     out[row, column] = value(sum over k of term(scalars[row, k], vectors[k, column]))
 //! ```
 //!
-//! The Gram matrix of 512 rows of width 300 has 3 × 3 patches of up to 192 × 192. Each stages two
-//! panels of `k` in turn, and is shared among threads in slices of 12 rows.
+//! - The factors are packed a block at a time, so the kernel sees no strides and no 16-bit floats.
+//! - Sums of more than [`KC`] terms are carried in 64 bits.
+//! - Small products get smaller blocks, and threads share a block by slices of its rows.
+//!
+//! The Gram matrix of 512 rows of width 300 has 3 × 3 blocks of up to 192 × 192 results. Each packs
+//! its factors for two ranges of `k` in turn, and is shared among threads in slices of 12 rows.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::TENSORS;
-use super::kernel::{self, ROWS, SIDE, Term};
+use super::kernel::{self, Blocks, KC, MAX_MR, SIDE, Sizes, Term};
 use crate::Paired;
 use crate::kernel::{Side, values, weights};
 use symsum_base::driver::{Grid, Shared, Span, SpanMut, Stage, TASKS, copy_grid};
@@ -25,93 +29,123 @@ use symsum_base::simd::{Float, Real, dispatch};
 use symsum_base::tensor::layout::{Axes, Axis};
 use symsum_base::tensor::view::{View, ViewMut};
 
-/// Patches shrink, by halves, until there are this many.
-const PATCHES: usize = 8;
-/// The side of the smallest: whole blocks of registers both ways.
+/// Blocks shrink, by halves, until there are this many for the threads to share.
+const FEWEST_BLOCKS: usize = 8;
+/// The side of the smallest block, which is still whole tiles both ways.
 const LEAST_SIDE: usize = SIDE / 4;
 /// Rows ahead at which the output is prefetched.
 const AHEAD: usize = 3;
-/// Patches whose shares of gamma's gradient are held at a time.
+/// Blocks whose shares of gamma's gradient are held at a time, which bounds their memory.
 const ROUND: usize = 1 << 16;
 
-/// A tensor, and its number among the strides of an axis.
+/// The numbers of a product's axes: those of the result, and `k`, which is summed over.
+const ROWS: usize = 0;
+const COLUMNS: usize = 1;
+const DEPTH: usize = 2;
+
+/// A tensor that a product reads.
 #[derive(Clone, Copy)]
 pub(super) struct Matrix<'a> {
     pub view: &'a View<'a>,
+    /// Which of an axis's strides is this tensor's.
     pub tensor: usize,
 }
 
-/// For each batch, row and column: the sum over `k` of a term made of `scalars[row, k]`,
-/// `vectors[k, column]` and perhaps `own[row, column]`.
+/// For each row and column of each matrix in the stack: the sum over `k` of a term made of
+/// `scalars[row, k]`, `vectors[k, column]` and perhaps `minuends[row, column]`.
 pub(super) struct Product<'a> {
     pub context: &'a Context<'a>,
     pub term: Term,
     /// The rows, the columns, and `k`.
     pub axes: [Axis<TENSORS>; 3],
-    pub batches: &'a Axes<TENSORS>,
+    /// The axes along which whole matrices are stacked.
+    pub stack: &'a Axes<TENSORS>,
     pub scalars: Matrix<'a>,
     pub vectors: Matrix<'a>,
-    pub own: Matrix<'a>,
+    /// Read only for [`Term::Slope`].
+    pub minuends: Matrix<'a>,
 }
 
-/// Where a patch starts in each tensor, and its length along each axis.
+/// A range of each of a product's axes.
 #[derive(Clone, Copy)]
-struct Patch {
+struct Block {
+    /// Where it starts in each tensor.
     start: [usize; TENSORS],
+    /// The product's axes, with the block's sizes.
     axes: [Axis<TENSORS>; 3],
 }
 
-impl Patch {
+impl Block {
     /// At most `len` of one axis, from `first`.
-    fn part(mut self, axis: usize, first: usize, len: usize) -> Self {
+    fn narrow(mut self, axis: usize, first: usize, len: usize) -> Self {
         let Axis { size, strides } = self.axes[axis];
         self.start = std::array::from_fn(|n| self.start[n] + first * strides[n]);
         self.axes[axis].size = len.min(size - first);
         self
     }
 
-    fn grid(self, tensor: usize, [down, across]: [usize; 2]) -> (Grid, [usize; 2]) {
-        let (start, [down, across]) = (self.start[tensor], [self.axes[down], self.axes[across]]);
-        let grid = Grid { start, pitch: down.strides[tensor], step: across.strides[tensor] };
-        (grid, [down.size, across.size])
+    /// Where it lies in `tensor`, as a matrix with one axis `down` and one `across`.
+    fn grid(self, tensor: usize, [down, across]: [usize; 2]) -> Grid {
+        Grid {
+            start: self.start[tensor],
+            pitch: self.axes[down].strides[tensor],
+            step: self.axes[across].strides[tensor],
+        }
+    }
+
+    /// Its sizes along two axes.
+    fn size(self, [down, across]: [usize; 2]) -> [usize; 2] {
+        [self.axes[down].size, self.axes[across].size]
     }
 }
 
-/// Rows of numbers, [`SIDE`] apart. What lies beyond those last staged is stale.
+/// The buffer for a packed block of one matrix.
 #[derive(Default)]
-struct Panel<R>(Scratch<R>, Stage);
+struct Packed<R> {
+    /// Rows with a pitch of [`SIDE`]. What lies beyond those last packed is stale.
+    numbers: Scratch<R>,
+    /// Where 16-bit floats are gathered before they are widened.
+    halves: Stage,
+}
 
-impl<R: Real> Panel<R> {
-    /// `matrix` holds `T` or `R`, and `axes` are those down and across the panel.
-    fn stage<T: Float<Real = R>>(
+impl<R: Real> Packed<R> {
+    /// Copies a block of `matrix`, which holds `T` or `R`. `axes` go down and across the copy.
+    fn pack<T: Float<Real = R>>(
         &mut self,
         context: &Context,
         matrix: Matrix,
-        (patch, axes): (Patch, [usize; 2]),
+        block: Block,
+        axes: [usize; 2],
     ) -> Span<'_, R> {
-        let (grid, size @ [rows, columns]) = patch.grid(matrix.tensor, axes);
-        let room = self.0.reserve(rows.next_multiple_of(ROWS) * SIDE, R::default());
-        let (panel, to) = SpanMut::both(room);
+        let grid = block.grid(matrix.tensor, axes);
+        let size @ [rows, columns] = block.size(axes);
+        let room = self.numbers.reserve(rows.next_multiple_of(MAX_MR) * SIDE, R::default());
+        let (packed, to) = SpanMut::both(room);
         if !T::IS_HALF || matrix.view.dtype() == R::DTYPE {
             let from = (matrix.view.span(), grid);
             copy_grid(size_of::<R>(), from, (to.cast(), Grid::packed(SIDE)), size);
-            return panel;
+            return packed;
         }
-        let halves = self.1.rows(matrix.view, grid, size).cast::<T::Stored>();
+        let halves = self.halves.rows(matrix.view, grid, size).cast::<T::Stored>();
         dispatch!(context.simd, |simd| for row in 0..rows {
             for at in (0..columns).step_by(T::LANES) {
                 to.store(row * SIDE + at, T::widen(halves.load(simd, row * columns + at)));
             }
         });
-        panel
+        packed
     }
 }
 
 /// A thread's buffers.
 #[derive(Default)]
 struct Buffers<R> {
-    panels: [Panel<R>; 3],
+    /// Once a block is summed, this holds its values' gradients instead.
+    scalars: Packed<R>,
+    vectors: Packed<R>,
+    minuends: Packed<R>,
+    /// A block's sums, with a pitch of [`SIDE`].
     sums: Scratch<R>,
+    /// The same in 64 bits, with no gaps, if there are more than [`KC`] terms.
     totals: Vec<f64>,
     out: Stage,
 }
@@ -126,51 +160,63 @@ impl Product<'_> {
         out: &mut ViewMut,
         tensor: usize,
     ) -> f64 {
-        let (context, [rows, columns, depth]) = (self.context, self.axes.map(|axis| axis.size));
-        let count = |side: usize| self.batches.len() * rows.div_ceil(side) * columns.div_ceil(side);
-        let side = [SIDE, SIDE / 2].into_iter().find(|&side| count(side) >= PATCHES);
-        let (side, width) = (side.unwrap_or(LEAST_SIDE), out.as_view().dtype().size());
+        let context = self.context;
+        let [rows, columns, depth] = self.axes.map(|axis| axis.size);
+        let count = |side: usize| self.stack.len() * rows.div_ceil(side) * columns.div_ceil(side);
+        let side = [SIDE, SIDE / 2].into_iter().find(|&side| count(side) >= FEWEST_BLOCKS);
+        let side = side.unwrap_or(LEAST_SIDE);
+        let width = out.as_view().dtype().size();
+        // Blocks down and across each matrix.
         let (down, across) = (rows.div_ceil(side), columns.div_ceil(side));
-        // With few patches, a task is a slice of the rows of one, and a thread joins its slices.
-        let height = if count(side) < TASKS { ROWS } else { side };
+        // With few blocks, a task is a slice of the rows of one, and a thread joins its slices.
+        let height = if count(side) < TASKS { MAX_MR } else { side };
         let slices = side.min(rows).div_ceil(height);
         let results = height.min(rows) * side.min(columns).next_multiple_of(T::LANES);
         let cost = Cost::of_multiply_adds(results, size_of::<T::Real>()) * depth;
         // SAFETY: `out` is borrowed exclusively, and each task writes its own elements.
-        let (out, mut for_gamma) = (unsafe { Shared::of(out) }, 0.0);
+        let out = unsafe { Shared::of(out) };
+        let mut for_gamma = 0.0;
 
         for round in (0..count(side)).step_by(ROUND).map(|at| at..count(side).min(at + ROUND)) {
             let shares: Vec<_> = (0..round.len() * slices).map(|_| AtomicU64::new(0)).collect();
             context.run(shares.len(), cost, &|tasks| {
                 let mut buffers = Buffers::<T::Real>::default();
-                for (number, own_slices) in joined(tasks, slices, slices) {
+                for (number, joined_slices) in joined(tasks, slices, slices) {
                     let index = round.start + number;
-                    let start = self.batches.offsets(index / (down * across)).step();
-                    let patch = Patch { start, axes: self.axes };
-                    let patch = patch.part(0, index / across % down * side, side);
-                    let patch = patch.part(1, index % across * side, side);
-                    if own_slices.start * height >= patch.axes[0].size {
+                    let start = self.stack.offsets(index / (down * across)).step();
+                    let block = Block { start, axes: self.axes };
+                    let block = block.narrow(ROWS, index / across % down * side, side);
+                    let block = block.narrow(COLUMNS, index % across * side, side);
+                    if joined_slices.start * height >= block.axes[ROWS].size {
                         continue;
                     }
-                    let patch = patch.part(0, own_slices.start * height, own_slices.len() * height);
-                    let shares = &shares[number * slices..][own_slices];
-                    self.add_up::<T>(patch, &mut buffers);
+                    let block = block.narrow(
+                        ROWS,
+                        joined_slices.start * height,
+                        joined_slices.len() * height,
+                    );
+                    let shares = &shares[number * slices..][joined_slices];
+                    self.add_up::<T>(block, &mut buffers);
 
-                    let Buffers { panels: [panel, ..], sums, out: stage, .. } = &mut buffers;
-                    let (grid, [rows, columns]) = patch.grid(tensor, [0, 1]);
+                    let Buffers { scalars: spare, sums, out: stage, .. } = &mut buffers;
+                    let grid = block.grid(tensor, [ROWS, COLUMNS]);
+                    let [rows, columns] = block.size([ROWS, COLUMNS]);
                     let grads =
-                        grads.map(|grads| panel.stage::<T>(context, grads, (patch, [0, 1])));
+                        grads.map(|grads| spare.pack::<T>(context, grads, block, [ROWS, COLUMNS]));
                     let sums = sums.reserve(rows * SIDE, Default::default());
                     for (row, sums) in sums.chunks_exact_mut(SIDE).enumerate() {
-                        let line = Grid { start: grid.start + row * grid.pitch, ..grid };
-                        // The hardware does not follow so many short rows.
-                        out.span()
-                            .prefetch((line.start + AHEAD * grid.pitch) * width, columns * width);
-                        let target = stage.rows_to(out.span(), width, line, [1, columns]);
+                        let out_row = Grid { start: grid.start + row * grid.pitch, ..grid };
+                        // The hardware's prefetcher does not follow so many short rows.
+                        out.span().prefetch(
+                            (out_row.start + AHEAD * grid.pitch) * width,
+                            columns * width,
+                        );
+                        let target = stage.rows_to(out.span(), width, out_row, [1, columns]);
                         if let Some(grads) = grads {
-                            let own = weigh(context, paired, grads.chunk(row, SIDE), columns, sums);
+                            let of_row =
+                                weigh(context, paired, grads.chunk(row, SIDE), columns, sums);
                             let share = &shares[row / height];
-                            let sum = f64::from_bits(share.load(Ordering::Relaxed)) + own;
+                            let sum = f64::from_bits(share.load(Ordering::Relaxed)) + of_row;
                             share.store(sum.to_bits(), Ordering::Relaxed);
                             target.span.cast().copy_from(Span::of(&sums[..columns]));
                         } else {
@@ -188,26 +234,30 @@ impl Product<'_> {
         for_gamma
     }
 
-    /// Fills `buffers.sums`. Those of more than one panel are carried in 64 bits.
-    fn add_up<T: Float>(&self, patch: Patch, buffers: &mut Buffers<T::Real>) {
-        let (Buffers { panels: [a, b, c], sums, totals, .. }, context) = (buffers, self.context);
-        let [rows, columns, depth] = patch.axes.map(|axis| axis.size);
-        let sums = sums.reserve(rows.next_multiple_of(ROWS) * SIDE, Default::default());
-        let own = match self.term {
-            Term::Slope => c.stage::<T>(context, self.own, (patch, [0, 1])),
+    /// Fills `buffers.sums`. Sums of more than [`KC`] terms are carried in 64 bits.
+    fn add_up<T: Float>(&self, block: Block, buffers: &mut Buffers<T::Real>) {
+        let Buffers { scalars, vectors, minuends, sums, totals, .. } = buffers;
+        let context = self.context;
+        let [rows, columns, depth] = block.axes.map(|axis| axis.size);
+        let sums = sums.reserve(rows.next_multiple_of(MAX_MR) * SIDE, Default::default());
+        let minuends = match self.term {
+            Term::Slope => minuends.pack::<T>(context, self.minuends, block, [ROWS, COLUMNS]),
             _ => Span::EMPTY,
         };
-        // The scalars are read one by one, and so are staged whichever way round they lie.
-        let strides = patch.axes.map(|axis| axis.strides[self.scalars.tensor]);
-        let turned = strides[0] < strides[2];
+        // The scalars are read one by one, and so are packed whichever way round they lie.
+        let strides = block.axes.map(|axis| axis.strides[self.scalars.tensor]);
+        let transposed = strides[ROWS] < strides[DEPTH];
+        let scalar_axes = if transposed { [DEPTH, ROWS] } else { [ROWS, DEPTH] };
         totals.clear();
-        for part in (0..depth).step_by(SIDE).map(|first| patch.part(2, first, SIDE)) {
-            let scalars =
-                a.stage::<T>(context, self.scalars, (part, if turned { [2, 0] } else { [0, 2] }));
-            let panels = [scalars, b.stage::<T>(context, self.vectors, (part, [2, 1])), own];
-            let sizes = [rows, columns, part.axes[2].size];
-            kernel::sums(context.simd, (self.term, turned), panels, sizes, sums);
-            if depth > SIDE {
+        for block in (0..depth).step_by(KC).map(|first| block.narrow(DEPTH, first, KC)) {
+            let blocks = Blocks {
+                scalars: scalars.pack::<T>(context, self.scalars, block, scalar_axes),
+                vectors: vectors.pack::<T>(context, self.vectors, block, [DEPTH, COLUMNS]),
+                minuends,
+            };
+            let sizes = Sizes { rows, columns, depth: block.axes[DEPTH].size };
+            kernel::sums(context.simd, self.term, transposed, blocks, sizes, sums);
+            if depth > KC {
                 totals.resize(rows * columns, 0.0);
                 carry(context, sums, totals, columns);
             }
@@ -218,6 +268,7 @@ impl Product<'_> {
     }
 }
 
+/// Adds a block's sums to its totals.
 fn carry<R: Real>(context: &Context, sums: &[R], totals: &mut [f64], columns: usize) {
     dispatch!(context.simd, |_simd| {
         for (sums, totals) in sums.chunks_exact(SIDE).zip(totals.chunks_exact_mut(columns)) {
@@ -226,6 +277,7 @@ fn carry<R: Real>(context: &Context, sums: &[R], totals: &mut [f64], columns: us
     })
 }
 
+/// Runs [`weights`] on one row of a block.
 fn weigh<R: Real>(
     context: &Context,
     paired: Paired,

@@ -1,4 +1,19 @@
 //! Each pair's weight, and its rows' slopes times that.
+//!
+//! ```text
+//! for each pair (a, b) of rows:
+//!     weight = grad[pair]                 # for RBF, times -2 * gamma * out[pair]
+//!     for each k:
+//!         grad_a[k] += weight * b[k]      # for RBF, weight * (a[k] - b[k])
+//!         grad_b[k] += weight * a[k]      # for RBF, weight * (b[k] - a[k])
+//! ```
+//!
+//! - There are three loops: `write_gradients` for rows that are each in one pair, `sum_gradients`
+//!   for one row that is in all the batch's pairs, and `add_gradients` for rows that are each in a
+//!   few pairs, one in every batch.
+//! - In the first two, short rows are taken as one long row, with each weight repeated for every
+//!   element of its row.
+//! - `sum_gradients` moves its sums to 64-bit totals after each stretch of [`LANE_TERMS`] terms.
 
 use super::{Batch, LANE_TERMS, Paired, value};
 use symsum_base::driver::reduce::SHORT_ROW;
@@ -27,19 +42,21 @@ impl<T: Float> Batch<'_, T> {
         terms: &mut [T::Real],
         to: [SpanMut<T::Stored>; 2],
     ) {
-        if let Some(line) = self.packed() {
+        if let Some(joined) = self.packed() {
             spread(&weights[..self.pairs], self.width, terms);
-            let rows = line.pairs()(0);
-            for index in 0..line.width.div_ceil(T::LANES) {
-                let (both, weight) =
-                    (line.read_any(simd, rows, index), Span::of(terms).vector(simd, index));
+            let rows = joined.pairs()(0);
+            for index in 0..joined.width.div_ceil(T::LANES) {
+                let both = joined.read_any(simd, rows, index);
+                let weight = Span::of(terms).vector(simd, index);
                 self.write::<S, false>(both, weight, to, index * T::LANES);
             }
             return;
         }
-        let (rows, whole) = (self.pairs(), self.width / T::LANES);
+        let rows = self.pairs();
+        let whole = self.width / T::LANES;
         for (pair, &weight) in weights[..self.pairs].iter().enumerate() {
-            let (weight, row) = (Vector::<T, S>::splat(simd, weight), pair * self.width);
+            let weight = Vector::<T, S>::splat(simd, weight);
+            let row = pair * self.width;
             let rows = rows(pair);
             for index in 0..whole {
                 // These rows are in cache, so memory is free to bring the next batch's.
@@ -84,16 +101,19 @@ impl<T: Float> Batch<'_, T> {
         terms: &mut [T::Real],
         totals: &mut [f64],
     ) {
-        if let Some(line) = self.packed() {
+        if let Some(joined) = self.packed() {
             spread(&weights[..self.pairs], self.width, terms);
-            terms[line.width..][..T::LANES].fill(Default::default());
-            // Vectors that are `width` apart have the same columns in the same lanes.
-            let (rows, all, width) = (line.pairs()(0), line.width.div_ceil(T::LANES), self.width);
+            terms[joined.width..][..T::LANES].fill(Default::default());
+            let rows = joined.pairs()(0);
+            let all = joined.width.div_ceil(T::LANES);
+            let width = self.width;
+            // Vectors that are `width` apart have the same columns in the same lanes, so they can
+            // be added. Each sum takes a stretch of them, from vector number `first`.
             for first in (0..all).step_by(LANE_TERMS * width).flat_map(|at| at..all.min(at + width))
             {
                 let mut sum = Vector::<T, S>::splat(simd, Default::default());
                 for at in (first..all).step_by(width).take(LANE_TERMS) {
-                    let [slope, _] = self.slopes(line.read_any(simd, rows, at));
+                    let [slope, _] = self.slopes(joined.read_any(simd, rows, at));
                     sum = slope.mul_add(Span::of(terms).vector::<S, Vector<T, S>>(simd, at), sum);
                 }
                 let columns = (0..width).cycle().skip(first * T::LANES % width);
@@ -101,11 +121,12 @@ impl<T: Float> Batch<'_, T> {
             }
             return;
         }
-        let (totals, rows) = (&mut totals[..self.width.next_multiple_of(T::LANES)], self.pairs());
+        let totals = &mut totals[..self.width.next_multiple_of(T::LANES)];
+        let rows = self.pairs();
         for (vector, totals) in totals.chunks_exact_mut(T::LANES).enumerate() {
-            for (block, weights) in weights[..self.pairs].chunks(LANE_TERMS).enumerate() {
+            for (stretch, weights) in weights[..self.pairs].chunks(LANE_TERMS).enumerate() {
                 let mut sums = [Vector::<T, S>::splat(simd, Default::default()); 2];
-                for (pair, &weight) in (LANE_TERMS * block..).zip(weights) {
+                for (pair, &weight) in (LANE_TERMS * stretch..).zip(weights) {
                     let [slope, _] = self.slopes(self.read_any(simd, rows(pair), vector));
                     // Two sums take turns, so that one addition need not wait for the last.
                     sums = [sums[1], slope.mul_add(Vector::<T, S>::splat(simd, weight), sums[0])];
@@ -121,9 +142,9 @@ impl<T: Float> Batch<'_, T> {
     /// padded to whole vectors.
     #[inline(always)]
     pub fn add_gradients<S: Simd>(self, simd: S, weights: &[T::Real], rows: &mut [T::Real]) {
-        let (own, rows) =
-            (rows.chunks_exact_mut(self.width.next_multiple_of(T::LANES)), self.pairs());
-        for (pair, (row, &weight)) in own.zip(&weights[..self.pairs]).enumerate() {
+        let gradients = rows.chunks_exact_mut(self.width.next_multiple_of(T::LANES));
+        let rows = self.pairs();
+        for (pair, (row, &weight)) in gradients.zip(&weights[..self.pairs]).enumerate() {
             for (vector, sums) in row.chunks_exact_mut(T::LANES).enumerate() {
                 let [slope, _] = self.slopes(self.read_any(simd, rows(pair), vector));
                 let before = Vector::<T, S>::from_slice(simd, sums);
@@ -133,7 +154,7 @@ impl<T: Float> Batch<'_, T> {
     }
 }
 
-/// Replaces `pairs` sums with what multiplies their slopes, given their values' gradients.
+/// Replaces `pairs` sums with their weights, given their values' gradients.
 /// Returns their share of gamma's gradient.
 #[inline(always)]
 pub(crate) fn weights<S: Simd, T: Float>(
@@ -144,7 +165,8 @@ pub(crate) fn weights<S: Simd, T: Float>(
     sums: &mut [T::Real],
 ) -> f64 {
     let zero = Vector::<T, S>::splat(simd, Default::default());
-    let (mut for_gamma, mut total) = (zero, 0.0);
+    let mut for_gamma = zero;
+    let mut total = 0.0;
     for at in (0..pairs).step_by(T::LANES) {
         let mut weight = T::widen(grads.load(simd, at));
         if let Paired::Rbf { gamma } = paired {
@@ -164,7 +186,8 @@ pub(crate) fn weights<S: Simd, T: Float>(
     total + for_gamma.reduce_sum().into()
 }
 
-/// Fills `terms` with each weight `width` times over, and spoils up to a short row after them.
+/// Fills `terms` with each weight `width` times over, and may overwrite up to a short row's
+/// worth of numbers after them.
 #[inline(always)]
 fn spread<R: Real>(weights: &[R], width: usize, terms: &mut [R]) {
     #[inline(always)]
