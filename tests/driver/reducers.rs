@@ -17,13 +17,16 @@ use crate::tensor::view::{View, ViewMut};
 
 /// The largest element and the first position that has it.
 #[derive(Clone, Copy)]
-struct Largest(i32, i32);
+struct Largest {
+    value: i32,
+    position: i32,
+}
 
 impl State for Largest {
-    const START: Self = Self(i32::MIN, i32::MAX);
+    const START: Self = Self { value: i32::MIN, position: i32::MAX };
 
     fn combine(self, other: Self) -> Self {
-        if (other.0, self.1) > (self.0, other.1) { other } else { self }
+        if (other.value, self.position) > (self.value, other.position) { other } else { self }
     }
 }
 
@@ -35,18 +38,21 @@ impl Partial for Largest {
 
     fn load<S: Simd>(simd: S, from: Span<Self>, at: usize) -> [i32x16<S>; 2] {
         [
-            i32x16::from_fn(simd, |i| from.get(at + i).0),
-            i32x16::from_fn(simd, |i| from.get(at + i).1),
+            i32x16::from_fn(simd, |i| from.get(at + i).value),
+            i32x16::from_fn(simd, |i| from.get(at + i).position),
         ]
     }
 
     fn store<S: Simd>([values, places]: [i32x16<S>; 2], to: SpanMut<Self>, at: usize) {
-        (0..16).for_each(|i| to.set(at + i, Self(values[i], places[i])));
+        (0..16).for_each(|i| to.set(at + i, Self { value: values[i], position: places[i] }));
     }
 
-    fn merge<S: Simd>([a, i]: [i32x16<S>; 2], [b, j]: [i32x16<S>; 2]) -> [i32x16<S>; 2] {
-        let wins = b.simd_gt(a) | (b.simd_eq(a) & j.simd_lt(i));
-        [wins.select(b, a), wins.select(j, i)]
+    fn merge<S: Simd>(
+        [value, place]: [i32x16<S>; 2],
+        [rival, rival_place]: [i32x16<S>; 2],
+    ) -> [i32x16<S>; 2] {
+        let wins = rival.simd_gt(value) | (rival.simd_eq(value) & rival_place.simd_lt(place));
+        [wins.select(rival, value), wins.select(rival_place, place)]
     }
 
     fn choose<S: Simd>(bits: u64, a: [i32x16<S>; 2], b: [i32x16<S>; 2]) -> [i32x16<S>; 2] {
@@ -54,7 +60,7 @@ impl Partial for Largest {
     }
 
     fn moved(self, by: usize) -> Self {
-        Self(self.0, self.1.saturating_add(by as i32))
+        Self { position: self.position.saturating_add(by as i32), ..self }
     }
 }
 
@@ -231,12 +237,12 @@ fn check<
         let shape: Vec<usize> = kept.iter().map(|&axis| sizes[axis]).collect();
         for level in SimdLevel::available() {
             let mut found = (vec![-1.0; results.len()], vec![-1.0; results.len()]);
-            let [a, b] =
+            let [first, second] =
                 &mut [&mut found.0, &mut found.1].map(|to| ViewMut::new(to, &shape).unwrap());
             let context = Context::new().unwrap().with_simd(level);
             Reduction::new(&x, &dims)
                 .unwrap()
-                .run(&context, reducer, &Both(finish), &mut [a, b])
+                .run(&context, reducer, &Both(finish), &mut [first, second])
                 .unwrap();
             assert!(found == exact, "{sizes:?} by {strides:?} over {dims:?}");
         }
@@ -248,7 +254,7 @@ fn a_reducer_that_carries_an_index() {
     check(
         Largest::START,
         |rng, terms| rng.i32(..=0).rem_euclid(terms as i32 / 3 + 1),
-        |Largest(value, position)| [value.into(), position.into()],
+        |Largest { value, position }| [value.into(), position.into()],
         |terms| {
             let largest = terms.iter().copied().fold(f64::MIN, f64::max);
             [largest, terms.iter().position(|&term| term == largest).unwrap() as f64]

@@ -1,7 +1,19 @@
 //! Reductions over any axes, in one pass over the input.
 //!
+//! ```text
+//! for each result:
+//!     state = START
+//!     for each of its terms:
+//!         state = add(state, term)
+//!     result = finish(state)
+//! ```
+//!
 //! A [`plan`] cuts the results into patches, and [`traverse`] feeds their rows to a [`kernel`],
-//! which adds them up as a [`reducer`] says.
+//! which adds them up as a [`reducer`] says. This file deals with what the plan does not:
+//!
+//! - A broadcast axis is read only once, and [`Reduction::repeats`] says what that left out.
+//! - Results that would be scattered over the output are buffered in the order in which they come,
+//!   and then transposed.
 
 mod kernel;
 mod number;
@@ -11,12 +23,12 @@ mod runs;
 mod traverse;
 
 pub use number::Number;
-use plan::{Needs, Plan, Strides};
+use plan::{Needs, OUTPUT, POSITION, Plan, Strides};
 
 pub use reducer::{Finish, Lanes, Partial, Reducer, SHORT_ROW, State};
 pub use runs::Runs;
 use smallvec::SmallVec;
-use traverse::Traversal;
+use traverse::{Arithmetic, Traversal};
 
 use super::{SpanMut, map};
 use crate::runtime::context::Context;
@@ -37,12 +49,13 @@ pub struct Reduction<'a> {
     reduced: SmallVec<[bool; 6]>,
     /// The terms that are read for each result.
     pub terms: usize,
-    /// How often each stands in it, since a broadcast axis is read only once.
+    /// How often each of those terms counts in its result. It is over 1 if a reduced axis is broadcast,
+    /// since such an axis is read only once.
     pub repeats: usize,
 }
 
 impl<'a> Reduction<'a> {
-    /// No `dims` means all.
+    /// If `dims` is empty, all the axes are reduced.
     pub fn new(x: &'a View<'a>, dims: &[isize]) -> Result<Self> {
         let mut reduced = SmallVec::<[bool; 6]>::from_elem(dims.is_empty(), x.sizes().len().max(1));
         for &dim in dims {
@@ -75,17 +88,20 @@ impl<'a> Reduction<'a> {
         outputs: &mut [&mut ViewMut],
     ) -> Result<()> {
         assert_eq!(size_of::<R::Element>(), self.x.dtype().size());
-        self.run_erased(context, (&|job| kernel::accumulate(reducer, job), finish), outputs)
+        let kernel: kernel::Kernel<_> = &|job| kernel::accumulate(reducer, job);
+        self.run_erased(context, Arithmetic { kernel, finish }, outputs)
     }
 
     fn run_erased<P: Partial>(
         &self,
         context: &Context,
-        how: (kernel::Kernel<P>, &dyn Finish<P>),
+        arithmetic: Arithmetic<P>,
         outputs: &mut [&mut ViewMut],
     ) -> Result<()> {
-        let (sizes, first) = (self.x.sizes(), &outputs[0].view);
+        let sizes = self.x.sizes();
+        let first = &outputs[0].view;
         let keepdim = first.sizes().len() == sizes.len();
+        // The axes of the input that the outputs have too.
         let present: Dims =
             (0..sizes.len()).filter(|&axis| keepdim || !self.reduced[axis]).collect();
         let shape_of = |sizes: &[usize]| -> Dims {
@@ -97,8 +113,13 @@ impl<'a> Reduction<'a> {
         }
         if self.x.is_empty() {
             for (index, out) in outputs.iter_mut().enumerate() {
-                let (mut bytes, dtype) = ([0; 8], out.view.dtype());
-                how.1.finish(index, &[State::START], SpanMut::of_mut(&mut bytes[..dtype.size()]));
+                let mut bytes = [0; 8];
+                let dtype = out.view.dtype();
+                arithmetic.finish.finish(
+                    index,
+                    &[State::START],
+                    SpanMut::of_mut(&mut bytes[..dtype.size()]),
+                );
                 // SAFETY: a scalar's one element lies in those bytes.
                 let result = unsafe { View::from_raw(bytes.as_ptr(), dtype, &[], &[]) }?;
                 map::copy(context, &result, out);
@@ -110,7 +131,8 @@ impl<'a> Reduction<'a> {
         // then transposed. Along a kept axis that is broadcast, all are the same, and one is
         // buffered.
         let input = self.x.distinct();
-        let (shape, results) = (shape_of(input.sizes()), input.len() / self.terms);
+        let shape = shape_of(input.sizes());
+        let results = input.len() / self.terms;
         let along: Dims = present.iter().map(|&axis| input.strides()[axis]).collect();
         let order = layout::memory_order(&shape, &along);
         let in_order =
@@ -118,7 +140,7 @@ impl<'a> Reduction<'a> {
         let traverse = |outputs: &[&mut ViewMut]| {
             let strides = self.strides(&present, outputs[0].view.strides(), P::INDEXED);
             let plan = Plan::new(input.sizes(), &strides, Needs::of::<P>());
-            Traversal::run(context, &plan, (&input, outputs), how);
+            Traversal::run(context, &plan, &input, outputs, arithmetic);
         };
         let alike = outputs.iter().all(|out| out.view.strides() == first.strides());
         if results == first.len() && in_order && alike {
@@ -133,7 +155,7 @@ impl<'a> Reduction<'a> {
                     outputs.iter_mut().map(|out| out.narrow(cut, half.clone())).collect();
                 let halves = &mut halves.iter_mut().collect::<SmallVec<[_; 2]>>();
                 Reduction { x, reduced: self.reduced.clone(), ..*self }
-                    .run_erased(context, how, halves)?;
+                    .run_erased(context, arithmetic, halves)?;
             }
             return Ok(());
         }
@@ -158,11 +180,11 @@ impl<'a> Reduction<'a> {
         let mut all: SmallVec<[Strides; 6]> =
             self.x.strides().iter().map(|&from| [from, 0, 0]).collect();
         for (&axis, &stride) in present.iter().zip(to).filter(|(axis, _)| !self.reduced[**axis]) {
-            all[axis][2] = stride;
+            all[axis][OUTPUT] = stride;
         }
         let mut positions = usize::from(indexed);
         for axis in (0..all.len()).rev().filter(|&axis| self.reduced[axis]) {
-            all[axis][1] = positions;
+            all[axis][POSITION] = positions;
             positions *= self.x.sizes()[axis];
         }
         all

@@ -60,7 +60,7 @@ impl<N: Number> Partial for N {
     type Total = N::Wide;
     type Lanes<S: Simd> = N::Sums<S>;
     const LANES: usize = VECTOR_BYTES / size_of::<N>();
-    /// 16 bits serve for counting.
+    /// A 16-bit sum only ever counts. Seven steps of 4,096 terms are the most that fit in it.
     const STEPS: usize = if size_of::<N>() == 2 { 7 } else { 32 };
 
     #[inline(always)]
@@ -103,13 +103,22 @@ impl<N: Number> Partial for N {
     }
 }
 
+/// Sums rows of `LEN` terms that lie end to end.
+///
+/// ```text
+/// for row:
+///     sums[row] = 0 + terms[row * LEN] + ... + terms[row * LEN + LEN - 1]
+/// ```
 #[inline(always)]
 fn sum_rows<S: Simd, N: Number, const LEN: usize>(simd: S, terms: Span<N>, sums: SpanMut<N>) {
-    let (rows, lanes, zero) = (sums.len(), N::LANES, N::start(simd));
+    let rows = sums.len();
+    let lanes = N::LANES;
+    let zero = N::start(simd);
     let whole = if LEN.is_power_of_two() { rows / lanes } else { 0 };
     // Adding neighbours halves the number of vectors, until one holds a sum in each lane.
     for index in 0..whole {
-        let (mut vectors, terms) = ([zero; LEN], terms.chunk(index, lanes * LEN));
+        let mut vectors = [zero; LEN];
+        let terms = terms.chunk(index, lanes * LEN);
         for (i, vector) in vectors.iter_mut().enumerate() {
             *vector = terms.load(simd, i * lanes);
         }

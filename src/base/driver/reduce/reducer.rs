@@ -7,16 +7,16 @@ use crate::simd::{Simd, SimdBase, SimdElement, SimdLevel, VECTOR_BYTES};
 
 /// What a reduction knows after some of the terms of one result.
 pub trait State: Copy + Send + Sync {
-    /// After none.
+    /// The state before any term.
     const START: Self;
 
-    /// After the terms of both. They may have come in any order.
+    /// The state after the terms of both. They may have come in any order.
     fn combine(self, other: Self) -> Self;
 }
 
-/// A state that vectors are added to, for a bounded number of terms.
+/// A state that vectors are added to, for one stretch of a result's terms.
 pub trait Partial: State {
-    /// What it is then carried into, which may be wider.
+    /// What it is carried into at the end of a stretch, which may be wider.
     type Total: State + From<Self>;
     /// A state in each of `LANES` lanes: a vector for each accumulator.
     type Lanes<S: Simd>: Copy;
@@ -25,14 +25,15 @@ pub trait Partial: State {
     const INDEXED: bool = false;
     /// Whether it is worth asking [`Self::is_settled`].
     const SETTLES: bool = false;
-    /// Steps that it takes before it moves to the total. In each it gets up to four rows of 1024
-    /// terms, unless it is bulky. This bounds the rounding error of floats, and keeps narrow
-    /// integers from overflowing.
+    /// The steps in a stretch, after which the state moves to the total. A step adds up to four rows
+    /// of 1024 terms, or more if the state is bulky. This bounds the rounding error of floats, and
+    /// keeps narrow integers from overflowing.
     const STEPS: usize = 32;
-    /// Whether it fills several vectors, or is slow to merge. Then it gets one stream at a time, and
-    /// many rows before it is stored, and short rows are gathered across the lanes.
+    /// Whether it fills several vectors, or is slow to merge. Then only one row is being added to it
+    /// at a time, it takes many rows before it is stored, and short rows are gathered across the lanes.
     const BULKY: bool = false;
 
+    /// Reads `LANES` neighbouring states, from `at` on.
     fn load<S: Simd>(simd: S, from: Span<Self>, at: usize) -> Self::Lanes<S>;
     fn store<S: Simd>(lanes: Self::Lanes<S>, to: SpanMut<Self>, at: usize);
     /// [`State::combine`] in each lane.
@@ -40,7 +41,7 @@ pub trait Partial: State {
     /// The lanes of `a` that have a bit set, and the others of `b`.
     fn choose<S: Simd>(bits: u64, a: Self::Lanes<S>, b: Self::Lanes<S>) -> Self::Lanes<S>;
 
-    /// The same, had each of its terms come `by` positions later.
+    /// The state that this would be if each of its terms had come `by` positions later.
     #[inline(always)]
     fn moved(self, _by: usize) -> Self {
         self
@@ -57,7 +58,8 @@ pub trait Partial: State {
         Self::load(simd, Span::of(&[Self::START; VECTOR_BYTES]), 0)
     }
 
-    /// Combines all the lanes, each of which is `apart` positions after the last.
+    /// Combines all the lanes into one state. The terms of each lane lie `apart` positions after those
+    /// of the lane before.
     #[inline(always)]
     fn fold<S: Simd>(lanes: Self::Lanes<S>, apart: usize) -> Self {
         let mut states = [Self::START; VECTOR_BYTES];
@@ -65,7 +67,8 @@ pub trait Partial: State {
         fold_row(Span::of(&states[..Self::LANES]), apart)
     }
 
-    /// Does the same to a row of `len` states, at most [`SHORT_ROW`], for each of `folded`.
+    /// Folds rows of `len` states, which lie end to end, into one state each, until `folded` is full.
+    /// `len` is at most [`SHORT_ROW`], and `apart` is as in [`Self::fold`].
     fn fold_rows(_: SimdLevel, rows: Span<Self>, [len, apart]: [usize; 2], folded: SpanMut<Self>) {
         (0..folded.len())
             .for_each(|row| folded.set(row, fold_row(rows.part(row * len, len), apart)));
@@ -100,8 +103,8 @@ pub trait Reducer: Copy + Sync {
         position: usize,
     ) -> Lanes<Self, S>;
 
-    /// For a bulky state, the lanes of no terms to which `first` is about to be added. From there on,
-    /// their positions rise until they are merged.
+    /// For a bulky state: lanes that hold no terms yet, and to which `first` is about to be added.
+    /// Until they are merged with others, they get their terms in rising order of position.
     #[inline(always)]
     fn start<S: Simd>(self, first: Self::Raw<S>) -> Lanes<Self, S> {
         Self::Partial::start(first.token())

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::Reduction;
-use super::plan::{Needs, Plan, Strides, is_reduced, merged_axes};
+use super::plan::{INPUT, Needs, OUTPUT, Plan, Strides, is_reduced, merged_axes};
 use crate::tensor::layout::{Axes, Dims};
 
 /// Under this many elements, a patch takes longer to set up than to reduce.
@@ -38,12 +38,13 @@ impl Runs {
         self.axes.0.iter().filter(|axis| is_reduced(axis)).count()
     }
 
-    /// One of them, counted from the innermost. Past the last, they are kept and have length 1.
+    /// The run numbered `index`, counted from the innermost. Past the outermost, it is a kept run of
+    /// length 1.
     pub fn inner(&self, index: usize) -> Run {
         let axis = self.axes.0.iter().nth_back(index);
         axis.map_or(Run { size: 1, stride: 0, is_reduced: false }, |axis| Run {
             size: axis.size,
-            stride: axis.strides[0],
+            stride: axis.strides[INPUT],
             is_reduced: is_reduced(axis),
         })
     }
@@ -53,15 +54,18 @@ impl Reduction<'_> {
     /// The runs of an input that is not empty.
     pub fn runs(&self) -> Runs {
         let (sizes, strides) = self.for_planning();
-        let kept = (0..sizes.len()).filter(|&axis| sizes[axis] > 1).map(|axis| strides[axis][2]);
-        let transposes = !kept.filter(|&stride| stride > 0).is_sorted_by(|a, b| a >= b);
+        let kept =
+            (0..sizes.len()).filter(|&axis| sizes[axis] > 1).map(|axis| strides[axis][OUTPUT]);
+        let transposes =
+            !kept.filter(|&stride| stride > 0).is_sorted_by(|outer, inner| outer >= inner);
         let axes = merged_axes(&sizes, &strides);
         Runs { terms: self.terms, repeats: self.x.len() / axes.len(), transposes, axes }
     }
 
     /// Whether gaps between the kept axes cut the plan into small patches.
     pub fn is_fragmented(&self, bulky: bool) -> bool {
-        let long = (0..self.x.sizes().len()).filter(|&a| !self.reduced[a] && self.x.sizes()[a] > 1);
+        let long = (0..self.x.sizes().len())
+            .filter(|&axis| !self.reduced[axis] && self.x.sizes()[axis] > 1);
         if long.count() < 2 || self.terms >= SMALL_PATCH {
             return false;
         }

@@ -1,11 +1,26 @@
 //! Feeds each patch's batches to a kernel, carries its states up to totals, and finishes them.
+//!
+//! ```text
+//! for each patch, and each part of its terms, on any thread:
+//!     for each batch:
+//!         if the partial states would pass P::STEPS steps:
+//!             totals = combine(totals, partial states), and start those afresh
+//!         kernel(batch, partial states)
+//!     totals = combine(totals, partial states)
+//! for each patch:
+//!     results = finish(the totals of its parts, combined in order)
+//! ```
+//!
+//! - A patch that has one part is finished by its own task, and skips the totals if it never carried.
+//! - If one step makes the results, the kernel writes them straight to the output.
+//! - Once all of a patch's results have settled, each of its parts stops reading.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use smallvec::SmallVec;
 
-use super::kernel::{Job, Kernel, fold_joined};
+use super::kernel::{Job, Kernel, States, fold_joined};
 use super::plan::batches::Batch;
 use super::plan::{Patch, Plan, Row};
 use super::{Finish, Partial, State};
@@ -17,16 +32,31 @@ use crate::runtime::scratch::Scratch;
 use crate::simd::dispatch;
 use crate::tensor::view::{View, ViewMut};
 
+/// What a reduction computes, with the type of its reducer erased.
+#[derive(Clone, Copy)]
+pub(super) struct Arithmetic<'a, P: Partial> {
+    pub kernel: Kernel<'a, P>,
+    pub finish: &'a dyn Finish<P>,
+}
+
+/// One of the tensors that get results.
+struct Output<'a> {
+    memory: Shared<'a, u8>,
+    /// The bytes in an element.
+    width: usize,
+}
+
 pub(super) struct Traversal<'a, P: Partial> {
     context: &'a Context<'a>,
     plan: &'a Plan,
     input: &'a View<'a>,
-    /// Each with its bytes an element.
-    outputs: SmallVec<[(Shared<'a, u8>, usize); 2]>,
+    outputs: SmallVec<[Output<'a>; 2]>,
     kernel: Kernel<'a, P>,
     finish: &'a dyn Finish<P>,
-    /// A bit for each patch that one of its parts has settled. With parts, there are under 64.
+    /// A bit for each patch that one of its parts has settled. A plan that has parts has under 64
+    /// patches.
     settled: AtomicU64,
+    /// The totals of each part of each strip, if the plan has several parts.
     shares: Shares<P::Total>,
 }
 
@@ -39,9 +69,13 @@ struct Task {
 
 /// A thread's buffers.
 struct Buffers<P: Partial> {
+    /// The states that the kernel adds to, of which a result may have several.
     partial: Scratch<P>,
+    /// Those states, folded to one for each result.
     folded: Vec<P>,
+    /// What has been carried so far. It is empty before the first carry.
     totals: Vec<P::Total>,
+    /// For results that are not contiguous in the output.
     stage: Stage,
 }
 
@@ -50,14 +84,18 @@ impl<'a, P: Partial> Traversal<'a, P> {
     pub fn run(
         context: &'a Context,
         plan: &'a Plan,
-        (input, outputs): (&'a View, &'a [&mut ViewMut]),
-        (kernel, finish): (Kernel<'a, P>, &'a dyn Finish<P>),
+        input: &'a View,
+        outputs: &'a [&mut ViewMut],
+        Arithmetic { kernel, finish }: Arithmetic<'a, P>,
     ) {
-        // SAFETY: the outputs are borrowed exclusively, and the patches do not overlap. A patch
-        // with several parts is written only after all tasks have ended.
-        let outputs =
-            outputs.iter().map(|out| (unsafe { Shared::of(out) }, out.view.dtype().size()));
-        let (outputs, settled) = (outputs.collect(), AtomicU64::new(0));
+        let outputs = outputs.iter().map(|out| {
+            // SAFETY: the outputs are borrowed exclusively, and the patches do not overlap. A patch
+            // with several parts is written only after all tasks have ended.
+            let memory = unsafe { Shared::of(out) };
+            Output { memory, width: out.view.dtype().size() }
+        });
+        let outputs = outputs.collect();
+        let settled = AtomicU64::new(0);
         let &Plan { strips, parts, .. } = plan;
         let shares = Shares::new(plan.patches() * strips, parts);
         let this = Self { context, plan, input, outputs, kernel, finish, settled, shares };
@@ -65,8 +103,8 @@ impl<'a, P: Partial> Traversal<'a, P> {
         context.run(tasks, Cost::of_bytes(input.len() / tasks * input.dtype().size()), &|tasks| {
             let (partial, folded, totals, stage) = Default::default();
             let mut buffers = Buffers { partial, folded, totals, stage };
-            for (share, own_strips) in joined(tasks, strips, strips) {
-                let task = Task { patch: share / parts, part: share % parts, strips: own_strips };
+            for (group, strips) in joined(tasks, strips, strips) {
+                let task = Task { patch: group / parts, part: group % parts, strips };
                 let patch = plan.patch(task.patch, task.strips.clone());
                 if patch.columns > 0 && !this.reduce_directly(&patch) {
                     this.reduce(&patch, task, &mut buffers);
@@ -83,7 +121,9 @@ impl<'a, P: Partial> Traversal<'a, P> {
 
     /// Finishes some strips, numbered over all patches, from their parts' shares.
     fn combine_parts(&self, numbers: Range<usize>) {
-        let (mut totals, mut stage, strips) = (Vec::new(), Stage::default(), self.plan.strips);
+        let mut totals = Vec::new();
+        let mut stage = Stage::default();
+        let strips = self.plan.strips;
         for number in numbers {
             let patch = self.plan.patch(number / strips, number % strips..number % strips + 1);
             dispatch!(self.context.simd, |_simd| self.shares.total(number, &mut totals));
@@ -95,7 +135,8 @@ impl<'a, P: Partial> Traversal<'a, P> {
         }
     }
 
-    fn add(&self, batch: Batch, states: (Span<P>, SpanMut<P>), first: bool) {
+    /// Has the kernel add a batch to the `states`, or set them from it if it is the `first`.
+    fn add(&self, batch: Batch, states: States<P>, first: bool) {
         (self.kernel)(&Job {
             level: self.context.simd,
             input: self.input.span(),
@@ -106,13 +147,14 @@ impl<'a, P: Partial> Traversal<'a, P> {
     }
 
     /// Reduces a patch straight into the output, if one step does it and nothing is left to finish.
+    /// Returns whether it did.
     fn reduce_directly(&self, patch: &Patch) -> bool {
-        let Some(to) = self.finish.as_states(self.outputs[0].0.span()) else { return false };
+        let Some(to) = self.finish.as_states(self.outputs[0].memory.span()) else { return false };
         let direct = self.plan.is_direct(patch);
         if direct {
-            let to = to.part(patch.grid.start, patch.blocks * patch.columns);
+            let to = to.part(patch.grid.start, patch.piles * patch.columns);
             self.plan.batches(patch, 0, |batch| {
-                self.add(batch, (Span::EMPTY, to), true);
+                self.add(batch, States { from: Span::EMPTY, to }, true);
                 true
             });
             // SAFETY: those batches have set every state of the patch, which is this task's own.
@@ -123,9 +165,10 @@ impl<'a, P: Partial> Traversal<'a, P> {
 
     /// Reduces a task's part of a patch's rows, into its share or else the outputs.
     fn reduce(&self, patch: &Patch, task: Task, buffers: &mut Buffers<P>) {
-        let (plan, level) = (self.plan, self.context.simd);
+        let plan = self.plan;
+        let level = self.context.simd;
         let Buffers { partial, folded, totals, stage } = buffers;
-        let results = patch.blocks * patch.columns;
+        let results = patch.piles * patch.columns;
         let len = if plan.row == Row::Long { results } else { results * plan.group };
         let partial = partial.reserve(len + plan.needs.lanes, P::START);
         let carry = |totals: &mut Vec<P::Total>, states: &[P]| {
@@ -137,12 +180,12 @@ impl<'a, P: Partial> Traversal<'a, P> {
             });
         };
         // Only a task that has all of a patch's results can say that they are settled.
-        let own = if plan.parts > 1 && plan.strips == 1 { 1 << task.patch } else { 0 };
+        let patch_bit = if plan.parts > 1 && plan.strips == 1 { 1 << task.patch } else { 0 };
 
         totals.clear();
         let mut steps = 0;
         plan.batches(patch, task.part, |batch| {
-            if P::SETTLES && self.settled.load(Ordering::Relaxed) & own != 0 {
+            if P::SETTLES && self.settled.load(Ordering::Relaxed) & patch_bit != 0 {
                 return false;
             }
             if steps + batch.steps.size > P::STEPS {
@@ -152,11 +195,12 @@ impl<'a, P: Partial> Traversal<'a, P> {
             if steps == 0 && !batch.whole {
                 partial.fill(P::START);
             }
-            self.add(batch, SpanMut::both(partial), steps == 0 && batch.whole);
+            let (from, to) = SpanMut::both(partial);
+            self.add(batch, States { from, to }, steps == 0 && batch.whole);
             steps += batch.steps.size;
             let settled = P::SETTLES && all_settled(&partial[..len]);
             if settled {
-                self.settled.fetch_or(own, Ordering::Relaxed);
+                self.settled.fetch_or(patch_bit, Ordering::Relaxed);
             }
             !settled
         });
@@ -169,7 +213,7 @@ impl<'a, P: Partial> Traversal<'a, P> {
             carry(totals, states);
             let mut rest = &totals[..];
             for strip in task.strips {
-                let len = patch.blocks * plan.patch(task.patch, strip..strip + 1).columns;
+                let len = patch.piles * plan.patch(task.patch, strip..strip + 1).columns;
                 let share = rest.split_off(..len).expect("the strips make up the patch");
                 self.shares.put((task.patch * plan.strips + strip) * plan.parts + task.part, share);
             }
@@ -186,20 +230,22 @@ impl<'a, P: Partial> Traversal<'a, P> {
         });
     }
 
-    /// One state for each of a patch's results, from its partial ones, which this spoils.
+    /// One state for each of a patch's results, from its partial ones, which this may overwrite.
     fn fold<'b>(&self, patch: &Patch, partial: &'b mut [P], folded: &'b mut Vec<P>) -> &'b [P] {
-        let (&Plan { row, group, step: [_, apart], .. }, level) = (self.plan, self.context.simd);
-        let results = patch.blocks * patch.columns;
+        let &Plan { row, group, stride, .. } = self.plan;
+        let apart = stride.position;
+        let level = self.context.simd;
+        let results = patch.piles * patch.columns;
         if row == Row::Long || group == 1 {
             return &partial[..results];
         }
         let states = &mut partial[..results * group];
         folded.resize(results, P::START);
         if row == Row::Kept {
-            let blocks = states.chunks_exact_mut(group * patch.columns);
-            let blocks = blocks.zip(folded.chunks_exact_mut(patch.columns));
-            dispatch!(level, |_simd| for (block, folded) in blocks {
-                fold_joined(block, apart, folded);
+            let piles = states.chunks_exact_mut(group * patch.columns);
+            let piles = piles.zip(folded.chunks_exact_mut(patch.columns));
+            dispatch!(level, |_simd| for (pile, folded) in piles {
+                fold_joined(pile, apart, folded);
             });
         } else {
             P::fold_rows(level, Span::of(states), [group, apart], SpanMut::of_mut(folded));
@@ -207,18 +253,19 @@ impl<'a, P: Partial> Traversal<'a, P> {
         folded
     }
 
-    /// Has `fill` write a patch of each output, block after block.
+    /// Has `fill` write a patch of each output, pile after pile.
     fn write(&self, patch: &Patch, stage: &mut Stage, mut fill: impl FnMut(usize, SpanMut<u8>)) {
-        for (index, (output, width)) in self.outputs.iter().enumerate() {
+        for (index, Output { memory, width }) in self.outputs.iter().enumerate() {
             let target =
-                stage.rows_to(output.span(), *width, patch.grid, [patch.blocks, patch.columns]);
+                stage.rows_to(memory.span(), *width, patch.grid, [patch.piles, patch.columns]);
             fill(index, target.span);
             target.finish();
         }
     }
 }
 
-/// Whole chunks are tested with no branch, so that the compiler can use vectors.
 fn all_settled<P: Partial>(states: &[P]) -> bool {
-    states.chunks(256).all(|chunk| chunk.iter().fold(true, |all, state| all & state.is_settled()))
+    /// This many states are tested with no branch, so that the compiler can use vectors.
+    const CHUNK: usize = 256;
+    states.chunks(CHUNK).all(|chunk| chunk.iter().fold(true, |all, state| all & state.is_settled()))
 }
