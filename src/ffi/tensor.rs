@@ -76,8 +76,9 @@ pub(super) unsafe fn output<'a>(
     unsafe { ViewMut::checked(view) }
 }
 
-pub(super) fn apart(name: &str, own: Range<usize>, others: &[Range<usize>]) -> Result<()> {
-    let shares = |other: &Range<usize>| own.start.max(other.start) < own.end.min(other.end);
+pub(super) fn apart(name: &str, addresses: Range<usize>, others: &[Range<usize>]) -> Result<()> {
+    let shares =
+        |other: &Range<usize>| addresses.start.max(other.start) < addresses.end.min(other.end);
     ensure!(!others.iter().any(shares), "{name} shares memory with another argument");
     Ok(())
 }

@@ -1,4 +1,11 @@
 //! Operators that fill their outputs a long range at a time, and find their own inputs.
+//!
+//! ```text
+//! for each band, on any thread:
+//!     fill(band, that band of each output)
+//! ```
+//!
+//! A band that is not contiguous in an output is written to a stage, and copied from there.
 
 use std::ops::Range;
 
@@ -18,37 +25,34 @@ pub struct Bands<'a> {
     pub order: &'a [usize],
     /// No band crosses a multiple of the first length, or exceeds the second.
     pub lens: [usize; 2],
-    /// That of one band.
+    /// The cost of one band.
     pub cost: Cost,
 }
 
 impl Bands<'_> {
     /// Has `fill` write all of each band of the `outputs`, which have one shape, are not empty and
-    /// are not bool. It gets its thread's own `T` as well.
+    /// are not bool. It also gets a `T` for its working memory, which a thread keeps from band to band.
     pub fn fill<T: Default>(&self, context: &Context, outputs: &[&mut ViewMut], fill: Fill<T>) {
-        let ([whole, most], first) = (self.lens, &outputs[0].view);
+        let [whole, most] = self.lens;
+        let first = &outputs[0].view;
         assert!(
             outputs
                 .iter()
                 .all(|out| out.view.sizes() == first.sizes() && out.view.dtype() != DType::Bool)
         );
-        assert!(
-            (0..first.sizes().len()).all(|axis| self
-                .order
-                .iter()
-                .filter(|&&own| own == axis)
-                .count()
-                == 1)
-        );
+        let times_listed = |axis| self.order.iter().filter(|&&listed| listed == axis).count();
+        assert!((0..first.sizes().len()).all(|axis| times_listed(axis) == 1));
         // SAFETY: the outputs are borrowed exclusively, the bands do not overlap, and any bits make
         // a number.
         let walks: SmallVec<[_; 2]> =
             outputs.iter().map(|out| unsafe { Walk::writing(out, self.order, &[]) }).collect();
         let cuts = whole.div_ceil(most);
         context.run(first.len() / whole * cuts, self.cost, &|bands| {
-            let (mut own, mut stages) = (T::default(), [Stage::default(), Stage::default()]);
+            let mut working = T::default();
+            let mut stages = [Stage::default(), Stage::default()];
             for band in bands {
-                let (base, start) = (band / cuts * whole, band % cuts * most);
+                let base = band / cuts * whole;
+                let start = band % cuts * most;
                 let range = base + start..base + whole.min(start + most);
                 let targets = walks
                     .iter()
@@ -56,7 +60,7 @@ impl Bands<'_> {
                     .map(|(walk, stage)| walk.write(range.clone(), range.len(), stage));
                 let targets: SmallVec<[_; 2]> = targets.collect();
                 fill(
-                    &mut own,
+                    &mut working,
                     range.clone(),
                     &targets.iter().map(|target| target.span).collect::<SmallVec<[_; 2]>>(),
                 );

@@ -1,4 +1,19 @@
 //! Copying between grids of elements, which need not be aligned.
+//!
+//! ```text
+//! for row, column:
+//!     to[row][column] = from[row][column]
+//! ```
+//!
+//! The strides choose the loop:
+//!
+//! - Contiguous rows are copied whole, and short ones as two pieces of a constant size.
+//! - A row that repeats one element is filled, and one of every second element is picked from vectors.
+//! - Contiguous columns become contiguous rows by transposing squares in registers.
+//! - Two or three contiguous columns are interleaved by a loop that the compiler vectorises.
+//! - Anything else is copied an element at a time, along the rows or down the columns.
+
+use std::ops::Range;
 
 use fearless_simd::prelude::*;
 use fearless_simd::{i8x16, i16x8, i32x4, i64x2};
@@ -35,16 +50,17 @@ impl Grid {
         (rows == 1 || self.pitch == columns) && (columns == 1 || self.step == 1)
     }
 
-    /// Its cells, which must lie inside `span`, and the addresses of the first and the last.
+    /// Its cells, which must lie inside `span`, and the addresses from the start of the first to the end
+    /// of the last.
     fn inside<T: SimdElement, const WRITE: bool>(
         self,
         span: Span<u8, WRITE>,
         [rows, columns]: [usize; 2],
-    ) -> (Cells<T>, [usize; 2]) {
+    ) -> (Cells<T>, Range<usize>) {
         let Self { start, pitch, step } = self;
         let cells = span.cast::<T>().rows(start, [1; 2], [(rows, pitch), (columns, step)]);
         let [start, last] = [[0, 0], [rows - 1, columns - 1]].map(|at| cells.get(at).place(0, 1));
-        (Cells { start, pitch, step }, [start.addr(), last.addr()])
+        (Cells { start, pitch, step }, start.addr()..last.addr() + size_of::<T>())
     }
 }
 
@@ -56,8 +72,9 @@ pub fn copy_grid(
     size @ [rows, columns]: [usize; 2],
 ) {
     with_width!(width, |T| if rows > 0 && columns > 0 {
-        let ((from, a), (to, b)) = (from.1.inside::<T, _>(from.0, size), to.1.inside(to.0, size));
-        assert!(a[1] + width <= b[0] || b[1] + width <= a[0], "a copy overlaps itself");
+        let (from, read) = from.1.inside::<T, _>(from.0, size);
+        let (to, written) = to.1.inside(to.0, size);
+        assert!(read.end <= written.start || written.end <= read.start, "a copy overlaps itself");
         Transfer { from, to, rows, columns }.run();
     })
 }
@@ -131,9 +148,10 @@ impl<T: Word> Transfer<T> {
         let Self { from, to, rows, columns } = self;
         let turned =
             Self { from: from.transposed(), to: to.transposed(), rows: columns, columns: rows };
-        let (square, line) = (rows.min(columns) >= T::Vector::LEN, VECTOR_BYTES / size_of::<T>());
-        // A row leaves each cache line at once, while a column stays in it.
-        let closer_down = (1..line).contains(&from.pitch) && from.step >= line;
+        let square = rows.min(columns) >= T::Vector::LEN;
+        let cache_line = VECTOR_BYTES / size_of::<T>();
+        // Whether each element of a row is in another cache line, while those of a column share one.
+        let closer_down = (1..cache_line).contains(&from.pitch) && from.step >= cache_line;
         match (from.pitch, from.step, to.pitch, to.step) {
             (_, 1, _, 1) => match columns * size_of::<T>() {
                 1 => self.short_rows::<1>(),
@@ -154,8 +172,10 @@ impl<T: Word> Transfer<T> {
         }
     }
 
+    /// Copies a row at a time, whatever the strides.
     fn rows(self) {
-        let (Self { from, to, columns, .. }, lanes) = (self, T::Vector::LEN);
+        let Self { from, to, columns, .. } = self;
+        let lanes = T::Vector::LEN;
         // Every second element is picked from two vectors, which end short of the row's last.
         let picked = if (from.step, to.step) == (2, 1) { (columns - 1) / lanes * lanes } else { 0 };
         for (source, target) in (0..self.rows).map(|row| (from.at(row, 0), to.at(row, 0))) {
@@ -174,8 +194,10 @@ impl<T: Word> Transfer<T> {
                         let value = source.read_unaligned();
                         (0..columns).for_each(|i| target.add(i).write_unaligned(value));
                     }
-                    (step, to) => (picked..columns).for_each(|i| {
-                        target.add(i * to).write_unaligned(source.add(i * step).read_unaligned());
+                    (from_step, to_step) => (picked..columns).for_each(|i| {
+                        target
+                            .add(i * to_step)
+                            .write_unaligned(source.add(i * from_step).read_unaligned());
                     }),
                 }
             }
@@ -207,9 +229,11 @@ impl<T: Word> Transfer<T> {
     /// Copies contiguous columns to contiguous rows, in squares with a vector to a side. The
     /// squares at a ragged edge overlap those before them.
     fn transpose(self) {
-        let (Self { rows, columns, .. }, side) = (self, T::Vector::LEN);
+        let Self { rows, columns, .. } = self;
+        let side = T::Vector::LEN;
         let starts = |len: usize| (0..len.div_ceil(side)).map(move |i| (i * side).min(len - side));
-        let (from, to) = (Cells { pitch: 1, ..self.from }, Cells { step: 1, ..self.to });
+        let from = Cells { pitch: 1, ..self.from };
+        let to = Cells { step: 1, ..self.to };
         for column in starts(columns) {
             // The hardware follows no more than a few columns, so their next rows are fetched here.
             for i in 0..side {

@@ -11,7 +11,7 @@ const LOW_GRID: usize = 4;
 
 /// Where the elements of a non-empty tensor lie, by their numbers.
 pub(super) struct Flat {
-    /// Bytes an element.
+    /// The bytes in an element.
     pub width: usize,
     pub len: usize,
     outer: Axes<1>,
@@ -26,23 +26,26 @@ impl Flat {
         let axis =
             |&axis: &usize| Axis::new(sizes[axis], [view.broadcast_stride(axis, sizes.len())]);
         let mut outer = Axes::merged(order.iter().map(axis));
-        let (len, inner, middle) = (outer.len(), outer.pop(), outer.pop());
+        let len = outer.len();
+        let inner = outer.pop();
+        let middle = outer.pop();
         Self { width: view.dtype().size(), len, outer, middle, inner }
     }
 
-    /// Whether the whole tensor is one contiguous stretch.
+    /// Whether the whole tensor is contiguous.
     pub fn is_dense(&self) -> bool {
         self.middle.size == 1 && self.inner.strides == [1]
     }
 
-    /// If it is one row or one element, repeated: how many elements that is.
+    /// If the tensor only repeats one row or one element, the number of elements that it repeats.
     pub fn period(&self) -> Option<usize> {
-        let (repeats, row) = (self.outer.0.is_empty() && self.middle.strides == [0], self.inner);
+        let repeats = self.outer.0.is_empty() && self.middle.strides == [0];
+        let row = self.inner;
         let period = if row.strides == [0] { 1 } else { row.size };
         (repeats && period < self.len).then_some(period)
     }
 
-    /// The byte at which `range` starts, if it is one contiguous stretch of the tensor.
+    /// The byte at which `range` starts, if it is contiguous in the tensor.
     #[inline(always)]
     pub fn direct(&self, range: Range<usize>) -> Option<usize> {
         if self.inner.strides != [1] || range.end > self.len {
@@ -61,20 +64,23 @@ impl Flat {
         Some(offset * self.width)
     }
 
-    /// Cuts `range` into grids, and visits each one's place in the tensor and in a buffer.
+    /// Cuts `range` into grids, and visits each with its place in the tensor, its place in a buffer that
+    /// holds just that range, and its rows and columns.
     pub fn grids(&self, range: Range<usize>, visit: impl Fn(Grid, Grid, [usize; 2])) {
         assert!(range.end <= self.len);
         let Axis { size: height, strides: [pitch] } = self.middle;
         let Axis { size: width, strides: [step] } = self.inner;
         let Axis { size: depth, strides: [apart] } = *self.outer.0.last().unwrap_or(&Axis::UNIT);
 
-        let (run, mut column, mut done) = (range.start / width, range.start % width, 0);
-        let (mut grid, mut row, cells) = (run / height, run % height, height * width);
+        let cells = height * width;
+        let (run, mut column) = (range.start / width, range.start % width);
+        let (mut grid, mut row) = (run / height, run % height);
+        let mut done = 0;
         let mut bases = self.outer.offsets(grid);
         let mut base = bases.step()[0];
         while done < range.len() {
-            let (left, stackable) =
-                (range.len() - done, height < LOW_GRID && (row, column) == (0, 0));
+            let left = range.len() - done;
+            let stackable = height < LOW_GRID && (row, column) == (0, 0);
             let stacked = if stackable { (left / cells).min(depth - grid % depth) } else { 0 };
             done += if stacked > height {
                 // The same row of many low grids makes one tall grid.

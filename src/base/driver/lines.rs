@@ -1,4 +1,11 @@
 //! Operators that work along one axis, and need each line of it whole.
+//!
+//! ```text
+//! for each line along the axis, on any thread:
+//!     work(that line of x, that line of each output)
+//! ```
+//!
+//! Short lines are handed over several at a time, and strided ones are staged.
 
 use std::sync::OnceLock;
 
@@ -11,11 +18,14 @@ use crate::tensor::view::{View, ViewMut};
 
 /// Elements of the input that a task aims for.
 const BATCH: usize = 4096;
+/// These operators spend longer on an element than it takes to read, so a task's cost counts each
+/// byte this many times.
+const COST_OF_A_BYTE: usize = 4;
 
 type Work<'a, T> = &'a (dyn Fn(&mut T, Span<u8>, &[SpanMut<u8>]) -> Result<()> + Sync);
 
-/// Has `work` fill some lines of the `outputs` from the same lines of `x`. They lie end to end, in
-/// whatever layout the tensors are. It gets its thread's own `T` as well.
+/// Has `work` fill some lines of the `outputs` from the same lines of `x`. It sees them end to end,
+/// whatever the layout of the tensors. It also gets a `T` for its working memory, as in [`Bands::fill`].
 ///
 /// The outputs, of which there are one or two, have the shape of `x` except along `axis`.
 pub fn each_line<T: Default>(
@@ -30,20 +40,22 @@ pub fn each_line<T: Default>(
     sizes[axis] = outputs[0].view.sizes().get(axis).map_or(1, |&len| len.max(1));
     outputs.iter().try_for_each(|out| out.view.expect_shape("out", &sizes))?;
 
-    let order: Dims = (0..sizes.len()).filter(|&own| own != axis).chain([axis]).collect();
-    let (walk, failure) = (Walk::new(x.sizes(), &order, &[x]), OnceLock::new());
-    let (read, written) = (x.sizes()[axis], sizes[axis]);
+    let order: Dims = (0..sizes.len()).filter(|&other| other != axis).chain([axis]).collect();
+    let walk = Walk::new(x.sizes(), &order, &[x]);
+    let failure = OnceLock::new();
+    // The length of a line in the input, and in the outputs.
+    let read = x.sizes()[axis];
+    let written = sizes[axis];
     let batch = (BATCH / read).max(1);
-    // These operators spend longer on an element than it takes to read.
-    let bytes = 4 * batch * read * x.dtype().size();
+    let bytes = COST_OF_A_BYTE * batch * read * x.dtype().size();
     let bands = Bands {
         order: &order,
         lens: [outputs[0].view.len(), batch * written],
         cost: Cost::of_bytes(bytes),
     };
-    bands.fill(context, outputs, &|(own, stage): &mut (T, Stage), range, to| {
+    bands.fill(context, outputs, &|(working, stage): &mut (T, Stage), range, to| {
         let range = range.start / written * read..range.end / written * read;
-        if let Err(error) = work(own, walk.read(0, [0, range.len()], range, stage), to) {
+        if let Err(error) = work(working, walk.read(0, [0, range.len()], range, stage), to) {
             failure.get_or_init(|| error);
         }
     });

@@ -13,10 +13,14 @@ use crate::tensor::view::ViewMut;
 /// split each into parts.
 pub const TASKS: usize = 64;
 
-/// Memory that all threads write to. Only a plan can know that they never meet in it, so to make
-/// one is the single thing in an operator that the compiler cannot check.
+/// Memory that all threads write to. Only a plan can know that no two write the same element, so
+/// making one of these is the only thing in an operator that the compiler cannot check.
 #[derive(Clone, Copy)]
-pub struct Shared<'a, T>(*mut T, usize, PhantomData<&'a [T]>);
+pub struct Shared<'a, T> {
+    start: *mut T,
+    len: usize,
+    memory: PhantomData<&'a [T]>,
+}
 
 // SAFETY: whoever made it has promised that threads keep to their own elements.
 unsafe impl<T: Send> Sync for Shared<'_, T> {}
@@ -25,13 +29,13 @@ impl<'a, T: Copy> Shared<'a, T> {
     /// # Safety
     /// No two tasks that may run at once write the same element.
     pub unsafe fn new(memory: &'a mut [MaybeUninit<T>]) -> Self {
-        Self(memory.as_mut_ptr().cast(), memory.len(), PhantomData)
+        Self { start: memory.as_mut_ptr().cast(), len: memory.len(), memory: PhantomData }
     }
 
     #[inline(always)]
     pub fn span(&self) -> SpanMut<'a, T> {
         // SAFETY: promised when this was made.
-        unsafe { SpanMut::from_raw(self.0, self.1) }
+        unsafe { SpanMut::from_raw(self.start, self.len) }
     }
 }
 
@@ -42,7 +46,7 @@ impl<'a> Shared<'a, u8> {
     /// Only its elements are written, not the gaps between them, and with values of its dtype. No
     /// task writes one that another may be reading or writing.
     pub unsafe fn of(tensor: &'a ViewMut) -> Self {
-        Self(tensor.view.data, tensor.view.addresses().len(), PhantomData)
+        Self { start: tensor.view.data, len: tensor.view.addresses().len(), memory: PhantomData }
     }
 }
 
@@ -58,7 +62,7 @@ impl<T: State> Shares<T> {
         Self { shares: repeat(OnceLock::new(), if parts > 1 { tasks * parts } else { 0 }), parts }
     }
 
-    /// `part` is counted over all tasks.
+    /// Keeps the partial results of one part, whose number is `task * parts + part of that task`.
     pub fn put(&self, part: usize, share: &[T]) {
         self.shares[part].get_or_init(|| collect(share.iter().copied()));
     }

@@ -59,7 +59,8 @@ impl<'a, T: Copy, const WRITE: bool> Span<'a, T, WRITE> {
         self.len
     }
 
-    /// One comparison, where only `at` varies.
+    /// Whether `count` elements from `at` lie inside. In a loop where only `at` varies, this is one
+    /// comparison.
     #[inline(always)]
     fn holds(self, at: usize, count: usize) -> bool {
         at < self.len.wrapping_add(1).saturating_sub(count)
@@ -85,8 +86,9 @@ impl<'a, T: Copy, const WRITE: bool> Span<'a, T, WRITE> {
         Self { start: self.start.wrapping_add(index * len), len, ..self }
     }
 
-    /// Parts from `at`, along axes that each have a count and a pitch, all checked at once. They have
-    /// the second of `lens` if there is room for that, and else the first.
+    /// Evenly spaced rows, the first of which starts at `at`. Each axis is a count and a pitch. The bounds
+    /// of all the rows are checked here, at once. They have the second of `lens` as their length if the
+    /// last row has room for that, and otherwise the first.
     #[inline(always)]
     pub fn rows<const D: usize>(
         self,
@@ -182,7 +184,8 @@ impl<T: SimdElement> Span<'_, T> {
         }
     }
 
-    /// A vector of `count` elements that are `step` apart, at least one. The last is repeated.
+    /// A vector of `count` elements that are `step` apart. `count` is at least one, and any further
+    /// lanes repeat the last element.
     #[inline(always)]
     pub fn gather<S: Simd, V>(self, simd: S, at: usize, step: usize, count: usize) -> V
     where
@@ -218,7 +221,9 @@ impl<'a, T: Copy> SpanMut<'a, T> {
     /// A slice to read and to write.
     #[inline(always)]
     pub fn both(slice: &'a mut [T]) -> (Span<'a, T>, Self) {
-        let (start, len, memory) = (slice.as_mut_ptr(), slice.len(), PhantomData);
+        let start = slice.as_mut_ptr();
+        let len = slice.len();
+        let memory = PhantomData;
         (Span { start, len, memory }, Self { start, len, memory })
     }
 
@@ -255,7 +260,8 @@ impl<'a, T: Copy> SpanMut<'a, T> {
     /// Writes all of `from` at the start.
     #[inline(always)]
     pub fn copy_from(self, from: Span<T>) {
-        let (to, bytes) = (self.place(0, from.len).cast::<u8>(), from.len * size_of::<T>());
+        let to = self.place(0, from.len).cast::<u8>();
+        let bytes = from.len * size_of::<T>();
         // SAFETY: both have that many bytes, and this copy lets them overlap.
         unsafe { to.copy_from(from.start.cast(), bytes) }
     }
@@ -275,13 +281,15 @@ impl<T: SimdElement> SpanMut<'_, T> {
     where
         V: SimdBase<S, Element = T>,
     {
-        let (to, lanes) = (self.part(at, V::LEN), vector.to_array());
+        let to = self.part(at, V::LEN);
+        let lanes = vector.to_array();
         #[cfg(target_arch = "x86_64")]
         if crate::simd::has_avx512(vector.token()) && size_of_val(&lanes) == VECTOR_BYTES {
             use std::arch::x86_64::*;
             // SAFETY: the CPU has these instructions, and both sides hold a whole vector.
             return unsafe {
-                let (to, all) = (to.start, _mm512_loadu_si512(lanes.as_ref().as_ptr().cast()));
+                let to = to.start;
+                let all = _mm512_loadu_si512(lanes.as_ref().as_ptr().cast());
                 match size_of::<T>() {
                     1 => _mm512_mask_storeu_epi8(to.cast(), bits, all),
                     2 => _mm512_mask_storeu_epi16(to.cast(), bits as u32, all),
@@ -300,7 +308,8 @@ impl<T: SimdElement> SpanMut<'_, T> {
         if self.holds(at, V::LEN) {
             self.store(at, vector);
         } else {
-            let (rest, lanes) = (self.skip(at), vector.to_array());
+            let rest = self.skip(at);
+            let lanes = vector.to_array();
             rest.copy_from(Span::of(&lanes.as_ref()[..rest.len]));
         }
     }

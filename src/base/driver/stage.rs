@@ -12,20 +12,31 @@ use crate::tensor::view::View;
 #[derive(Default)]
 pub struct Stage {
     workspace: Workspace,
-    /// What it was last filled with, which the next span may need again.
-    holds: Option<[usize; 5]>,
+    /// What it was last filled with, which the next chunk may need again.
+    holds: Option<Contents>,
+}
+
+/// Says what a stage was filled with, so that the same copy is not made twice in a row.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Contents {
+    /// A grid of a tensor, whose first element is at `address`.
+    Rows { address: usize, pitch: usize, step: usize, size: [usize; 2] },
+    /// `len` elements of a walk's `input`, which repeats one row. They start at `column` of that row,
+    /// and follow a `margin`. `room` is what the walk was asked for.
+    Repeated { input: usize, column: usize, margin: usize, room: usize, len: usize },
 }
 
 impl Stage {
-    /// `bytes` bytes that `fill` has written, now or the last time, if that had the same `key`.
+    /// A buffer of `bytes` bytes that `fill` has written. `fill` is skipped if the buffer is known to
+    /// have these `contents` already.
     pub(super) fn holding(
         &mut self,
-        key: Option<[usize; 5]>,
+        contents: Option<Contents>,
         bytes: usize,
         fill: impl FnOnce(SpanMut<u8>),
     ) -> Span<'_, u8> {
         let (buffer, to) = self.workspace.spans(bytes);
-        if std::mem::replace(&mut self.holds, key) != key || key.is_none() {
+        if std::mem::replace(&mut self.holds, contents) != contents || contents.is_none() {
             fill(to);
         }
         buffer
@@ -41,8 +52,8 @@ impl Stage {
     ) -> Span<'_, u8> {
         let width = from.dtype().size();
         let address = from.addresses().start + grid.start * width;
-        let key = Some([address, grid.pitch, grid.step, rows, columns]);
-        self.holding(key, rows * columns * width + VECTOR_BYTES, |to| {
+        let contents = Some(Contents::Rows { address, pitch: grid.pitch, step: grid.step, size });
+        self.holding(contents, rows * columns * width + VECTOR_BYTES, |to| {
             copy_grid(width, (from.span(), grid), (to, Grid::packed(columns)), size);
         })
     }
@@ -59,7 +70,10 @@ impl Stage {
         if grid.is_packed(size) {
             return Target::direct(to.part(grid.start * width, rows * columns * width));
         }
-        self.target(rows * columns * width, Some((to, width, Home::Rows(grid, size))))
+        self.target(
+            rows * columns * width,
+            Some(Destination { tensor: to, width, home: Home::Rows(grid, size) }),
+        )
     }
 
     /// A buffer laid out as `to` is, of which only some rows of `width`-byte elements will reach it.
@@ -70,21 +84,41 @@ impl Stage {
         grid: Grid,
         size: [usize; 2],
     ) -> Target<'a> {
-        self.target(to.len(), Some((to, width, Home::SameRows(grid, size))))
+        self.target(
+            to.len(),
+            Some(Destination { tensor: to, width, home: Home::SameRows(grid, size) }),
+        )
     }
 
-    /// `bytes` bytes to write, which go on to a tensor, of elements so wide, if there is one.
-    pub(super) fn target<'a>(&'a mut self, bytes: usize, to: Option<Back<'a>>) -> Target<'a> {
+    /// A buffer of `bytes` bytes to write. They go on to `to`, or are thrown away if that is `None`.
+    pub(super) fn target<'a>(
+        &'a mut self,
+        bytes: usize,
+        to: Option<Destination<'a>>,
+    ) -> Target<'a> {
         self.holds = None;
         let (buffer, span) = self.workspace.spans(bytes);
-        Target { span, staged: to.map(|to| (buffer, to)) }
+        Target { span, staged: to.map(|to| Staged { buffer, to }) }
     }
 }
 
-type Back<'a> = (SpanMut<'a, u8>, usize, Home<'a>);
+/// Where the contents of a buffer go once it has been written.
+pub(super) struct Destination<'a> {
+    pub tensor: SpanMut<'a, u8>,
+    /// The bytes in an element.
+    pub width: usize,
+    pub home: Home<'a>,
+}
+
+/// The copy that a [`Target`] has still to make.
+struct Staged<'a> {
+    buffer: Span<'a, u8>,
+    to: Destination<'a>,
+}
 
 /// The elements of a tensor that a buffer stands for.
 pub(super) enum Home<'a> {
+    /// Consecutive elements, as a [`Flat`] numbers them.
     Range(&'a Flat, Range<usize>),
     /// Rows that lie end to end in the buffer.
     Rows(Grid, [usize; 2]),
@@ -96,7 +130,7 @@ pub(super) enum Home<'a> {
 #[must_use = "what is written reaches the tensor only by `finish`"]
 pub struct Target<'a> {
     pub span: SpanMut<'a, u8>,
-    staged: Option<(Span<'a, u8>, Back<'a>)>,
+    staged: Option<Staged<'a>>,
 }
 
 impl<'a> Target<'a> {
@@ -107,8 +141,11 @@ impl<'a> Target<'a> {
     /// Copies what was written to the tensor, unless it is there already.
     #[inline]
     pub fn finish(self) {
-        let Some((from, (to, width, home))) = self.staged else { return };
-        let copy = |own, packed, size| copy_grid(width, (from, packed), (to, own), size);
+        let Some(Staged { buffer, to }) = self.staged else { return };
+        let Destination { tensor, width, home } = to;
+        let copy = |in_tensor, in_buffer, size| {
+            copy_grid(width, (buffer, in_buffer), (tensor, in_tensor), size)
+        };
         match home {
             Home::Range(flat, range) => flat.grids(range, copy),
             Home::Rows(grid, size) => copy(grid, Grid::packed(size[1]), size),

@@ -1,4 +1,12 @@
 //! Transposing float32 that is already in cache, for kernels that turn short rows into lanes.
+//!
+//! ```text
+//! for row, column:
+//!     to[column][row] = from[row][column]
+//! ```
+//!
+//! It turns 8 rows by 4 columns at a time in registers, with shuffles that stay within the halves of a
+//! vector. A smaller matrix goes to [`copy_grid`].
 
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x4, f32x8};
@@ -17,36 +25,38 @@ pub fn transpose(
         let turned = Grid { start: 0, pitch: 1, step: to.1 };
         return copy_grid(4, (from.0.cast(), Grid::packed(from.1)), (to.0.cast(), turned), size);
     }
-    dispatch!(level, |simd| blocks(simd, from, to, size))
+    dispatch!(level, |simd| in_registers(simd, from, to, size))
 }
 
-/// In blocks of 8 rows by 4 columns. Those at a ragged edge overlap the ones before.
+/// Turns rectangles of 8 rows by 4 columns. Those at a ragged edge overlap the ones before.
 #[inline(always)]
-fn blocks<S: Simd>(
+fn in_registers<S: Simd>(
     simd: S,
-    (from, pitch): (Span<f32>, usize),
-    (to, step): (SpanMut<f32>, usize),
+    (from, from_pitch): (Span<f32>, usize),
+    (to, to_pitch): (SpanMut<f32>, usize),
     [rows, columns]: [usize; 2],
 ) {
-    let (from, to) = (
-        from.rows(0, [4; 2], [(rows, pitch), (columns - 3, 1)]),
-        to.rows(0, [8; 2], [(columns, step), (rows - 7, 1)]),
-    );
+    let from = from.rows(0, [4; 2], [(rows, from_pitch), (columns - 3, 1)]);
+    let to = to.rows(0, [8; 2], [(columns, to_pitch), (rows - 7, 1)]);
     for row in (0..rows).step_by(8).map(|row| row.min(rows - 8)) {
         for column in (0..columns).step_by(4).map(|column| column.min(columns - 4)) {
-            // With rows four apart in its halves, no shuffle has to cross a vector's middle.
-            let mut block = [f32x8::splat(simd, 0.0); 4];
-            for (at, vector) in block.iter_mut().enumerate() {
+            // The halves of a vector hold rows that are four apart, so no shuffle crosses its middle.
+            let mut vectors = [f32x8::splat(simd, 0.0); 4];
+            for (at, vector) in vectors.iter_mut().enumerate() {
                 let low: f32x4<S> = from.get([row + at, column]).load(simd, 0);
                 *vector =
                     low.combine(from.get([row + at + 4, column]).load::<S, f32x4<S>>(simd, 0));
             }
             for _ in 0..2 {
-                let [a, b, c, d] = block;
-                block =
-                    [zip::<S, 0>(a, c), zip::<S, 2>(a, c), zip::<S, 0>(b, d), zip::<S, 2>(b, d)];
+                let [first, second, third, fourth] = vectors;
+                vectors = [
+                    zip::<S, 0>(first, third),
+                    zip::<S, 2>(first, third),
+                    zip::<S, 0>(second, fourth),
+                    zip::<S, 2>(second, fourth),
+                ];
             }
-            for (at, vector) in block.into_iter().enumerate() {
+            for (at, vector) in vectors.into_iter().enumerate() {
                 to.get([column + at, row]).store(0, vector);
             }
         }

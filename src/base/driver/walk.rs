@@ -5,27 +5,40 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::flat::Flat;
-use super::stage::Home;
+use super::stage::{Contents, Destination, Home};
 use super::{Shared, Span, SpanMut, Stage, Target, copy_grid};
 use crate::simd::VECTOR_BYTES;
 use crate::tensor::layout::{self, Dims};
 use crate::tensor::view::{View, ViewMut};
 
-/// The longest broadcast row that a stage holds whole.
+/// The most elements of a broadcast row that a stage holds whole, beside those of a chunk.
 const PERIOD: usize = 4096;
 
 /// Hands out the same range of each operand as a span: where it lies if it is contiguous, and
 /// otherwise in a [`Stage`].
 pub struct Walk<'a> {
-    inputs: SmallVec<[(&'a View<'a>, Flat); 3]>,
-    output: Option<(Shared<'a, u8>, Flat)>,
+    inputs: SmallVec<[Input<'a>; 3]>,
+    output: Option<Output<'a>>,
+}
+
+struct Input<'a> {
+    view: &'a View<'a>,
+    flat: Flat,
+}
+
+struct Output<'a> {
+    memory: Shared<'a, u8>,
+    flat: Flat,
 }
 
 impl<'a> Walk<'a> {
     /// Numbers the elements of the non-empty shape `sizes` along `order`, outermost first, which
     /// has every axis longer than 1.
     pub fn new(sizes: &[usize], order: &[usize], inputs: &[&'a View<'a>]) -> Self {
-        let inputs = inputs.iter().map(|&input| (input, Flat::new(input, sizes, order))).collect();
+        let inputs = inputs
+            .iter()
+            .map(|&view| Input { view, flat: Flat::new(view, sizes, order) })
+            .collect();
         Self { inputs, output: None }
     }
 
@@ -37,7 +50,8 @@ impl<'a> Walk<'a> {
     pub unsafe fn writing(out: &'a ViewMut, order: &[usize], inputs: &[&'a View<'a>]) -> Self {
         let sizes = out.view.sizes();
         // SAFETY: a range holds only elements, and the caller answers for the rest.
-        let output = Some((unsafe { Shared::of(out) }, Flat::new(&out.view, sizes, order)));
+        let memory = unsafe { Shared::of(out) };
+        let output = Some(Output { memory, flat: Flat::new(&out.view, sizes, order) });
         Self { output, ..Self::new(sizes, order, inputs) }
     }
 
@@ -45,14 +59,16 @@ impl<'a> Walk<'a> {
     /// along an axis that lies far out in it, that axis comes second from the inside, so that the
     /// input is staged as a transpose.
     pub fn order(out: &View, inputs: &[&View]) -> Dims {
-        /// An axis with more elements than this inside it barely moves within a span.
+        /// An axis with more elements than this inside it barely moves within a chunk.
         const FAR: usize = 4096;
-        let (sizes, mut order) = (out.sizes(), layout::memory_order(out.sizes(), out.strides()));
-        let inside = |index: usize| order[index + 1..].iter().map(|&a| sizes[a]).product::<usize>();
+        let sizes = out.sizes();
+        let mut order = layout::memory_order(sizes, out.strides());
+        let inside =
+            |index: usize| order[index + 1..].iter().map(|&axis| sizes[axis]).product::<usize>();
         let suits = |axis: usize, input: &View| {
             let stride = |axis: usize| input.broadcast_stride(axis, sizes.len());
-            let fills_line = sizes[axis] * input.dtype().size() >= VECTOR_BYTES;
-            fills_line && stride(axis) == 1 && order.iter().all(|&axis| stride(axis) > 0)
+            let fills_cache_line = sizes[axis] * input.dtype().size() >= VECTOR_BYTES;
+            fills_cache_line && stride(axis) == 1 && order.iter().all(|&axis| stride(axis) > 0)
         };
         let far_out = (0..order.len().saturating_sub(2)).find(|&index| {
             inside(index) > FAR && inputs.iter().any(|input| suits(order[index], input))
@@ -68,13 +84,14 @@ impl<'a> Walk<'a> {
         self.inputs.len()
     }
 
-    /// Whether every operand is one contiguous stretch, so that no range of it is staged.
+    /// Whether every operand is contiguous in the walk's order, so that no range of it is staged.
     pub fn is_dense(&self) -> bool {
-        self.inputs.iter().all(|(_, flat)| flat.is_dense())
-            && self.output.iter().all(|(_, flat)| flat.is_dense())
+        self.inputs.iter().all(|input| input.flat.is_dense())
+            && self.output.iter().all(|output| output.flat.is_dense())
     }
 
-    /// `room` elements of an input, which hold `range` after a `margin`, and anything elsewhere.
+    /// A span of `room` elements, in which `range` of an input starts `margin` elements in. Those before
+    /// and after the range may be anything.
     #[inline]
     pub fn read<'s>(
         &'s self,
@@ -83,7 +100,7 @@ impl<'a> Walk<'a> {
         range: Range<usize>,
         stage: &'s mut Stage,
     ) -> Span<'s, u8> {
-        let (view, flat) = &self.inputs[input];
+        let Input { view, flat } = &self.inputs[input];
         match range.start.checked_sub(margin).and_then(|at| flat.direct(at..at + room)) {
             Some(at) => view.span().part(at, room * flat.width),
             None => self.copy(input, [margin, room], range, stage),
@@ -98,26 +115,36 @@ impl<'a> Walk<'a> {
         range: Range<usize>,
         stage: &'s mut Stage,
     ) -> Span<'s, u8> {
-        let flat = &self.inputs[input].1;
-        // A broadcast row is repeated once and for all, and each range starts at its own column.
+        let flat = &self.inputs[input].flat;
+        // A short broadcast row is staged once, repeated enough times to serve any range. Each range
+        // then starts at its own column of that copy.
         if let Some(period) = flat.period().filter(|&period| margin == 0 && period <= PERIOD) {
             let held = (period - 1 + room).min(flat.len);
-            let (key, bytes) = (Some([input, 0, 0, room, held]), (period + room) * flat.width);
-            let rows = stage.holding(key, bytes, |to| self.gather(input, 0..held, to));
+            let contents =
+                Some(Contents::Repeated { input, column: 0, margin: 0, room, len: held });
+            let bytes = (period + room) * flat.width;
+            let rows = stage.holding(contents, bytes, |to| self.gather(input, 0..held, to));
             return rows.part(range.start % period * flat.width, room * flat.width);
         }
-        // Otherwise its ranges are the same if they start at the same column.
-        let key =
-            flat.period().map(|period| [input, range.start % period, margin, room, range.len()]);
-        stage.holding(key, room * flat.width, |to| {
+        // Otherwise, two ranges of a broadcast row can share a copy if they start at the same column.
+        let contents = flat.period().map(|period| Contents::Repeated {
+            input,
+            column: range.start % period,
+            margin,
+            room,
+            len: range.len(),
+        });
+        stage.holding(contents, room * flat.width, |to| {
             self.gather(input, range, to.skip(margin * flat.width));
         })
     }
 
     /// Copies `range` of an input to `to`.
     pub(super) fn gather(&self, input: usize, range: Range<usize>, to: SpanMut<u8>) {
-        let (view, flat) = &self.inputs[input];
-        flat.grids(range, |a, b, size| copy_grid(flat.width, (view.span(), a), (to, b), size));
+        let Input { view, flat } = &self.inputs[input];
+        flat.grids(range, |in_tensor, in_buffer, size| {
+            copy_grid(flat.width, (view.span(), in_tensor), (to, in_buffer), size);
+        });
     }
 
     /// Where to write `range` of the output, with `room` for that many elements. With no output,
@@ -128,13 +155,17 @@ impl<'a> Walk<'a> {
         room: usize,
         stage: &'s mut Stage,
     ) -> Target<'s> {
-        let Some((out, flat)) = &self.output else {
-            return stage.target(room * self.inputs[0].1.width, None);
+        let Some(Output { memory, flat }) = &self.output else {
+            return stage.target(room * self.inputs[0].flat.width, None);
         };
-        let (out, bytes) = (out.span(), room * flat.width);
+        let tensor = memory.span();
+        let bytes = room * flat.width;
         match flat.direct(range.clone()).filter(|_| range.len() == room) {
-            Some(at) => Target::direct(out.part(at, bytes)),
-            None => stage.target(bytes, Some((out, flat.width, Home::Range(flat, range)))),
+            Some(at) => Target::direct(tensor.part(at, bytes)),
+            None => {
+                let home = Home::Range(flat, range);
+                stage.target(bytes, Some(Destination { tensor, width: flat.width, home }))
+            }
         }
     }
 }

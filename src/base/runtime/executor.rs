@@ -35,7 +35,7 @@ unsafe impl Executor for Serial {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Rayon;
 
-// SAFETY: the ranges span `0..count`, and `for_each` waits for them.
+// SAFETY: the ranges cover `0..count`, and `for_each` waits for them.
 unsafe impl Executor for Rayon {
     fn run(&self, count: usize, grain: usize, task: Task) {
         static OWNER: OnceLock<u32> = OnceLock::new();
@@ -49,8 +49,8 @@ unsafe impl Executor for Rayon {
     }
 }
 
-/// Joins neighbours among `tasks`, which are numbered in groups of `group`, into runs of at most
-/// `most`. Gives each run's group, and its tasks' numbers within that.
+/// Joins neighbours among `tasks`, which are numbered in groups of `group`, into ranges of at most
+/// `most`. Gives each range's group, and its tasks' numbers within that group.
 ///
 /// Where results do not depend on the cut, a kernel can thus have small tasks for many threads, and
 /// still work on large pieces when there are few.

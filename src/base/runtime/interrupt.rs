@@ -18,7 +18,7 @@ pub type Check = fn() -> bool;
 /// What an interrupted call unwinds with.
 pub struct Interrupted;
 
-/// Runs some tasks, of which so many are worth a thread.
+/// Runs tasks as an executor does. It takes their count, their grain, and the work.
 type ShareOut<'a> = &'a dyn Fn(usize, usize, Task);
 
 /// Has `share_out` do `count` tasks of some `cost` each, in rounds, and asks `check` before each round.
@@ -38,13 +38,14 @@ pub fn watch(
         return share_out(count, grain, task);
     }
     let slice = cost.to_reach(SLICE);
-    // A round numbers its tasks through the ranges that the last one left.
+    // The ranges of tasks that are still to do. A round lays them end to end, and numbers them from 0.
     let mut left: Vec<Range<usize>> = std::iter::once(0..count).collect();
     while !left.is_empty() {
         if check() {
             std::panic::resume_unwind(Box::new(Interrupted));
         }
-        let (deadline, unfinished) = (OnceLock::new(), Mutex::new(Vec::new()));
+        let deadline = OnceLock::new();
+        let unfinished = Mutex::new(Vec::new());
         share_out(left.iter().map(Range::len).sum(), grain, &|numbers| {
             let deadline = *deadline.get_or_init(|| Instant::now() + ROUND);
             for mut tasks in select(&left, numbers) {

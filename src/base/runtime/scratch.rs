@@ -3,7 +3,7 @@
 use crate::tensor::error::{Error, Result};
 
 /// Bytes in a cache line, at the start of which a buffer lies.
-const LINE: usize = 64;
+const CACHE_LINE: usize = 64;
 
 /// What a call unwinds with when there is no room for so many bytes of working memory.
 ///
@@ -58,11 +58,11 @@ impl<T: Copy> Scratch<T> {
     /// `len` values. Unless it must grow, with copies of `filler`, they are those of its last use.
     #[inline]
     pub fn reserve(&mut self, len: usize, filler: T) -> &mut [T] {
-        let spare = LINE / size_of::<T>();
+        let spare = CACHE_LINE / size_of::<T>();
         if self.0.len() < len + spare {
             resize(&mut self.0, len + spare, filler);
         }
-        let skip = self.0.as_ptr().addr().wrapping_neg() % LINE / size_of::<T>();
+        let skip = self.0.as_ptr().addr().wrapping_neg() % CACHE_LINE / size_of::<T>();
         &mut self.0[skip..][..len]
     }
 }

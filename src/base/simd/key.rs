@@ -14,10 +14,10 @@ pub trait Key: SimdIntElement + Into<i64> + Sync {
     /// -1 in each lane that is set.
     fn ones<S: Simd>(mask: KeyMask<Self, S>) -> Self::Vector<S>;
 
-    /// The bits of 64 elements, whose vectors `mask` tests by number.
+    /// A bit for each of 64 elements. `mask(n)` tests the vector numbered `n` of them.
     fn word<S: Simd>(mask: impl Fn(usize) -> <Self::Vector<S> as SimdBase<S>>::Mask) -> u64;
 
-    /// The same as bytes, -1 where they are set.
+    /// The same with a byte for each element, which is -1 where the bit would be set.
     fn bytes<S: Simd>(simd: S, mask: impl Fn(usize) -> KeyMask<Self, S>) -> i8x64<S>;
 }
 
@@ -53,17 +53,17 @@ macro_rules! keys {
 
 // It pays to narrow masks before taking their bits.
 keys! {
-    i8, i8x64, |m| m(0).to_bitmask(), |_simd| m(0);
-    i16, i16x32, |m| m(0).narrow(m(1)).to_bitmask(), |_simd| m(0).narrow(m(1));
-    i32, i32x16, |m| m(0).narrow(m(1)).narrow(m(2).narrow(m(3))).to_bitmask(),
-        |_simd| m(0).narrow(m(1)).narrow(m(2).narrow(m(3)));
-    i64, i64x8, |m| {
+    i8, i8x64, |mask| mask(0).to_bitmask(), |_simd| mask(0);
+    i16, i16x32, |mask| mask(0).narrow(mask(1)).to_bitmask(), |_simd| mask(0).narrow(mask(1));
+    i32, i32x16, |mask| mask(0).narrow(mask(1)).narrow(mask(2).narrow(mask(3))).to_bitmask(),
+        |_simd| mask(0).narrow(mask(1)).narrow(mask(2).narrow(mask(3)));
+    i64, i64x8, |mask| {
         let mut word = 0;
         for pair in 0..4 {
-            word |= m(2 * pair).narrow(m(2 * pair + 1)).to_bitmask() << (16 * pair);
+            word |= mask(2 * pair).narrow(mask(2 * pair + 1)).to_bitmask() << (16 * pair);
         }
         word
-    }, |simd| mask8x64::from_bitmask(simd, Self::word(m));
+    }, |simd| mask8x64::from_bitmask(simd, Self::word(mask));
 }
 
 pub type KeyMask<K, S> = <<K as Key>::Vector<S> as SimdBase<S>>::Mask;

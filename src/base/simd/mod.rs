@@ -24,7 +24,7 @@ pub use single::{log, tanh};
 
 /// Bytes in a vector, and in a cache line.
 pub const VECTOR_BYTES: usize = 64;
-/// Distant stretches to read side by side. One core then has more cache misses in flight, and reads
+/// How many distant rows to read side by side. One core then has more cache misses in flight, and reads
 /// main memory about a third faster than along one. More gain nothing, and evict each other.
 pub const STREAMS: usize = 4;
 

@@ -30,7 +30,7 @@ pub enum DType {
 }
 
 impl DType {
-    /// Bytes an element.
+    /// The bytes in an element.
     pub const fn size(self) -> usize {
         match self {
             Self::Bool | Self::U8 | Self::I8 => 1,

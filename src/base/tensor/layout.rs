@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use crate::runtime::scratch::filled_buffer;
 use crate::tensor::error::{Result, ensure};
 
-/// One number an axis. Up to rank 6 it needs no allocation.
+/// A number for each axis. Up to rank 6 it needs no allocation.
 pub type Dims = SmallVec<[usize; 6]>;
 
 /// The strides of a row-major tensor. They saturate where [`measure`] reports overflow.
@@ -17,7 +17,8 @@ pub fn row_major(sizes: &[usize]) -> Dims {
 
 /// The strides of a tensor with no gaps, whose axes longer than 1 lie in `order`, outermost first.
 pub fn packed(sizes: &[usize], order: impl DoubleEndedIterator<Item = usize>) -> Dims {
-    let (mut strides, mut stride) = (Dims::from_elem(1, sizes.len()), 1);
+    let mut strides = Dims::from_elem(1, sizes.len());
+    let mut stride = 1;
     for axis in order.rev() {
         strides[axis] = stride;
         stride = stride.saturating_mul(sizes[axis]);
@@ -61,13 +62,16 @@ pub fn broadcast(shapes: &[&[usize]]) -> Result<Dims> {
 }
 
 /// Whether two elements of a non-empty tensor share an address. Interleaved axes, which take
-/// hand-made strides, need a bit of memory for each element's worth that they span.
+/// hand-made strides, need one bit of working memory for each place from their first element to their
+/// last.
 pub fn overlaps(sizes: &[usize], strides: &[usize]) -> Result<bool> {
     let mut order = memory_order(sizes, strides);
     order.reverse();
     // An axis that steps over all those inside it adds no overlap, so the last that does not is
     // the last that matters.
-    let (mut extent, mut len, mut interleaved) = (1, 1, None);
+    let mut extent = 1;
+    let mut len = 1;
+    let mut interleaved = None;
     for (index, &axis) in order.iter().enumerate() {
         let nested = strides[axis] >= extent;
         extent += (sizes[axis] - 1) * strides[axis];
@@ -81,6 +85,7 @@ pub fn overlaps(sizes: &[usize], strides: &[usize]) -> Result<bool> {
     }
     let Some((axes, len, extent)) = interleaved else { return Ok(false) };
 
+    // Mark every offset that an element has. If there are fewer than elements, two share one.
     let words = extent.div_ceil(64);
     let mut reached = filled_buffer(words, 0u64, || "check the strides for overlap".into())?;
     reached[0] = 1;
@@ -90,7 +95,8 @@ pub fn overlaps(sizes: &[usize], strides: &[usize]) -> Result<bool> {
         let mut taken = 1;
         while taken < sizes[axis] {
             let more = taken.min(sizes[axis] - taken);
-            (taken, last) = (taken + more, last + more * strides[axis]);
+            taken += more;
+            last += more * strides[axis];
             add_shifted(&mut reached[..=last / 64], more * strides[axis]);
         }
     }

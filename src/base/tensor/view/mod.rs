@@ -19,6 +19,7 @@ pub struct View<'a> {
     sizes: Dims,
     strides: Dims,
     len: usize,
+    /// The elements that would fit from its first to its last in memory, gaps included.
     extent: usize,
     memory: PhantomData<&'a [u8]>,
 }
@@ -114,8 +115,10 @@ impl<'a> View<'a> {
     #[doc(hidden)]
     pub fn of_bytes(bytes: &'a [u8], dtype: DType) -> Self {
         assert!(dtype != DType::Bool || bytes.iter().all(|&byte| byte <= 1));
-        let (data, len) = (bytes.as_ptr().cast_mut(), bytes.len() / dtype.size());
-        let (sizes, strides) = (Dims::from_slice(&[len]), Dims::from_slice(&[1]));
+        let data = bytes.as_ptr().cast_mut();
+        let len = bytes.len() / dtype.size();
+        let sizes = Dims::from_slice(&[len]);
+        let strides = Dims::from_slice(&[1]);
         Self { data, dtype, sizes, strides, len, extent: len, memory: PhantomData }
     }
 
@@ -159,8 +162,9 @@ impl<'a> View<'a> {
     /// Whether its addresses and those of `other` have any in common.
     #[doc(hidden)]
     pub fn overlaps(&self, other: &View) -> bool {
-        let (own, other) = (self.addresses(), other.addresses());
-        own.start.max(other.start) < own.end.min(other.end)
+        let ours = self.addresses();
+        let theirs = other.addresses();
+        ours.start.max(theirs.start) < ours.end.min(theirs.end)
     }
 
     /// Whether it is row-major, with no gaps.
@@ -180,8 +184,8 @@ impl<'a> View<'a> {
     /// The stride along `axis` of a tensor of `rank` that this one broadcasts to.
     #[doc(hidden)]
     pub fn broadcast_stride(&self, axis: usize, rank: usize) -> usize {
-        let own = (axis + self.sizes.len()).checked_sub(rank);
-        own.filter(|&own| self.sizes[own] != 1).map_or(0, |own| self.strides[own])
+        let aligned = (axis + self.sizes.len()).checked_sub(rank);
+        aligned.filter(|&axis| self.sizes[axis] != 1).map_or(0, |axis| self.strides[axis])
     }
 
     /// The axis that `dim` names. As in torch, a scalar counts as having one.
@@ -223,7 +227,7 @@ impl<'a> View<'a> {
 
     #[doc(hidden)]
     pub fn expect_broadcast(&self, operand: &'static str, sizes: &[usize]) -> Result<()> {
-        let fits = |(&own, &size): (&usize, &usize)| own == size || own == 1;
+        let fits = |(&size, &wanted): (&usize, &usize)| size == wanted || size == 1;
         if self.sizes.len() <= sizes.len()
             && self.sizes.iter().rev().zip(sizes.iter().rev()).all(fits)
         {

@@ -20,7 +20,8 @@ impl View<'_> {
     /// This tensor broadcast to the non-empty shape `sizes`, along only `axes` of that, in their
     /// order.
     pub fn along(&self, sizes: &[usize], axes: &[usize]) -> Result<Self> {
-        let strides: Dims = axes.iter().map(|&a| self.broadcast_stride(a, sizes.len())).collect();
+        let strides: Dims =
+            axes.iter().map(|&axis| self.broadcast_stride(axis, sizes.len())).collect();
         let sizes: Dims = axes.iter().map(|&axis| sizes[axis]).collect();
         let (len, extent) = layout::measure(&sizes, &strides).ok_or(Error::Overflow)?;
         assert!(extent <= self.extent);
@@ -30,7 +31,8 @@ impl View<'_> {
     /// The part of this non-empty tensor that lies in a non-empty `range` along `axis`.
     pub fn narrow(&self, axis: usize, range: Range<usize>) -> Self {
         assert!(!self.is_empty() && !range.is_empty() && range.end <= self.sizes[axis]);
-        let (mut sizes, strides) = (self.sizes.clone(), self.strides.clone());
+        let mut sizes = self.sizes.clone();
+        let strides = self.strides.clone();
         sizes[axis] = range.len();
         let (len, extent) =
             layout::measure(&sizes, &strides).expect("it is smaller than the whole");
@@ -64,7 +66,7 @@ impl View<'_> {
 
     /// This matrix with its rows for columns.
     pub fn transposed(&self) -> Self {
-        let reversed = |own: &Dims| own.iter().rev().copied().collect();
+        let reversed = |dims: &Dims| dims.iter().rev().copied().collect();
         Self { sizes: reversed(&self.sizes), strides: reversed(&self.strides), ..*self }
     }
 
@@ -82,8 +84,8 @@ impl View<'_> {
 
     /// This tensor with axes of length 1 in front, up to `rank`.
     pub fn with_rank(&self, rank: usize) -> Self {
-        let padded = |own: &Dims| {
-            std::iter::repeat_n(1, rank.saturating_sub(own.len())).chain(own.clone()).collect()
+        let padded = |dims: &Dims| {
+            std::iter::repeat_n(1, rank.saturating_sub(dims.len())).chain(dims.clone()).collect()
         };
         Self { sizes: padded(&self.sizes), strides: padded(&self.strides), ..*self }
     }
