@@ -1,4 +1,13 @@
 //! Whether any element is true, or all are.
+//!
+//! ```text
+//! for each term:
+//!     found |= term != 0          (for all: term == 0)
+//! result = found                  (for all: not found)
+//! ```
+//!
+//! Both are thus a search, which tests 64 bytes at a time. It stops reading once all the results of a
+//! patch have found something.
 
 use fearless_simd::i8x64;
 use fearless_simd::prelude::*;

@@ -1,4 +1,16 @@
 //! The largest or the smallest element, and where it first lies.
+//!
+//! ```text
+//! for position, term:
+//!     if term > best, or term is the first NaN:
+//!         best, place = term, position
+//! ```
+//!
+//! - The smallest is found as the largest, after flipping the bits that reverse the order: a float's
+//!   sign, or all of an integer's.
+//! - Every dtype is converted to one of three types that holds it exactly, and compared in that.
+//! - Each lane keeps its own best value and its position. When lanes are combined, a tie goes to the
+//!   earlier position.
 
 use std::marker::PhantomData;
 
@@ -50,7 +62,8 @@ fn find(
     indices: &mut ViewMut,
     values: Option<&mut ViewMut>,
 ) -> Result<()> {
-    let (reduction, dtype) = (Reduction::new(x, dims)?, x.dtype());
+    let reduction = Reduction::new(x, dims)?;
+    let dtype = x.dtype();
     indices.as_view().expect_dtype("indices", DType::I64)?;
     values.iter().try_for_each(|values| values.as_view().expect_dtype("values", dtype))?;
     let terms = reduction.terms * reduction.repeats;
@@ -58,8 +71,9 @@ fn find(
     let results = Results::new(dtype, context.simd);
     macro_rules! run {
         ($source:ty) => {{
-            let seek = Seek::<$source>(<$source as Source>::Value::flip(least), PhantomData);
-            let finish = &Found(results, seek.0);
+            let flip = <$source as Source>::Value::flip(least);
+            let seek = Seek::<$source> { flip };
+            let finish = &Found { values: results, flip };
             match values {
                 Some(values) => reduction.run(
                     context,
@@ -161,8 +175,10 @@ impl<K: Key + Send, V: Value<Bits = K>> State for Fields<K, 2, Ranked<V>> {
 
     #[inline(always)]
     fn combine(self, other: Self) -> Self {
-        let ([a, i], [b, j]) = (self.0, other.0);
-        if beats::<V>(b, a) | (!beats::<V>(a, b) & (j < i)) { other } else { self }
+        let [value, place] = self.0;
+        let [rival, rival_place] = other.0;
+        let wins = beats::<V>(rival, value) | (!beats::<V>(value, rival) & (rival_place < place));
+        if wins { other } else { self }
     }
 }
 
@@ -172,23 +188,30 @@ impl<K: Key + Send, V: Value<Bits = K>> Partial for Fields<K, 2, Ranked<V>> {
     const LANES: usize = V::LANES;
     const INDEXED: bool = true;
     const BULKY: bool = true;
+    /// Comparisons neither round nor overflow, so a stretch may be very long.
     const STEPS: usize = 1 << 16;
     move_fields!();
 
     #[inline(always)]
-    fn merge<S: Simd>([a, i]: Self::Lanes<S>, [b, j]: Self::Lanes<S>) -> Self::Lanes<S> {
-        let wins = V::beats::<S>(b, a) | (!V::beats::<S>(a, b) & j.simd_lt(i));
-        [wins.select(b, a), wins.select(j, i)]
+    fn merge<S: Simd>(
+        [value, place]: Self::Lanes<S>,
+        [rival, rival_place]: Self::Lanes<S>,
+    ) -> Self::Lanes<S> {
+        let wins = V::beats::<S>(rival, value)
+            | (!V::beats::<S>(value, rival) & rival_place.simd_lt(place));
+        [wins.select(rival, value), wins.select(rival_place, place)]
     }
 
     #[inline(always)]
     fn moved(self, by: usize) -> Self {
-        Self::new([self.0[0], K::wrap(self.0[1].into().wrapping_add(by as i64))])
+        let [value, place] = self.0;
+        Self::new([value, K::wrap(place.into().wrapping_add(by as i64))])
     }
 
     #[inline(always)]
     fn fold<S: Simd>([values, places]: Self::Lanes<S>, apart: usize) -> Self {
-        let (simd, numbers) = (values.token(), V::numbers::<S>(values));
+        let simd = values.token();
+        let numbers = V::numbers::<S>(values);
         let nans = numbers.simd_ne(numbers).to_bitmask();
         let top = if nans == 0 {
             numbers.reduce_max().bits()
@@ -255,9 +278,12 @@ fn singles<S: Simd, V: SimdBase<S, Element: Into<i32>>>(x: V) -> f32x16<S> {
     .to_float()
 }
 
-/// It holds the bits to flip in each element.
+/// The reducer for elements of type `T`.
 #[derive(Clone, Copy)]
-struct Seek<T: Source>(<T::Value as Value>::Bits, PhantomData<T>);
+struct Seek<T: Source> {
+    /// The bits to flip in each element: none, unless the smallest is sought.
+    flip: <T::Value as Value>::Bits,
+}
 
 impl<T: Source> Reducer for Seek<T> {
     type Element = T::Element;
@@ -271,20 +297,28 @@ impl<T: Source> Reducer for Seek<T> {
         raw: T::Raw<S>,
         position: usize,
     ) -> Lanes<Self, S> {
-        let x = T::convert(raw) ^ self.0;
-        let (wins, here) = (T::Value::beats::<S>(x, best), Key::wrap(position as i64));
+        let x = T::convert(raw) ^ self.flip;
+        let wins = T::Value::beats::<S>(x, best);
+        let here = Key::wrap(position as i64);
         [wins.select(x, best), wins.select(SimdBase::splat(raw.token(), here), place)]
     }
 }
 
-/// The indices, and then the values, which have these bits flipped back.
-struct Found<K>(Results, K);
+/// Writes the indices to the first output, and the values to the second.
+struct Found<K> {
+    values: Results,
+    /// The bits that [`Seek`] flipped, which are flipped back.
+    flip: K,
+}
 
 impl<K: Key + Send, V: Value<Bits = K>> Finish<Fields<K, 2, Ranked<V>>> for Found<K> {
     fn finish(&self, output: usize, totals: &[Best<V>], results: SpanMut<u8>) {
-        let Self(values, flip) = self;
+        let Self { values, flip } = self;
         if output == 0 {
-            let place = |best: Best<V>| if best.0[0] == V::LEAST { 0 } else { best.0[1].into() };
+            let place = |best: Best<V>| {
+                let [value, place] = best.0;
+                if value == V::LEAST { 0 } else { place.into() }
+            };
             Results::new(DType::I64, values.level).write_each::<_, i64>(totals, results, place);
         } else {
             values.write_each(totals, results, |best| V::of(best.0[0] ^ *flip));

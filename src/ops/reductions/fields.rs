@@ -5,8 +5,9 @@ use std::marker::PhantomData;
 use symsum_base::driver::{Span, SpanMut};
 use symsum_base::simd::{Select, Simd, SimdBase, SimdElement, mask_of};
 
-/// `N` numbers, a power of two, to which `Meaning` gives its rules. In memory they lie together,
-/// and in registers each has a vector.
+/// A state of `N` numbers, where `N` is a power of two. `Meaning` only tells the kinds of state apart,
+/// so that each can combine in its own way. In memory a state's numbers lie together, while in a
+/// kernel each of the `N` has a vector, with a lane for each state.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub(crate) struct Fields<T, const N: usize, Meaning>(pub [T; N], PhantomData<Meaning>);
@@ -32,6 +33,7 @@ impl<T: SimdElement, const N: usize, Meaning: Copy> Fields<T, N, Meaning> {
         vectors
     }
 
+    /// Loads a vector's worth of states, and separates their fields into a vector each.
     #[inline(always)]
     pub fn read<S: Simd, V: SimdBase<S, Element = T>>(
         simd: S,
@@ -52,6 +54,7 @@ impl<T: SimdElement, const N: usize, Meaning: Copy> Fields<T, N, Meaning> {
         vectors
     }
 
+    /// The reverse of [`Self::read`].
     #[inline(always)]
     pub fn write<S: Simd, V: SimdBase<S, Element = T>>(
         mut vectors: [V; N],
@@ -70,6 +73,7 @@ impl<T: SimdElement, const N: usize, Meaning: Copy> Fields<T, N, Meaning> {
         }
     }
 
+    /// The lanes of `a` that have a bit set, and the others of `b`.
     #[inline(always)]
     pub fn pick<S: Simd, V: SimdBase<S, Element = T>>(
         bits: u64,

@@ -1,4 +1,13 @@
 //! The 1-norm, the 2-norm and the infinity norm.
+//!
+//! ```text
+//! for each term:
+//!     sum += |term|               (for the 2-norm: term²)
+//! result = sum                    (for the 2-norm: √sum)
+//! ```
+//!
+//! One kernel serves both sums, since a magnitude is the term times 1 with its sign. The infinity norm
+//! is the upper of the [`bounds`] of the magnitudes.
 
 use std::marker::PhantomData;
 
@@ -47,17 +56,22 @@ pub fn norm(
     if norm == Norm::Infinity {
         return bounds(context, x, dims, true, None, Some(out));
     }
-    let (reduction, squares) = (Reduction::new(x, dims)?, norm == Norm::Two);
+    let reduction = Reduction::new(x, dims)?;
+    let squares = norm == Norm::Two;
     let results = Results::new(x.dtype(), context.simd);
     let finish = Lengths { results, squares, repeats: reduction.repeats as f64 };
     with_float!(x.dtype(), |F| {
-        reduction.run(context, Powers::<F>(squares, PhantomData), &finish, &mut [out])
+        reduction.run(context, Powers::<F> { squares, float: PhantomData }, &finish, &mut [out])
     })
 }
 
-/// The squares if it holds true, and else the magnitudes.
+/// The reducer for floats of type `F`.
 #[derive(Clone, Copy)]
-struct Powers<F>(bool, PhantomData<F>);
+struct Powers<F> {
+    /// Whether it adds up their squares, and not their magnitudes.
+    squares: bool,
+    float: PhantomData<F>,
+}
 
 macro_rules! powers {
     ($($float:ty),+) => {$(
@@ -69,8 +83,9 @@ macro_rules! powers {
             #[inline(always)]
             fn add<S: Simd>(self, sums: Lanes<Self, S>, raw: Self::Raw<S>, _: usize) -> Lanes<Self, S> {
                 // The other factor is the element itself, or 1 with its sign.
-                let (x, one) = (<$float>::widen::<S>(raw), Self::Partial::to_bits(1.0));
-                let (kept, set) = if self.0 { (!0, 0) } else { (Self::Partial::to_bits(-0.0), one) };
+                let x = <$float>::widen::<S>(raw);
+                let one = Self::Partial::to_bits(1.0);
+                let (kept, set) = if self.squares { (!0, 0) } else { (Self::Partial::to_bits(-0.0), one) };
                 sums + x * Lanes::<Self, S>::from_bits((x.to_bits() & kept) | set)
             }
         }
@@ -78,6 +93,7 @@ macro_rules! powers {
 }
 powers!(f32, f64, f16, bf16);
 
+/// Turns sums into norms.
 struct Lengths {
     results: Results,
     squares: bool,

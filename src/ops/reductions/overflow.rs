@@ -62,8 +62,10 @@ pub(super) fn redo_non_finite(
     factor: f64,
     sum_again: impl FnOnce(&mut ViewMut) -> Result<()>,
 ) -> Result<()> {
-    let (sizes, dtype) = (out.as_view().sizes().to_vec(), out.as_view().dtype());
-    let (len, purpose) = (out.as_view().len(), || "add up large terms".to_string());
+    let sizes = out.as_view().sizes().to_vec();
+    let dtype = out.as_view().dtype();
+    let len = out.as_view().len();
+    let purpose = || "add up large terms".to_string();
     let mut wide = filled_buffer(len, 0f64, purpose)?;
     sum_again(&mut ViewMut::new(&mut wide, &sizes)?)?;
     let mut again = filled_buffer(len * dtype.size(), 0u8, purpose)?;
@@ -73,7 +75,8 @@ pub(super) fn redo_non_finite(
     let mut merged = filled_buffer(len * dtype.size(), 0u8, purpose)?;
     map::copy(context, out.as_view(), &mut ViewMut::of_bytes(&mut merged, dtype).reshape(&sizes));
     with_width!(dtype.size(), |K| {
-        let ((first, to), again) = (SpanMut::both(&mut merged), Span::of(&again).cast::<K>());
+        let (first, to) = SpanMut::both(&mut merged);
+        let again = Span::of(&again).cast::<K>();
         for at in
             (0..len).filter(|&at| first.cast::<K>().get(at) & K::MAX >= K::wrap(dtype.infinity()))
         {

@@ -1,7 +1,15 @@
 //! The smallest and the largest element, with no positions.
 //!
-//! Each element becomes an integer key that orders as it does, so one kernel a width serves every
-//! dtype. NaNs lie beyond the infinities, and so end up as one bound or the other.
+//! ```text
+//! for each term:
+//!     low = min(low, key(term))
+//!     high = max(high, key(term))
+//! ```
+//!
+//! - Each element becomes an integer key that orders as it does, so one kernel for each width serves
+//!   every dtype.
+//! - The keys of NaNs lie beyond those of the infinities, so a NaN ends up as one bound or the other. It
+//!   is then written to both outputs.
 
 use std::marker::PhantomData;
 
@@ -31,7 +39,7 @@ pub fn min_max(
     bounds(context, x, dims, false, min, max)
 }
 
-/// The same, of the `magnitudes` of floats if that is asked.
+/// As [`min_max`]. With `magnitudes`, which is for floats, it takes the bounds of their absolute values.
 pub(super) fn bounds(
     context: &Context,
     x: &View,
@@ -40,7 +48,8 @@ pub(super) fn bounds(
     min: Option<&mut ViewMut>,
     max: Option<&mut ViewMut>,
 ) -> Result<()> {
-    let (reduction, dtype) = (Reduction::new(x, dims)?, x.dtype());
+    let reduction = Reduction::new(x, dims)?;
+    let dtype = x.dtype();
     ensure!(reduction.terms > 0, "an extreme needs at least one element");
     let magnitude = if dtype.is_float() { i64::MAX >> (64 - 8 * dtype.size()) } else { 0 };
     let kept = match dtype {
@@ -50,7 +59,8 @@ pub(super) fn bounds(
     };
     let keys =
         Keys { kept, magnitude, dtype, level: context.simd, first: usize::from(min.is_none()) };
-    let (mut min, mut max) = (min.map(ViewMut::reborrow), max.map(ViewMut::reborrow));
+    let mut min = min.map(ViewMut::reborrow);
+    let mut max = max.map(ViewMut::reborrow);
     let outputs = &mut min.iter_mut().chain(&mut max).collect::<smallvec::SmallVec<[_; 2]>>();
     ensure!(!outputs.is_empty(), "neither min nor max is given");
     outputs.iter().try_for_each(|out| out.as_view().expect_dtype("out", dtype))?;
@@ -62,15 +72,16 @@ pub(super) fn bounds(
     }
 }
 
+/// How elements become keys, and keys become results.
 #[derive(Clone, Copy)]
 struct Keys {
     /// The bits to keep of an element, once its sign has been extended.
     kept: i64,
-    /// Those to flip if it is then negative.
+    /// The bits to flip if it is then negative: all but the sign for floats, and none for integers.
     magnitude: i64,
     dtype: DType,
     level: SimdLevel,
-    /// The field that the first output takes.
+    /// Which bound the first output takes: 0 for the least, or 1 for the greatest.
     first: usize,
 }
 
@@ -82,7 +93,9 @@ impl<K: Key + Number> State for Bounds<K> {
 
     #[inline(always)]
     fn combine(self, other: Self) -> Self {
-        Self::new([self.0[0].min(other.0[0]), self.0[1].max(other.0[1])])
+        let [low, high] = self.0;
+        let [other_low, other_high] = other.0;
+        Self::new([low.min(other_low), high.max(other_high)])
     }
 }
 
@@ -91,12 +104,16 @@ impl<K: Key + Number> Partial for Bounds<K> {
     type Lanes<S: Simd> = [K::Vector<S>; 2];
     const LANES: usize = K::LANES;
     const BULKY: bool = true;
+    /// Comparisons neither round nor overflow, so a stretch may be very long.
     const STEPS: usize = 1 << 16;
     move_fields!();
 
     #[inline(always)]
-    fn merge<S: Simd>(a: Self::Lanes<S>, b: Self::Lanes<S>) -> Self::Lanes<S> {
-        [a[0].min(b[0]), a[1].max(b[1])]
+    fn merge<S: Simd>(
+        [low, high]: Self::Lanes<S>,
+        [other_low, other_high]: Self::Lanes<S>,
+    ) -> Self::Lanes<S> {
+        [low.min(other_low), high.max(other_high)]
     }
 
     #[inline(always)]
@@ -105,6 +122,7 @@ impl<K: Key + Number> Partial for Bounds<K> {
     }
 }
 
+/// The reducer for elements as wide as `K`.
 #[derive(Clone, Copy)]
 struct Read<K>(Keys, PhantomData<K>);
 
@@ -136,11 +154,14 @@ impl<K: Key + Number> Finish<Bounds<K>> for Keys {
     fn finish(&self, output: usize, totals: &[Bounds<K>], results: SpanMut<u8>) {
         let infinity = if self.dtype.is_float() { K::wrap(self.dtype.infinity()) } else { K::MAX };
         let most = if self.dtype == DType::Bool { K::wrap(1) } else { K::MAX };
-        let (magnitude, is_max) = (K::wrap(self.magnitude), self.first + output == 1);
+        let magnitude = K::wrap(self.magnitude);
+        let is_max = self.first + output == 1;
         let integers =
             [DType::I8, DType::I16, DType::I32, DType::I64][self.dtype.size().ilog2() as usize];
         Results::new(integers, self.level).write_each(totals, results, move |bounds| {
             let [low, high] = bounds.0;
+            // `!infinity` is the key of minus infinity. A bound past either infinity is a NaN, which
+            // both outputs take.
             let takes_high = if is_max { low >= !infinity } else { high > infinity };
             let key = if takes_high { high } else { low }.min(most);
             key ^ ((key >> (K::BITS - 1)) & magnitude)

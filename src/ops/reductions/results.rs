@@ -5,7 +5,7 @@ use symsum_base::driver::{Span, SpanMut};
 use symsum_base::simd::{Float, Real, SimdLevel, dispatch};
 use symsum_base::tensor::dtype::{DType, Element, with_float, with_width};
 
-/// Results that are converted at a time.
+/// Results that are converted at a time, in a buffer on the stack.
 const CHUNK: usize = 256;
 
 /// What turns a sum into a result.
@@ -36,7 +36,8 @@ impl Results {
         results: SpanMut<u8>,
         value: impl Fn(T) -> N,
     ) {
-        let (mut buffer, bytes) = ([N::START; CHUNK], self.dtype.size());
+        let mut buffer = [N::START; CHUNK];
+        let bytes = self.dtype.size();
         for (chunk, states) in states.chunks(CHUNK).enumerate() {
             let to = SpanMut::of_mut(&mut buffer);
             dispatch!(self.level, |_simd| to.set_each(1, Span::of(states), &value));

@@ -1,4 +1,14 @@
 //! Sums, means and counts over any axes.
+//!
+//! ```text
+//! for each term:
+//!     sum += term                 (for a count: term != 0)
+//! result = sum                    (for a mean: sum / the number of terms)
+//! ```
+//!
+//! - A stretch of terms is added in a narrow type, which [`terms`] chooses, and then carried into a
+//!   64-bit total.
+//! - A sum that is not finite is taken again with more range, in case it only overflowed on the way.
 
 use std::sync::atomic::AtomicBool;
 
@@ -46,7 +56,7 @@ pub fn mean(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut) -> R
 pub fn count_nonzero(context: &Context, x: &View, dims: &[isize], out: &mut ViewMut) -> Result<()> {
     out.as_view().expect_dtype("out", DType::I64)?;
     let flushed = x.dtype().subnormals_are_zero();
-    let run: Run = match x.dtype() {
+    let run: Summing = match x.dtype() {
         DType::Bool | DType::U8 | DType::I8 => run::<terms::NonZero8>,
         DType::I16 => run::<terms::NonZero16>,
         DType::I32 => run::<terms::NonZero32>,
@@ -70,7 +80,7 @@ fn add_up(
     mean: bool,
 ) -> Result<()> {
     let all_finite = summing(x.dtype(), out.as_view())?(context, x, dims, out, mean)?;
-    let (again, factor): (Run, f64) = match (x.dtype(), out.as_view().dtype()) {
+    let (again, factor): (Summing, f64) = match (x.dtype(), out.as_view().dtype()) {
         _ if all_finite => return Ok(()),
         (DType::F64, _) => (run::<terms::Shrunk>, 1.0 / terms::SHRINK),
         // These were added in a type that they cannot overflow.
@@ -82,7 +92,7 @@ fn add_up(
 }
 
 /// Writes the sums, or with `true` the means, and returns whether all were finite.
-type Run = fn(&Context, &View, &[isize], &mut ViewMut, bool) -> Result<bool>;
+type Summing = fn(&Context, &View, &[isize], &mut ViewMut, bool) -> Result<bool>;
 
 fn run<R: Reducer<Partial: Number> + Default>(
     context: &Context,
@@ -99,7 +109,8 @@ fn run<R: Reducer<Partial: Number> + Default>(
     Ok(!finish.saw_non_finite.into_inner())
 }
 
-fn summing(from: DType, out: &View) -> Result<Run> {
+/// The kernel that sums the dtype `from` into `out`, if that pair is allowed.
+fn summing(from: DType, out: &View) -> Result<Summing> {
     let to = out.dtype();
     let (allowed, expected) = if from.is_float() {
         (to == from || (to.is_float() && to.size() > from.size()), "the input's or a wider float")

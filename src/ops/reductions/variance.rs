@@ -1,7 +1,17 @@
 //! Variance and deviation, in one pass and in float64.
 //!
-//! A lane sums its terms' distances from its first term, and their squares, which needs no division
-//! and cancels little. Where two meet, both move to their common mean.
+//! ```text
+//! centre = the first term
+//! for each term:
+//!     sum += term - centre
+//!     squares += (term - centre)²
+//! mean = centre + sum / count
+//! variance = (squares - sum² / count) / (count - correction)
+//! ```
+//!
+//! - Each lane takes its own first term as its centre. The loop thus needs no division, and the last
+//!   subtraction cancels little.
+//! - When two states are combined, the sums of both are moved to a new centre, their common mean.
 
 use std::ops::{Add, Mul, Sub};
 
@@ -42,10 +52,13 @@ pub fn variance(
 ) -> Result<()> {
     x.expect_float("x")?;
     out.as_view().expect_float("out")?;
-    let (reduction, dtype) = (Reduction::new(x, dims)?, out.as_view().dtype());
-    let (mut out, mut mean) = (out.reborrow(), mean.map(ViewMut::reborrow));
+    let reduction = Reduction::new(x, dims)?;
+    let dtype = out.as_view().dtype();
+    let mut out = out.reborrow();
+    let mut mean = mean.map(ViewMut::reborrow);
     mean.iter().try_for_each(|mean| mean.as_view().expect_dtype("mean", dtype))?;
-    let (terms, repeats) = (reduction.terms as f64, reduction.repeats as f64);
+    let terms = reduction.terms as f64;
+    let repeats = reduction.repeats as f64;
     let finish = &Variances {
         results: Results::new(dtype, context.simd),
         share: 1.0 / terms,
@@ -70,19 +83,30 @@ type Moments = Fields<f64, 4, Spread>;
 trait Ring: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> {}
 impl<T: Copy + Add<Output = T> + Sub<Output = T> + Mul<Output = T>> Ring for T {}
 
-/// The two sums, about another centre.
-#[inline(always)]
-fn about<T: Ring>([count, centre, sum, squares]: [T; 4], other: T) -> [T; 2] {
-    let moved = sum + count * (centre - other);
-    [moved, squares + (centre - other) * (sum + moved)]
+/// The sum of some terms' distances from a centre, and the sum of the squares of those.
+#[derive(Clone, Copy)]
+struct Distances<T> {
+    sum: T,
+    squares: T,
 }
 
-/// `share` is one over their number of terms.
+/// What the sums of some moments would be, were they measured from the centre `other`.
 #[inline(always)]
-fn joined<T: Ring>(a: [T; 4], b: [T; 4], share: T) -> [T; 4] {
-    let centre = a[1] + (a[2] + b[2] + b[0] * (b[1] - a[1])) * share;
-    let (x, y) = (about(a, centre), about(b, centre));
-    [a[0] + b[0], centre, x[0] + y[0], x[1] + y[1]]
+fn about<T: Ring>([count, centre, sum, squares]: [T; 4], other: T) -> Distances<T> {
+    let moved = sum + count * (centre - other);
+    Distances { sum: moved, squares: squares + (centre - other) * (sum + moved) }
+}
+
+/// The moments of the terms of both, centred on their mean. `share` is one over their number.
+#[inline(always)]
+fn joined<T: Ring>(left: [T; 4], right: [T; 4], share: T) -> [T; 4] {
+    let [left_count, left_centre, left_sum, _] = left;
+    let [right_count, right_centre, right_sum, _] = right;
+    let centre =
+        left_centre + (left_sum + right_sum + right_count * (right_centre - left_centre)) * share;
+    let left = about(left, centre);
+    let right = about(right, centre);
+    [left_count + right_count, centre, left.sum + right.sum, left.squares + right.squares]
 }
 
 impl State for Moments {
@@ -90,7 +114,8 @@ impl State for Moments {
 
     #[inline(always)]
     fn combine(self, other: Self) -> Self {
-        Self::new(joined(self.0, other.0, 1.0 / (self.0[0] + other.0[0]).max(1.0)))
+        let count = self.0[0] + other.0[0];
+        Self::new(joined(self.0, other.0, 1.0 / count.max(1.0)))
     }
 }
 
@@ -104,15 +129,18 @@ impl Partial for Moments {
 
     #[inline(always)]
     fn merge<S: Simd>(a: [f64x8<S>; 4], b: [f64x8<S>; 4]) -> [f64x8<S>; 4] {
-        joined(a, b, (a[0] + b[0]).max(1.0).recip())
+        let counts = a[0] + b[0];
+        joined(a, b, counts.max(1.0).recip())
     }
 
     #[inline(always)]
     fn fold<S: Simd>(lanes: [f64x8<S>; 4], _: usize) -> Self {
-        let (count, first) = (lanes[0].reduce_sum(), lanes[1][0]);
+        let [counts, centres, ..] = lanes;
+        let count = counts.reduce_sum();
+        let first = centres[0];
         let centre =
-            first + about(lanes, f64x8::splat(lanes[0].simd, first))[0].reduce_sum() / count;
-        let [sum, squares] = about(lanes, f64x8::splat(lanes[0].simd, centre));
+            first + about(lanes, f64x8::splat(counts.simd, first)).sum.reduce_sum() / count;
+        let Distances { sum, squares } = about(lanes, f64x8::splat(counts.simd, centre));
         Self::new([count, centre, sum.reduce_sum(), squares.reduce_sum()])
     }
 }
@@ -155,11 +183,12 @@ fn doubled<S: Simd>(x: f32x8<S>) -> f64x8<S> {
     low.combine(high)
 }
 
-/// The variances or deviations, and then the means.
+/// Writes the variances or deviations to the first output, and the means to the second.
 struct Variances {
     results: Results,
     /// One over the number of terms that were read.
     share: f64,
+    /// What turns the sum of the squared distances from the mean into the variance.
     scale: f64,
     root: bool,
 }
@@ -168,9 +197,10 @@ impl Finish<Moments> for Variances {
     fn finish(&self, output: usize, totals: &[Moments], results: SpanMut<u8>) {
         let Self { share, scale, root, .. } = *self;
         if output == 1 {
-            return self
-                .results
-                .write_each(totals, results, move |total| total.0[1] + total.0[2] * share);
+            return self.results.write_each(totals, results, move |total| {
+                let [_, centre, sum, _] = total.0;
+                centre + sum * share
+            });
         }
         self.results.write_each(totals, results, move |total| {
             let [_, _, sum, squares] = total.0;
