@@ -10,10 +10,17 @@ pub(super) const OVERRIDES: &[Override] = &[
     Override::exact(c"all", &["all", "all.dim", "all.dims", "all.out"], |call| plan(call, true)),
 ];
 
+/// On fewer elements, our fixed cost for a call outweighs the gain. Set on a Zen 4.
+const FEWEST_ELEMENTS: usize = 4096;
+/// Torch uses vectors to reduce uint8, though not bool, down the columns of a matrix. It is as fast
+/// as we are if the matrix is at least this wide and at most this tall. Set on a Zen 4.
+const TORCH_WINS_FROM_COLUMNS: usize = 128;
+const TORCH_WINS_UP_TO_ROWS: usize = 32;
+
 fn plan<'a>(call: &'a Call, of_all: bool) -> Plan<'a> {
     let (x, dims, keepdim): (Tensor, Option<Dims>, bool) = call.arguments()?;
-    call.at_least(x.len(), 4096)?;
-    // Unlike a sum, it then reduces nothing.
+    call.at_least(x.len(), FEWEST_ELEMENTS)?;
+    // Given an empty list of dims, torch reduces no axis here, whereas a sum reduces them all.
     require(!dims.as_ref().is_some_and(Dims::is_empty), Declined::Arguments)?;
     let dims = dims.unwrap_or_default();
     let reduced = Reduced::new(&x, &dims, keepdim)?;
@@ -27,9 +34,11 @@ fn plan<'a>(call: &'a Call, of_all: bool) -> Plan<'a> {
     })
 }
 
-/// Torch has vectors down a few wide rows of uint8, though not of bool.
 fn threshold(runs: &Runs, dtype: DType) -> usize {
     let inner = runs.inner(0);
-    let is_fast = dtype == DType::U8 && !inner.is_reduced && inner.size >= 128 && runs.terms <= 32;
+    let is_fast = dtype == DType::U8
+        && !inner.is_reduced
+        && inner.size >= TORCH_WINS_FROM_COLUMNS
+        && runs.terms <= TORCH_WINS_UP_TO_ROWS;
     if runs.terms == 1 || inner.stride > 1 || is_fast { NEVER } else { 0 }
 }

@@ -11,18 +11,23 @@ pub(super) const OVERRIDES: &[Override] = &[
     Override::exact(c"div", &["div.Tensor"], |call| plan(call, Arithmetic::Div)),
 ];
 
+/// On fewer elements, our fixed cost for a call outweighs the gain. Set on a Zen 4.
+const FEWEST_ELEMENTS: usize = 32768;
+/// Torch's inner loop is slow only if it takes at most this many elements at a time. Set on a Zen 4.
+const LONGEST_INNER_LOOP: usize = 4;
+
 fn plan<'a>(call: &'a Call, operation: Arithmetic) -> Plan<'a> {
     let (a, b, alpha): (Tensor, Tensor, Option<Scalar>) = call.arguments()?;
-    call.broadcast_at_least([&a, &b], 32768)?;
+    call.broadcast_at_least([&a, &b], FEWEST_ELEMENTS)?;
     let dtype = a.dtype();
     require(b.dtype() == dtype && matches!(dtype, DType::F32 | DType::F64), Declined::DType)?;
     let is_unscaled = matches!(alpha, None | Some(Scalar::Integer(1) | Scalar::Real(1.0)));
     require(is_unscaled, Declined::Arguments)?;
     require(!a.sizes().is_empty() && !b.sizes().is_empty(), Declined::TorchIsFast)?;
     let inner = InnerLoop::new(&a, &b);
-    let is_short = inner.len <= 4 && !inner.is_stepped();
+    let is_short = inner.len <= LONGEST_INNER_LOOP && !inner.is_stepped();
     // We repeat one row, or each element of a column, far more quickly than any other pattern.
-    let is_simple = b.len() == inner.len && inner.steps[1] == 1 || b.len() * inner.len == a.len();
+    let is_simple = b.len() == inner.len && inner.strides[1] == 1 || b.len() * inner.len == a.len();
     call.wins_if(is_short && is_simple && a.is_contiguous())?;
     call.then(&[dtype], move |writer| {
         let mut out = writer.elementwise_result(dtype, &[&a, &b].map(Operand::Tensor))?;

@@ -16,7 +16,25 @@ pub(super) const OVERRIDES: &[Override] = &[
     Override::inexact(c"batch_norm", &["native_batch_norm_backward"], plan_backward).at_any_size(),
 ];
 
-const LEAST: usize = 8192;
+/// On fewer elements, our fixed cost for a call outweighs the gain. Set on a Zen 4.
+const FEWEST_ELEMENTS: usize = 8192;
+/// If the channels are innermost, torch's vectors run along them, and this many fill them. Set on a
+/// Zen 4.
+const TORCH_WINS_FROM_CHANNELS: usize = 8;
+/// Otherwise they run along one channel of one sample, and a run shorter than this does not fill
+/// them. Set on a Zen 4.
+const SHORT_RUN: usize = 8;
+/// We win on such short runs only in a batch of this many samples. Set on an Ice Lake.
+const FEWEST_SAMPLES_WITH_SHORT_RUNS: usize = 64;
+/// Torch finds the statistics of float32 and float64 without vectors. To gain from that, training
+/// needs runs this long, and this many elements in each channel. Set on a Zen 4.
+const SHORTEST_RUN_IN_TRAINING: usize = 32;
+const FEWEST_TERMS_IN_TRAINING: usize = 256;
+/// The same for the backward pass, where the profile allows it, and the fewest elements in all.
+/// Torch has vectors there, so we need more of each. Set on a Zen 4.
+const SHORTEST_RUN_IN_BACKWARD: usize = 128;
+const FEWEST_TERMS_IN_BACKWARD: usize = 2048;
+const FEWEST_ELEMENTS_IN_BACKWARD: usize = 500_000;
 
 /// A number for each channel, if it is given.
 type Parameter<'a> = Option<Tensor<'a>>;
@@ -32,15 +50,16 @@ fn plan_forward<'a>(call: &'a Call) -> Plan<'a> {
     ) = call.arguments_from(3)?;
     let [running_mean, running_var] =
         [&kept_mean, &kept_var].map(|kept| kept.as_ref().map(|kept| kept.tensor().clone()));
-    call.at_least(x.len(), LEAST)?;
+    call.at_least(x.len(), FEWEST_ELEMENTS)?;
     let parameters = [&weight, &bias, &running_mean, &running_var];
     let dtype = parameter_dtype(&x, &parameters)?;
-    let (count, terms) = (x.sizes()[1], x.len() / x.sizes()[1]);
+    let count = x.sizes()[1];
+    let terms = x.len() / x.sizes()[1];
     require(running_mean.is_some() == running_var.is_some() && eps > 0.0, Declined::Arguments)?;
     require(if training { terms > 1 } else { running_mean.is_some() }, Declined::Arguments)?;
     call.wins_from(|| threshold(&x, if training { Pass::Training } else { Pass::Evaluation }))?;
 
-    let [means, variances] = if training {
+    let Statistics { means, variances } = if training {
         // Torch updates the running statistics before it reads the rest.
         for updated in [&running_mean, &running_var].into_iter().flatten() {
             let others = parameters.into_iter().flatten().chain([&x]);
@@ -49,7 +68,10 @@ fn plan_forward<'a>(call: &'a Call) -> Plan<'a> {
         }
         statistics(call, &x)?
     } else {
-        [&running_mean, &running_var].map(|each| values(each, count, 0.0))
+        Statistics {
+            means: values(&running_mean, count, 0.0),
+            variances: values(&running_var, count, 0.0),
+        }
     };
     require(variances.iter().all(|variance| variance.is_finite()), Declined::SpecialValue)?;
     let inverses = variances.iter().map(|variance| (variance + eps).sqrt().recip());
@@ -61,7 +83,7 @@ fn plan_forward<'a>(call: &'a Call) -> Plan<'a> {
 
     call.then(&[x.dtype(), dtype, dtype], move |writer| {
         let context = &writer.context;
-        let mut out = writer.strided_result(0, x.dtype(), (x.sizes(), &strides))?;
+        let mut out = writer.strided_result(0, x.dtype(), x.sizes(), &strides)?;
         let saved = [if training { count } else { 0 }];
         let mut saved_means = writer.result(1, dtype, &saved)?;
         let mut saved_inverses = writer.result(2, dtype, &saved)?;
@@ -83,32 +105,14 @@ fn plan_forward<'a>(call: &'a Call) -> Plan<'a> {
 }
 
 fn plan_backward<'a>(call: &'a Call) -> Plan<'a> {
-    let (
-        grad,
-        x,
-        weight,
-        running_mean,
-        running_var,
-        saved_mean,
-        saved_inverse,
-        training,
-        eps,
-        wanted,
-    ): (
-        Tensor,
-        Tensor,
-        Parameter,
-        Parameter,
-        Parameter,
-        Parameter,
-        Parameter,
-        bool,
-        f64,
-        Vec<bool>,
-    ) = call.arguments()?;
+    let (grad, x, weight): (Tensor, Tensor, Parameter) = call.arguments()?;
+    let (running_mean, running_var): (Parameter, Parameter) = call.arguments_from(3)?;
+    let (saved_mean, saved_inverse): (Parameter, Parameter) = call.arguments_from(5)?;
+    let (training, eps, wanted): (bool, f64, Vec<bool>) = call.arguments_from(7)?;
     let [mean, spread] =
         if training { [&saved_mean, &saved_inverse] } else { [&running_mean, &running_var] };
-    let is_large = call.at_least(x.len(), LEAST);
+    // A call that torch would get wrong is taken at any size.
+    let is_large = call.at_least(x.len(), FEWEST_ELEMENTS);
     let torch_is_wrong = !x.is_empty() && misleads_torch([&x, &grad], [&weight, mean, spread]);
     if !torch_is_wrong {
         is_large?;
@@ -127,8 +131,9 @@ fn plan_backward<'a>(call: &'a Call) -> Plan<'a> {
     let strides = result_format(&x, alike).strides(x.sizes());
 
     call.then(&[x.dtype(), dtype, dtype], move |writer| {
-        let like_x = || writer.strided_result(0, x.dtype(), (x.sizes(), &strides));
-        let (context, mut grad_x) = (&writer.context, wanted[0].then(like_x).transpose()?);
+        let like_x = || writer.strided_result(0, x.dtype(), x.sizes(), &strides);
+        let context = &writer.context;
+        let mut grad_x = wanted[0].then(like_x).transpose()?;
         let sums = batch_norm_backward(context, &grad, &x, &channels, training, grad_x.as_mut())?;
         for result in (1..3).filter(|&result| wanted[result]) {
             let mut out = writer.result(result, dtype, &[count])?;
@@ -164,14 +169,21 @@ fn result_format(x: &Tensor, others_are_contiguous: bool) -> SymsumFormat {
 }
 
 /// Each channel's mean and variance.
-fn statistics(call: &Call, x: &View) -> Planned<[Vec<f64>; 2]> {
-    let (count, rank) = (x.sizes()[1], x.sizes().len() as isize);
-    let (mut means, mut variances) = (repeat(0.0, count), repeat(0.0, count));
+struct Statistics {
+    means: Vec<f64>,
+    variances: Vec<f64>,
+}
+
+fn statistics(call: &Call, x: &View) -> Planned<Statistics> {
+    let count = x.sizes()[1];
+    let rank = x.sizes().len() as isize;
+    let mut means = repeat(0.0, count);
+    let mut variances = repeat(0.0, count);
     let dims: Dims = (0..rank).filter(|&dim| dim != 1).collect();
-    let (mean, out) =
-        (&mut ViewMut::new(&mut means, &[count])?, &mut ViewMut::new(&mut variances, &[count])?);
+    let mean = &mut ViewMut::new(&mut means, &[count])?;
+    let out = &mut ViewMut::new(&mut variances, &[count])?;
     variance(&call.context(), x, &dims, Spread { correction: 0.0, root: false }, out, Some(mean))?;
-    Ok([means, variances])
+    Ok(Statistics { means, variances })
 }
 
 fn values(parameter: &Parameter, count: usize, otherwise: f64) -> Vec<f64> {
@@ -199,18 +211,25 @@ enum Pass {
 /// Torch has vectors along the channels if they are last, and otherwise along each one's elements,
 /// except for the statistics of float32 and float64.
 fn threshold(x: &Tensor, pass: Pass) -> usize {
-    let (batch, channels) = (x.sizes()[0], x.sizes()[1]);
-    let (terms, run) = (x.len() / channels, x.len() / channels / batch);
+    let batch = x.sizes()[0];
+    let channels = x.sizes()[1];
+    let terms = x.len() / channels;
+    let run = x.len() / channels / batch;
     let (wins, from) = match pass {
-        _ if channels > 1 && x.strides()[1] == 1 => (x.is_dense && channels < 8, 0),
-        _ if !x.is_contiguous() => (false, 0),
-        _ if run < 8 => (batch >= 64, 0),
-        _ if x.dtype().is_half() => (false, 0),
-        Pass::Training => (run >= 32 && terms >= 256, 0),
-        Pass::Evaluation => (false, 0),
-        Pass::Backward => {
-            (profile().has_slow_batch_norm_backward && run >= 128 && terms >= 2048, 500_000)
+        _ if channels > 1 && x.strides()[1] == 1 => {
+            (x.is_dense && channels < TORCH_WINS_FROM_CHANNELS, 0)
         }
+        _ if !x.is_contiguous() => (false, 0),
+        _ if run < SHORT_RUN => (batch >= FEWEST_SAMPLES_WITH_SHORT_RUNS, 0),
+        _ if x.dtype().is_half() => (false, 0),
+        Pass::Training => (run >= SHORTEST_RUN_IN_TRAINING && terms >= FEWEST_TERMS_IN_TRAINING, 0),
+        Pass::Evaluation => (false, 0),
+        Pass::Backward => (
+            profile().has_slow_batch_norm_backward
+                && run >= SHORTEST_RUN_IN_BACKWARD
+                && terms >= FEWEST_TERMS_IN_BACKWARD,
+            FEWEST_ELEMENTS_IN_BACKWARD,
+        ),
     };
     if wins { from } else { NEVER }
 }

@@ -1,4 +1,5 @@
-//! `convolution` with few channels, and its backward pass. A network's are left to torch.
+//! `convolution` with few channels, and its backward pass. A neural network's, which have many, are
+//! left to torch.
 
 use super::support::abi::SymsumFormat;
 use super::support::{
@@ -13,38 +14,82 @@ pub(super) const OVERRIDES: &[Override] = &[
     Override::inexact(c"convolution", &["convolution_backward"], plan_backward).at_any_size(),
 ];
 
-/// The most channels of the input and of the output.
-const CHANNELS: [usize; 2] = [4, 8];
+/// On fewer elements, our fixed cost for a call outweighs the gain. Set on a Zen 2.
+const FEWEST_ELEMENTS: usize = 16;
+/// With more channels than these in the input or in the output, torch's libraries are as fast. Set
+/// on a Zen 3.
+const MOST_INPUT_CHANNELS: usize = 4;
+const MOST_OUTPUT_CHANNELS: usize = 8;
+/// We pay a fixed cost for each plane of the output. From this many pixels in a plane, we win on
+/// any number of planes. Set on an AMD EPYC.
+const LARGE_PLANE: usize = 256;
+/// The same for float64 with one input channel, which torch takes as a matrix product. Set on an
+/// AMD EPYC.
+const LARGE_PLANE_OF_FLOAT64: usize = 512;
+/// We pay for each row too, so those of a large plane must be this long, and no shorter than the
+/// filter's. Set on an AMD EPYC.
+const SHORTEST_ROW: usize = 8;
+/// Torch pays much to set each call up, so we also win on up to this many smaller planes, if each
+/// has this many pixels, and no fewer than the filter has taps. Set on a Zen 2.
+const MOST_SMALL_PLANES: usize = 8;
+const SMALLEST_PLANE: usize = 16;
+/// In the backward pass we apply every tap at every pixel of the input, and torch at every pixel of
+/// the output. So the input may be only this many times as large. Set on an Ice Lake.
+const MOST_SHRINKAGE: usize = 2;
 
-/// A convolution's stride, padding, dilation, whether it is transposed, output padding and groups.
-type Settings = (Dims, Dims, Dims, bool, Dims, i64);
+/// The arguments that a convolution and its backward pass share. Each list has a number for each
+/// axis of a signal, image or volume, or one number for them all.
+struct Settings {
+    stride: Dims,
+    padding: Dims,
+    dilation: Dims,
+    transposed: bool,
+    output_padding: Dims,
+    groups: i64,
+}
 
-/// A convolution that suits the kernel, as one of volumes.
+impl Settings {
+    /// How many of a call's arguments these are.
+    const COUNT: usize = 6;
+
+    /// Reads them from the argument with the number `first` on.
+    fn read(call: &Call, first: usize) -> Planned<Self> {
+        let (stride, padding, dilation, transposed, output_padding, groups) =
+            call.arguments_from(first)?;
+        Ok(Self { stride, padding, dilation, transposed, output_padding, groups })
+    }
+}
+
+/// A convolution that suits the kernel, with signals and images treated as flat volumes.
 struct Shape {
+    /// The depth, height and width of a filter.
     size: [usize; 3],
     padding: [usize; 3],
     taps: Vec<f64>,
-    /// The output's sizes, in the call's own rank.
+    /// The output's sizes, in the call's tensor rank.
     out: Vec<usize>,
 }
 
 impl Shape {
     fn new(call: &Call, x: &Tensor, weight: &Tensor, settings: Settings) -> Planned<Self> {
-        call.at_least(x.len(), 16)?;
-        let ((stride, padding, dilation, transposed, extra, groups), rank) =
-            (settings, x.sizes().len());
+        call.at_least(x.len(), FEWEST_ELEMENTS)?;
+        let Settings { stride, padding, dilation, transposed, output_padding, groups } = settings;
+        let rank = x.sizes().len();
         require((3..=5).contains(&rank) && weight.sizes().len() == rank, Declined::Refused)?;
-        let (inputs, outputs) = (x.sizes()[1], weight.sizes()[0]);
+        let inputs = x.sizes()[1];
+        let outputs = weight.sizes()[0];
         let is_filter = weight.sizes()[1] == 1 && groups == inputs as i64 && outputs % inputs == 0;
         require(
-            is_filter && inputs <= CHANNELS[0] && outputs <= CHANNELS[1],
+            is_filter && inputs <= MOST_INPUT_CHANNELS && outputs <= MOST_OUTPUT_CHANNELS,
             Declined::TorchIsFast,
         )?;
-        let fits = |own: &Dims| own.len() == 1 || own.len() == rank - 2;
-        let is_plain = stride.iter().chain(&dilation).all(|&own| own == 1)
-            && extra.iter().all(|&own| own == 0);
+        let fits = |list: &Dims| list.len() == 1 || list.len() == rank - 2;
+        let is_plain = stride.iter().chain(&dilation).all(|&number| number == 1)
+            && output_padding.iter().all(|&number| number == 0);
         require(
-            is_plain && !transposed && [&stride, &padding, &dilation, &extra].into_iter().all(fits),
+            is_plain
+                && !transposed
+                && [&stride, &padding, &dilation, &output_padding].into_iter().all(fits),
             Declined::Arguments,
         )?;
         require((1..=MOST_TAPS).contains(&(weight.len() / outputs.max(1))), Declined::Arguments)?;
@@ -54,13 +99,15 @@ impl Shape {
         )?;
         // With the channels last, the result's strides depend on which library torch picks.
         require(
-            [x, weight].iter().all(|own| own.suggested == SymsumFormat::Contiguous),
+            [x, weight].iter().all(|tensor| tensor.suggested == SymsumFormat::Contiguous),
             Declined::UnusualTensor,
         )?;
-        // It makes images of signals first, and those may then look so.
-        let stays =
-            |own: &&Tensor| rank > 3 || own.strides()[1] >= own.strides()[2] * own.sizes()[2];
-        require([x, weight].iter().all(stays), Declined::UnusualTensor)?;
+        // Torch turns a batch of signals into images of height 1, and those too may then look as if
+        // their channels were last.
+        let stays_row_major = |tensor: &&Tensor| {
+            rank > 3 || tensor.strides()[1] >= tensor.strides()[2] * tensor.sizes()[2]
+        };
+        require([x, weight].iter().all(stays_row_major), Declined::UnusualTensor)?;
 
         let mut shape = Self {
             size: [1; 3],
@@ -70,8 +117,8 @@ impl Shape {
         };
         shape.out[1] = outputs;
         for axis in 2..rank {
-            let (size, padding) =
-                (weight.sizes()[axis], padding[(axis - 2) % padding.len()] as usize);
+            let size = weight.sizes()[axis];
+            let padding = padding[(axis - 2) % padding.len()] as usize;
             require(padding < size && size <= x.sizes()[axis] + 2 * padding, Declined::Arguments)?;
             (shape.size[axis + 3 - rank], shape.padding[axis + 3 - rank]) = (size, padding);
             shape.out[axis] += 2 * padding + 1;
@@ -79,15 +126,21 @@ impl Shape {
         }
         // Torch may skip the padding, where we would multiply it by the weight.
         require(shape.taps.iter().all(|tap| tap.is_finite()), Declined::SpecialValue)?;
-        let area: usize = shape.out[2..].iter().rev().take(2).product();
-        let planes = shape.out.iter().product::<usize>() / (outputs * area);
-        // We pay for each plane and each row. Torch pays much for each call, except for float64 on
-        // one channel, which it takes as a matrix product.
-        let least = if x.dtype() == DType::F64 && inputs == 1 { 512 } else { 256 };
-        let is_large = area >= least && shape.out[rank - 1] >= shape.size[2].max(8);
-        let is_few = planes <= 8 && ((weight.len() / outputs).max(16)..least).contains(&area);
-        call.wins_with_avx2(is_large || is_few)?;
+        shape.check_it_wins(call, x, weight)?;
         Ok(shape)
+    }
+
+    fn check_it_wins(&self, call: &Call, x: &Tensor, weight: &Tensor) -> Planned<()> {
+        let outputs = self.out[1];
+        let area: usize = self.out[2..].iter().rev().take(2).product();
+        let planes = self.out.iter().product::<usize>() / (outputs * area);
+        let torch_uses_a_product = x.dtype() == DType::F64 && x.sizes()[1] == 1;
+        let large = if torch_uses_a_product { LARGE_PLANE_OF_FLOAT64 } else { LARGE_PLANE };
+        let row = self.out[self.out.len() - 1];
+        let is_large = area >= large && row >= self.size[2].max(SHORTEST_ROW);
+        let smallest = (weight.len() / outputs).max(SMALLEST_PLANE);
+        let is_few = planes <= MOST_SMALL_PLANES && (smallest..large).contains(&area);
+        call.wins_with_avx2(is_large || is_few)
     }
 }
 
@@ -98,58 +151,48 @@ fn as_volumes(sizes: &[usize]) -> Vec<usize> {
 
 fn volumes<'a>(x: &View<'a>) -> Planned<View<'a>> {
     // The new axes are put in front, and then moved behind the channels.
-    let (added, wide) = (5 - x.sizes().len(), x.with_rank(5));
+    let added = 5 - x.sizes().len();
+    let wide = x.with_rank(5);
     let axes: Vec<usize> =
         [added, added + 1].into_iter().chain(0..added).chain(added + 2..5).collect();
     Ok(wide.along(wide.sizes(), &axes)?)
 }
 
 fn plan<'a>(call: &'a Call) -> Plan<'a> {
-    let (x, weight, bias, a, b, c, d, e, f): (Tensor, Tensor, Option<Tensor>, _, _, _, _, _, _) =
-        call.arguments()?;
-    let Shape { size, padding, taps, out: sizes } =
-        Shape::new(call, &x, &weight, (a, b, c, d, e, f))?;
+    let (x, weight, bias): (Tensor, Tensor, Option<Tensor>) = call.arguments()?;
+    let settings = Settings::read(call, 3)?;
+    let Shape { size, padding, taps, out: sizes } = Shape::new(call, &x, &weight, settings)?;
     if let Some(bias) = &bias {
         bias.expect_dtype("bias", x.dtype())?;
         bias.expect_shape("bias", &sizes[1..2])?;
     }
-    let (x, biases) = (volumes(&x)?, bias.map_or(vec![0.0; sizes[1]], |bias| read_floats(&bias)));
+    let x = volumes(&x)?;
+    let biases = bias.map_or(vec![0.0; sizes[1]], |bias| read_floats(&bias));
     call.then(&[x.dtype()], move |writer| {
-        let (mut out, filters) = (
-            writer.result(0, x.dtype(), &sizes)?,
-            Filters { size, padding, taps: &taps, biases: &biases },
-        );
+        let mut out = writer.result(0, x.dtype(), &sizes)?;
+        let filters = Filters { size, padding, taps: &taps, biases: &biases };
         filter(&writer.context, &x, &filters, &mut out.reshape(&as_volumes(&sizes)))
     })
 }
 
 fn plan_backward<'a>(call: &'a Call) -> Plan<'a> {
-    let (grad, x, weight, _, a, b, c, d, e, f, wanted): (
-        Tensor,
-        Tensor,
-        Tensor,
-        Dims,
-        _,
-        _,
-        _,
-        _,
-        _,
-        _,
-        Vec<bool>,
-    ) = call.arguments()?;
+    let (grad, x, weight, _bias_sizes): (Tensor, Tensor, Tensor, Dims) = call.arguments()?;
+    let settings = Settings::read(call, 4)?;
+    let (wanted,): (Vec<bool>,) = call.arguments_from(4 + Settings::COUNT)?;
     // Asked for the bias's gradient without the weight's, some of torch's libraries return both.
     let (&[of_input, of_taps @ true, of_biases] | &[of_input @ true, of_taps, of_biases @ false]) =
         &wanted[..]
     else {
         return Err(Declined::Arguments);
     };
-    let Shape { size, padding, mut taps, out } = Shape::new(call, &x, &weight, (a, b, c, d, e, f))?;
-    // We apply every tap at every pixel of the input, and torch at every one of the output.
+    let Shape { size, padding, mut taps, out } = Shape::new(call, &x, &weight, settings)?;
     let area = |sizes: &[usize]| sizes[2..].iter().product::<usize>();
-    call.wins_if(area(x.sizes()) <= 2 * area(&out))?;
+    call.wins_if(area(x.sizes()) <= MOST_SHRINKAGE * area(&out))?;
     grad.expect_dtype("grad", x.dtype())?;
     grad.expect_shape("grad", &out)?;
-    let (images, grad, dtype) = (volumes(&x)?, volumes(&grad)?, x.dtype());
+    let images = volumes(&x)?;
+    let grad = volumes(&grad)?;
+    let dtype = x.dtype();
     call.then(&[dtype; 3], move |writer| {
         let context = &writer.context;
         if of_taps {

@@ -19,13 +19,14 @@ pub(super) const OVERRIDES: &[Override] = &[
     in_every_form(c"gelu", &["gelu", "gelu_", "gelu.out"], plan_gelu),
 ];
 
+/// An override that takes calls of any size, and with any `out=`.
 const fn in_every_form(name: &'static CStr, overloads: &'static [&str], plan: Planner) -> Override {
     // SAFETY: `Target::of_out` declines the resizing, and finds the overlap. The run then copies the
     // input first, or works in place.
     unsafe { Override::inexact(name, overloads, plan).at_any_size().with_any_out() }
 }
 
-/// One that torch has from MKL, whose code for Intel's processors is quick.
+/// An override of a function that torch has from MKL, whose code for Intel's processors is quick.
 const fn from_mkl(name: &'static CStr, overloads: &'static [&str], plan: Planner) -> Override {
     in_every_form(name, overloads, plan).only_if(|| profile().has_slow_functions)
 }
@@ -38,7 +39,9 @@ fn plan_gelu<'a>(call: &'a Call) -> Plan<'a> {
 
 fn plan<'a>(call: &'a Call, function: Function) -> Plan<'a> {
     let ((input,), out): ((Written,), _) = (call.arguments()?, call.out()?);
-    let (x, in_place) = (input.tensor(), call.is_in_place());
+    let x = input.tensor();
+    let in_place = call.is_in_place();
+    // This declines only an empty tensor.
     call.at_least(x.len(), 1)?;
     // Unlike the others, `gelu` converts neither its input nor its result.
     let converts = function != Function::TanhGelu && !in_place;
@@ -72,7 +75,8 @@ fn plan<'a>(call: &'a Call, function: Function) -> Plan<'a> {
 enum Target {
     /// Over the input's own elements.
     Input,
-    /// To a row-major tensor, or an `out=` that is ready. To need no iterator shows on a small call.
+    /// To a row-major tensor, or an `out=` that is ready. This spares torch's iterator, whose cost
+    /// shows on a small call.
     Plain,
     /// To any memory that the input does not reach.
     Apart,
@@ -81,7 +85,7 @@ enum Target {
 }
 
 impl Target {
-    /// It declines only what torch refuses or deprecates.
+    /// The target for a call with an `out=`. This declines only what torch refuses or deprecates.
     fn of_out(x: &Tensor, out: &Tensor) -> Planned<Self> {
         let resizes = out.sizes() != x.sizes();
         // To resize one of another dtype is deprecated, and torch warns of it twice.

@@ -10,16 +10,23 @@ pub(super) const OVERRIDES: &[Override] = &[
     Override::exact(c"bitwise_xor", &["bitwise_xor.Tensor"], |call| plan(call, Logic::Xor)),
 ];
 
-fn plan<'a>(call: &'a Call, rule: Logic) -> Plan<'a> {
+/// On fewer elements, our fixed cost for a call outweighs the gain. Set on a Zen 4.
+const FEWEST_ELEMENTS: usize = 16384;
+/// We must transpose an operand that skips elements, which is slow in runs shorter than this. Set
+/// on an Ice Lake.
+const SHORTEST_RUN_TO_TRANSPOSE: usize = 16;
+
+fn plan<'a>(call: &'a Call, operation: Logic) -> Plan<'a> {
     let (a, b): (Tensor, Tensor) = call.arguments()?;
-    call.broadcast_at_least([&a, &b], 16384)?;
+    call.broadcast_at_least([&a, &b], FEWEST_ELEMENTS)?;
     require([a.dtype(), b.dtype()] == [DType::Bool; 2], Declined::DType)?;
-    // Torch has vectors unless an operand is broadcast or stepped along its loop.
-    // Ours must transpose a stepped one, which is slow in short runs.
+    // Torch has vectors unless an operand is broadcast or skips elements along its inner loop.
     let inner = InnerLoop::new(&a, &b);
-    call.wins_if(inner.steps != [1, 1] && (inner.len >= 16 || !inner.is_stepped()))?;
+    call.wins_if(
+        inner.strides != [1, 1] && (inner.len >= SHORTEST_RUN_TO_TRANSPOSE || !inner.is_stepped()),
+    )?;
     call.then(&[DType::Bool], move |writer| {
         let mut out = writer.elementwise_result(DType::Bool, &[&a, &b].map(Operand::Tensor))?;
-        logic(&writer.context, &a, rule, &b, &mut out)
+        logic(&writer.context, &a, operation, &b, &mut out)
     })
 }

@@ -14,14 +14,16 @@ pub(super) const OVERRIDES: &[Override] = &[
     Override::exact(c"masked_fill", &["masked_fill.Scalar"], plan),
 ];
 
-const LEAST: usize = 4096;
+/// On fewer elements, our fixed cost for a call outweighs the gain. Set on a Zen 4.
+const FEWEST_ELEMENTS: usize = 4096;
 
 fn plan_in_place<'a>(call: &'a Call) -> Plan<'a> {
     let (target, mask, value): (Written, Tensor, Scalar) = call.arguments()?;
     let x = target.tensor();
-    call.at_least(x.len(), LEAST)?;
+    call.at_least(x.len(), FEWEST_ELEMENTS)?;
     mask.expect_broadcast("mask", x.sizes())?;
-    let (dtype, bytes) = (x.dtype(), filler(x, &mask, value)?);
+    let dtype = x.dtype();
+    let bytes = filler(x, &mask, value)?;
     call.wins_if(mask.len() >= SHORTEST_MASK && !InnerLoop::new(x, &mask).is_stepped())?;
     call.then(&[], move |writer| {
         let value = View::of_bytes(&bytes, dtype).reshape(&[]);
@@ -32,10 +34,11 @@ fn plan_in_place<'a>(call: &'a Call) -> Plan<'a> {
 /// Torch copies and then fills, which other overrides serve if this one declines.
 fn plan<'a>(call: &'a Call) -> Plan<'a> {
     let (x, mask, value): (Tensor, Tensor, Scalar) = call.arguments()?;
-    let sizes = call.broadcast_at_least([&x, &mask], LEAST)?;
-    let (dtype, bytes) = (x.dtype(), filler(&x, &mask, value)?);
+    let sizes = call.broadcast_at_least([&x, &mask], FEWEST_ELEMENTS)?;
+    let dtype = x.dtype();
+    let bytes = filler(&x, &mask, value)?;
     require(dtype != DType::Bool, Declined::DType)?;
-    call.wins_if(x.strides().last().is_none_or(|&step| step <= 1))?;
+    call.wins_if(x.strides().last().is_none_or(|&stride| stride <= 1))?;
     call.then(&[dtype], move |writer| {
         let value = View::of_bytes(&bytes, dtype).reshape(&[]);
         select(&writer.context, &mask, &value, &x, &mut writer.result(0, dtype, &sizes)?)

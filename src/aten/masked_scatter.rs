@@ -7,10 +7,13 @@ use symsum_selection::elementwise::copy;
 pub(super) const OVERRIDES: &[Override] =
     &[Override::exact(c"masked_scatter", &["masked_scatter_"], plan)];
 
+/// On fewer elements, our fixed cost for a call outweighs the gain. Set on a Zen 4.
+const FEWEST_ELEMENTS: usize = 8192;
+
 fn plan<'a>(call: &'a Call) -> Plan<'a> {
     let (target, mask, source): (Written, Tensor, Tensor) = call.arguments()?;
     let x = target.tensor();
-    call.at_least(x.len(), 8192)?;
+    call.at_least(x.len(), FEWEST_ELEMENTS)?;
     require(mask.dtype() == DType::Bool && source.dtype() == x.dtype(), Declined::DType)?;
     call.wins_if(x.strides().last() == Some(&1))?;
     let matches = find_set(call, &mask.expand(x.sizes())?)?;

@@ -34,9 +34,12 @@ pub(super) const OVERRIDES: &[Override] = &[
     }),
 ];
 
+/// On fewer elements, our fixed cost for a call outweighs the gain. Set on a Zen 3.
+const FEWEST_ELEMENTS: usize = 1000;
+
 fn plan<'a>(call: &'a Call, target: Written<'a>, distribution: Distribution) -> Plan<'a> {
     let x = target.tensor();
-    call.at_least(x.len(), 1000)?;
+    call.at_least(x.len(), FEWEST_ELEMENTS)?;
     // Torch fills it in the order of its memory.
     require(x.is_dense, Declined::Output)?;
     distribution.check(x.dtype(), x.len()).map_err(|_| Declined::Arguments)?;
@@ -50,7 +53,8 @@ fn plan<'a>(call: &'a Call, target: Written<'a>, distribution: Distribution) -> 
     })
 }
 
-/// Torch's streams change between its versions and builds. So the first call of each kind and
+/// The numbers that torch draws from a seed change between its versions and builds. So the first
+/// call of each kind and
 /// dtype has both kernels draw from a private generator, and they must agree on every bit.
 fn check_stream(call: &Call, distribution: Distribution, dtype: DType) -> Planned<()> {
     const UNKNOWN: u8 = 0;
@@ -84,17 +88,24 @@ fn check_stream(call: &Call, distribution: Distribution, dtype: DType) -> Planne
     require(found.load(Relaxed) == SAME, Declined::OtherStream)
 }
 
-fn agree(call: &Call, law: Law, parameters @ [a, b]: [f64; 2], dtype: DType) -> Planned<bool> {
-    /// Several blocks and renewals of the state, and a last group that is not whole.
+/// Whether our kernel and torch's draw the same numbers, and leave the generator in the same state.
+fn agree(
+    call: &Call,
+    law: Law,
+    parameters @ [first, second]: [f64; 2],
+    dtype: DType,
+) -> Planned<bool> {
+    /// Enough for several chunks and renewals of the state, and a last group that is not whole.
     const LEN: usize = 4099;
     let distribution = match law {
-        Law::Bernoulli => Distribution::Bernoulli(a),
-        Law::Uniform => Distribution::Uniform(a, b),
-        Law::Normal => Distribution::Normal(a, b),
-        Law::Exponential => Distribution::Exponential(a),
-        Law::Integers => Distribution::Integers(a as i64, b as i64),
+        Law::Bernoulli => Distribution::Bernoulli(first),
+        Law::Uniform => Distribution::Uniform(first, second),
+        Law::Normal => Distribution::Normal(first, second),
+        Law::Exponential => Distribution::Exponential(first),
+        Law::Integers => Distribution::Integers(first as i64, second as i64),
     };
-    let (mut our_state, mut their_state) = (SymsumTwister::default(), SymsumTwister::default());
+    let mut our_state = SymsumTwister::default();
+    let mut their_state = SymsumTwister::default();
     let mut ours = vec![0; LEN * dtype.size()];
     draw(&call.context(), &mut our_state, distribution, &mut ViewMut::of_bytes(&mut ours, dtype))?;
     let rehearsal = SymsumRehearsal { law, parameters, dtype: dtype as u32, len: LEN as i64 };

@@ -9,9 +9,12 @@ pub(super) const OVERRIDES: &[Override] = &[
     Override::inexact(c"log_softmax", &["_log_softmax"], |call| plan(call, true)),
 ];
 
+/// On fewer elements, our fixed cost for a call outweighs the gain. Set on a Zen 3.
+const FEWEST_ELEMENTS: usize = 2048;
+
 fn plan<'a>(call: &'a Call, logarithm: bool) -> Plan<'a> {
     let (x, dim, widens): (Tensor, i64, bool) = call.arguments()?;
-    call.at_least(x.len(), 2048)?;
+    call.at_least(x.len(), FEWEST_ELEMENTS)?;
     require(x.dtype() == DType::F32 && !widens, Declined::DType)?;
     let axis = x.axis(dim as isize)?;
     let len = *x.sizes().get(axis).filter(|&&len| len <= SHORT).ok_or(Declined::TorchIsFast)?;

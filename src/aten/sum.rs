@@ -14,9 +14,38 @@ pub(super) const OVERRIDES: &[Override] = &[
     Override::exact(c"count_nonzero", &["count_nonzero.dim_IntList"], plan_count),
 ];
 
+/// On fewer elements, our fixed cost for a call outweighs the gain. Set on a Zen 4.
+const FEWEST_ELEMENTS_TO_SUM: usize = 2048;
+const FEWEST_ELEMENTS_TO_COUNT: usize = 1024;
+const FEWEST_ELEMENTS_OF_MEAN: usize = 100;
+/// For a mean, torch divides in a second op. That takes some microseconds, which we gain on any
+/// layout up to this many elements. Set on a Zen 4.
+const MOST_ELEMENTS_OF_SMALL_MEAN: usize = 65536;
+/// The fewest elements on which a sum wins: on the layouts where torch is slow, and on those where
+/// it is only somewhat slower than we are. Set on a Zen 4.
+const FEWEST_IF_TORCH_IS_SLOW: usize = 16384;
+const FEWEST_IF_TORCH_IS_CLOSE: usize = 32768;
+/// We read a broadcast element only once, which wins if it is repeated this often. Set on a Zen 4.
+const FEWEST_REPEATS: usize = 8;
+/// Torch takes long to start on each run of terms, so we win at any size on runs up to this long.
+/// Set on a Zen 4.
+const TINY_RUN: usize = 8;
+/// On runs shorter than this we win too, but only in a large tensor. Set on a Zen 4.
+const SHORT_RUN: usize = 32;
+/// The same up to this length, if each result has terms along several runs. Set on a Zen 4.
+const MEDIUM_RUN: usize = 64;
+/// Where the innermost run is kept, torch's vectors lie along it, and a shorter one than this does
+/// not fill them. Set on a Zen 4.
+const NARROW_RESULTS: usize = 8;
+/// We also win where the run of terms just outside it is no longer than this. Set on a Zen 4.
+const FEW_TERMS: usize = 8;
+/// Where results come out of order torch has no vectors, and we win if a run has this many. Set on
+/// a Zen 4.
+const FEWEST_TRANSPOSED_RESULTS: usize = 16;
+
 fn plan_sum<'a>(call: &'a Call) -> Plan<'a> {
     let (x, dims, keepdim, dtype): (Tensor, Dims, bool, Option<DType>) = call.arguments()?;
-    call.at_least(x.len(), 2048)?;
+    call.at_least(x.len(), FEWEST_ELEMENTS_TO_SUM)?;
     let from = x.dtype();
     let to = dtype.or(call.out_dtype()).unwrap_or(if from.is_float() { from } else { DType::I64 });
     require(adds_directly(from, to), Declined::DType)?;
@@ -33,14 +62,16 @@ fn plan_sum<'a>(call: &'a Call) -> Plan<'a> {
 
 fn plan_mean<'a>(call: &'a Call) -> Plan<'a> {
     let (x, dims, keepdim, dtype): (Tensor, Dims, bool, Option<DType>) = call.arguments()?;
-    call.at_least(x.len(), 100)?;
-    let (from, to) = (x.dtype(), dtype.unwrap_or(x.dtype()));
+    call.at_least(x.len(), FEWEST_ELEMENTS_OF_MEAN)?;
+    let from = x.dtype();
+    let to = dtype.unwrap_or(x.dtype());
     require(to.is_float() && adds_directly(from, to), Declined::DType)?;
     let reduced = Reduced::new(&x, &dims, keepdim)?;
     call.wins_from(|| {
-        // Torch divides in a second op, which takes some microseconds, and it converts halves first.
+        // Torch converts 16-bit floats first, which is slow at any size.
         let runs = reduced.runs();
-        let is_slow = (x.len() <= 65536 || to.is_half()) && is_as_accurate(&runs, to);
+        let is_slow =
+            (x.len() <= MOST_ELEMENTS_OF_SMALL_MEAN || to.is_half()) && is_as_accurate(&runs, to);
         reduced.unless_fragmented(if is_slow { 0 } else { sum_threshold(&runs, from, to) }, false)
     })?;
     let sizes = reduced.into_sizes();
@@ -51,7 +82,7 @@ fn plan_mean<'a>(call: &'a Call) -> Plan<'a> {
 
 fn plan_count<'a>(call: &'a Call) -> Plan<'a> {
     let (x, dims): (Tensor, Dims) = call.arguments()?;
-    call.at_least(x.len(), 1024)?;
+    call.at_least(x.len(), FEWEST_ELEMENTS_TO_COUNT)?;
     let reduced = Reduced::new(&x, &dims, false)?;
     call.wins_from(|| reduced.unless_fragmented(0, false))?;
     let sizes = reduced.into_sizes();
@@ -65,7 +96,8 @@ fn counting<'a>(
     sizes: symsum_base::tensor::layout::Dims,
 ) -> Plan<'a> {
     call.then(&[DType::I64], move |writer| {
-        let (context, mut out) = (&writer.context, writer.result(0, DType::I64, &sizes)?);
+        let context = &writer.context;
+        let mut out = writer.result(0, DType::I64, &sizes)?;
         if !sizes.is_empty() {
             return count_nonzero(context, &x, &dims, &mut out);
         }
@@ -76,7 +108,8 @@ fn counting<'a>(
     })
 }
 
-/// Torch converts the input to the result's dtype first. Whether skipping that changes nothing.
+/// Torch converts the input to the result's dtype first. This says whether we get the same result
+/// without that step.
 fn adds_directly(from: DType, to: DType) -> bool {
     match (from.is_float(), to.is_float()) {
         (true, is_float) => from == to || (is_float && to.size() > from.size()),
@@ -88,13 +121,14 @@ fn adds_directly(from: DType, to: DType) -> bool {
 /// Along one long axis, torch's cascade of sums has up to a third less rounding error than ours,
 /// which shows in a float32 or float64 result.
 fn is_as_accurate(runs: &Runs, to: DType) -> bool {
-    runs.terms <= 64 || runs.reduced() > 1 || !matches!(to, DType::F32 | DType::F64)
+    /// On so few terms, the difference does not show.
+    const SHORT_SUM: usize = 64;
+    runs.terms <= SHORT_SUM || runs.reduced() > 1 || !matches!(to, DType::F32 | DType::F64)
 }
 
 fn sum_threshold(runs: &Runs, from: DType, to: DType) -> usize {
-    // We read a broadcast element once.
-    if runs.repeats >= 8 && is_as_accurate(runs, to) {
-        return 16384;
+    if runs.repeats >= FEWEST_REPEATS && is_as_accurate(runs, to) {
+        return FEWEST_IF_TORCH_IS_SLOW;
     }
     if runs.terms == 1 {
         return NEVER;
@@ -103,7 +137,8 @@ fn sum_threshold(runs: &Runs, from: DType, to: DType) -> usize {
     if from != to && !from.is_half() {
         return 0;
     }
-    let (inner, several) = (runs.inner(0), runs.reduced() > 1);
+    let inner = runs.inner(0);
+    let several = runs.reduced() > 1;
     if inner.stride > 1 {
         return NEVER;
     }
@@ -111,9 +146,9 @@ fn sum_threshold(runs: &Runs, from: DType, to: DType) -> usize {
         // Torch's float kernel takes long over each row, and rounds halves after each run.
         return match inner.size {
             _ if from == DType::I64 => NEVER,
-            ..=8 => 0,
-            size if size < 32 || (several && from.is_half()) => 16384,
-            ..=64 if several => 32768,
+            ..=TINY_RUN => 0,
+            size if size < SHORT_RUN || (several && from.is_half()) => FEWEST_IF_TORCH_IS_SLOW,
+            ..=MEDIUM_RUN if several => FEWEST_IF_TORCH_IS_CLOSE,
             _ => NEVER,
         };
     }
@@ -121,14 +156,15 @@ fn sum_threshold(runs: &Runs, from: DType, to: DType) -> usize {
     // have terms along two axes.
     let next = runs.inner(1);
     if several {
-        let is_narrow = inner.size < 8 && next.is_reduced && runs.inner(2).is_reduced;
-        return if is_narrow { NEVER } else { 16384 };
+        let is_narrow = inner.size < NARROW_RESULTS && next.is_reduced && runs.inner(2).is_reduced;
+        return if is_narrow { NEVER } else { FEWEST_IF_TORCH_IS_SLOW };
     }
-    let wins = if runs.transposes && inner.size >= 16 {
+    let wins = if runs.transposes && inner.size >= FEWEST_TRANSPOSED_RESULTS {
         is_as_accurate(runs, to)
     } else {
-        let is_small = inner.size < 8 || (next.size <= 8 && from != DType::I64);
+        let is_small =
+            inner.size < NARROW_RESULTS || (next.size <= FEW_TERMS && from != DType::I64);
         next.is_reduced && next.stride == inner.size && is_small
     };
-    if wins { 32768 } else { NEVER }
+    if wins { FEWEST_IF_TORCH_IS_CLOSE } else { NEVER }
 }

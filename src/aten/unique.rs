@@ -1,5 +1,6 @@
 //! `unique` and `isin`.
 
+use super::sort::TORCHS_RADIX_SORT_FROM;
 use super::support::{Call, Declined, Override, Plan, Planned, Sample, Tensor, Writer, require};
 use symsum_base::simd::{Key, dispatch};
 use symsum_base::tensor::dtype::{DType, with_width};
@@ -14,9 +15,22 @@ pub(super) const OVERRIDES: &[Override] = &[
     Override::exact(c"isin", &["isin.Tensor_Tensor"], plan_is_in),
 ];
 
+/// On fewer elements, our fixed cost for a call outweighs the gain. Set on an Ice Lake.
+const FEWEST_ELEMENTS: usize = 1000;
+/// The same for `unique` along a dim. Set on a Zen 2.
+const FEWEST_ELEMENTS_OF_ROWS: usize = 16;
+/// There we pay a fixed cost for each column, and torch for each row. Set on an AMD EPYC.
+const MOST_COLUMNS: usize = 16;
+const FEWEST_ROWS: usize = 8;
+/// On fewer elements of `isin`, our fixed cost for a call outweighs the gain. Set on a Zen 3.
+const FEWEST_ELEMENTS_OF_ISIN: usize = 4096;
+/// Torch compares each element with every member, which is quick if they are fewer than this. Set
+/// on a Zen 3.
+const FEWEST_MEMBERS: usize = 4;
+
 fn plan_elements<'a>(call: &'a Call) -> Plan<'a> {
     let (x, _sorted, inverse, counts): (Tensor, bool, bool, bool) = call.arguments()?;
-    call.at_least(x.len(), 1000)?;
+    call.at_least(x.len(), FEWEST_ELEMENTS)?;
     require(x.is_contiguous(), Declined::UnusualTensor)?;
     call.wins_if(!torch_sorts_quickly(&x))?;
     check_values(call, &x)?;
@@ -26,25 +40,27 @@ fn plan_elements<'a>(call: &'a Call) -> Plan<'a> {
     })
 }
 
-/// Whether we too would have to sort, for want of few or close values, and torch's sort is at its
-/// best: on data that is in order, or with a radix sort of a few passes.
+/// We can avoid sorting if the values are few, or are integers that lie close together. This says
+/// whether we cannot, while torch's sort is at its best: on data that is already in order, or with
+/// a radix sort of a few passes.
 fn torch_sorts_quickly(x: &View) -> bool {
-    let (sample, is_integer) = (Sample::of(x), !x.dtype().is_float());
+    let sample = Sample::of(x);
+    let is_integer = !x.dtype().is_float();
     let is_ordered = sample.is_ordered();
     sample.distance_if_distinct().is_some_and(|distance| {
-        let has_radix_sort = is_integer && x.len() >= 32768 && distance < f64::from(u32::MAX);
+        let has_radix_sort =
+            is_integer && x.len() >= TORCHS_RADIX_SORT_FROM && distance < f64::from(u32::MAX);
         (is_ordered || has_radix_sort) && !(is_integer && distance < x.len() as f64)
     })
 }
 
 fn plan_rows<'a>(call: &'a Call) -> Plan<'a> {
     let (x, dim): (Tensor, i64) = call.arguments()?;
-    call.at_least(x.len(), 16)?;
+    call.at_least(x.len(), FEWEST_ELEMENTS_OF_ROWS)?;
     require(!x.sizes().is_empty() && x.axis(dim as isize)? == 0, Declined::Arguments)?;
     require(x.is_dense, Declined::UnusualTensor)?;
     let rows = x.as_rows().ok_or(Declined::UnusualTensor)?;
-    // We pay for each column, and torch for each row.
-    call.wins_if(rows.sizes()[1] <= 16 && rows.sizes()[0] >= 8)?;
+    call.wins_if(rows.sizes()[1] <= MOST_COLUMNS && rows.sizes()[0] >= FEWEST_ROWS)?;
     check_values(call, &x)?;
     // Here torch makes all three results, whichever are asked for.
     call.then(&[x.dtype(), DType::I64, DType::I64], move |writer| {
@@ -55,19 +71,21 @@ fn plan_rows<'a>(call: &'a Call) -> Plan<'a> {
 /// Torch keeps each NaN apart, and which of two zeros it keeps depends on how it sorts.
 fn check_values(call: &Call, x: &Tensor) -> Planned<()> {
     require(x.dtype() != DType::Bool && x.len() <= LONGEST, Declined::DType)?;
-    let is_odd = x.dtype().is_float()
+    let has_nan_or_minus_zero = x.dtype().is_float()
         && with_width!(x.dtype().size(), |K| {
-            let (all, infinity) = (x.span().cast::<K>(), K::wrap(x.dtype().infinity()));
+            let all = x.span().cast::<K>();
+            let infinity = K::wrap(x.dtype().infinity());
             dispatch!(call.context().simd, |_simd| {
                 (0..all.len())
                     .map(|at| all.get(at))
                     .fold(false, |any, bits| any | (bits == K::MIN) | (bits & K::MAX > infinity))
             })
         });
-    require(!is_odd, Declined::SpecialValue)
+    require(!has_nan_or_minus_zero, Declined::SpecialValue)
 }
 
-/// Writes the distinct `rows`, each in the shape `inner`, and what else is wanted.
+/// Writes the distinct `rows`, each in the shape `inner`, and the other two results if they are
+/// wanted. `inverse` is the shape of the second.
 fn write(
     writer: &Writer,
     rows: &View,
@@ -75,7 +93,8 @@ fn write(
     inverse: Option<&[usize]>,
     counts: bool,
 ) -> Result<()> {
-    let (context, groups) = (&writer.context, Groups::of_rows(&writer.context, rows)?);
+    let context = &writer.context;
+    let groups = Groups::of_rows(&writer.context, rows)?;
     let count = groups.firsts.len();
     let mut firsts = writer.scratch(DType::I64, &[count])?;
     Groups::write(context, &groups.firsts, &mut firsts);
@@ -94,13 +113,12 @@ fn write(
 
 fn plan_is_in<'a>(call: &'a Call) -> Plan<'a> {
     let (x, members, assume_unique, invert): (Tensor, Tensor, bool, bool) = call.arguments()?;
-    call.at_least(x.len(), 4096)?;
-    // If that promise is broken, torch's result depends on its method.
+    call.at_least(x.len(), FEWEST_ELEMENTS_OF_ISIN)?;
+    // If `assume_unique` is given but untrue, torch's result depends on its method.
     require(!assume_unique && !members.is_empty(), Declined::Arguments)?;
     let dtype = x.dtype();
     require(members.dtype() == dtype && dtype != DType::Bool && !dtype.is_half(), Declined::DType)?;
-    // Torch compares each element with every one of a few members.
-    call.wins_if((4..=x.len()).contains(&members.len()))?;
+    call.wins_if((FEWEST_MEMBERS..=x.len()).contains(&members.len()))?;
     call.then(&[DType::Bool], move |writer| {
         let mut out = writer.result(0, DType::Bool, x.sizes())?;
         is_in(&writer.context, &x, &writer.contiguous(&members)?, invert, &mut out)

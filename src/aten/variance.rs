@@ -12,13 +12,17 @@ pub(super) const OVERRIDES: &[Override] = &[
     Override::inexact(c"std", &["std_mean.correction"], |call| plan(call, ROOT, true)),
 ];
 
+/// On fewer elements, our fixed cost for a call outweighs the gain. Set on a Zen 4.
+const FEWEST_ELEMENTS: usize = 1024;
+
 const VARIANCE: bool = false;
 const ROOT: bool = true;
 
 fn plan<'a>(call: &'a Call, root: bool, with_mean: bool) -> Plan<'a> {
     let (x, dims, correction, keepdim): (Tensor, Dims, Option<f64>, bool) = call.arguments()?;
-    call.at_least(x.len(), 1024)?;
-    let (dtype, spread) = (x.dtype(), Spread { correction: correction.unwrap_or(1.0), root });
+    call.at_least(x.len(), FEWEST_ELEMENTS)?;
+    let dtype = x.dtype();
+    let spread = Spread { correction: correction.unwrap_or(1.0), root };
     require(dtype.is_float(), Declined::DType)?;
     let reduced = Reduced::new(&x, &dims, keepdim)?;
     // With too few terms, torch warns.
@@ -31,7 +35,8 @@ fn plan<'a>(call: &'a Call, root: bool, with_mean: bool) -> Plan<'a> {
         variance(&writer.context, &x, &dims, spread, &mut out, mean.as_mut())?;
         // Whether an infinite term, or a square that overflows, gives NaN depends on the order of
         // the terms.
-        let (out, finite) = (out.as_view(), Predicate(Comparison::Lt, Value::F64(f64::INFINITY)));
+        let out = out.as_view();
+        let finite = Predicate(Comparison::Lt, Value::F64(f64::INFINITY));
         if (with_mean || dtype == DType::F64) && count(&writer.context, out, finite) < out.len() {
             return writer.use_torchs_kernel();
         }

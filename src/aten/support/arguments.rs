@@ -15,7 +15,7 @@ pub(crate) trait Argument<'a>: Sized {
 
     #[inline]
     fn read_or_absent(argument: Option<&'a SymsumArgument>) -> Planned<Self> {
-        argument.filter(|own| own.kind != Kind::Absent).map_or_else(Self::absent, Self::read)
+        argument.filter(|given| given.kind != Kind::Absent).map_or_else(Self::absent, Self::read)
     }
 }
 

@@ -8,7 +8,7 @@ use super::abi::{
     SYMSUM_SCRATCH, SymsumArgument, SymsumCall, SymsumKind, SymsumOperand, SymsumRehearsal,
 };
 use super::arguments::Arguments;
-use super::{Declined, NEVER, Override, Plan, Planned, Tensor, Written, require};
+use super::{Declined, NEVER, Override, Plan, Planned, ProductTerms, Tensor, Written, require};
 use symsum_base::runtime::context::Context;
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::error::Result;
@@ -23,6 +23,7 @@ pub struct Call<'a> {
     context: Context<'a>,
     /// What [`Self::at_least`] was told.
     elements: Cell<usize>,
+    /// The override that the call is offered to.
     to: &'a Override,
 }
 
@@ -105,8 +106,8 @@ impl<'a> Call<'a> {
 
     /// For an override that is [`sometimes exact`](Override::sometimes_exact): declines a call that
     /// is not, if only torch's bits will do.
-    pub(crate) fn is_exact(&self, is: bool) -> Planned<()> {
-        require(is || !self.raw.exact, Declined::NotExact)
+    pub(crate) fn is_exact(&self, is_exact: bool) -> Planned<()> {
+        require(is_exact || !self.raw.exact, Declined::NotExact)
     }
 
     /// Whether the op writes to its first argument.
@@ -164,7 +165,7 @@ impl<'a> Call<'a> {
             .transpose()
     }
 
-    /// That of the first `out=`, if the call has one and the kernels have its dtype.
+    /// The dtype of the first `out=`, if the call has one and the kernels have its dtype.
     pub(crate) fn out_dtype(&self) -> Option<DType> {
         DType::from_code(self.raw.split().1.first()?.operand.tensor.dtype)
     }
@@ -177,7 +178,7 @@ impl<'a> Call<'a> {
     ) -> Plan<'a> {
         let (arguments, outs) = self.raw.split();
         let out_dtypes = outs.iter().map(|out| DType::from_code(out.operand.tensor.dtype));
-        let outs_fit = out_dtypes.zip(dtypes).all(|(out, &own)| out == Some(own));
+        let outs_fit = out_dtypes.zip(dtypes).all(|(out, &result)| out == Some(result));
         require(outs_fit || self.to.checks_its_out, Declined::DType)?;
         // Two storages can share memory, as when both come from one NumPy array.
         for written in arguments.iter().take(self.raw.in_place.into()).chain(outs) {
@@ -188,13 +189,16 @@ impl<'a> Call<'a> {
     }
 }
 
-/// An input from which torch's iterator takes its cue for the layout of a result.
+/// An input of an elementwise op. Torch's iterator chooses the layout of the result from these.
 pub(crate) enum Operand<'a> {
     Tensor(&'a Tensor<'a>),
     /// Only sizes, row-major.
     Sizes(&'a [usize]),
     /// Only sizes and strides.
-    Strided(&'a [usize], &'a [usize]),
+    Strided {
+        sizes: &'a [usize],
+        strides: &'a [usize],
+    },
 }
 
 /// What a run sees. Results are numbered as the op returns them. Each is a new tensor, or the call's
@@ -216,7 +220,7 @@ impl<'a> Writer<'a> {
 
     /// A result, which is row-major unless it is an `out=` of these sizes.
     pub fn result(&self, number: usize, dtype: DType, sizes: &[usize]) -> Result<ViewMut<'a>> {
-        self.raw.allocate(self.claim(number), dtype, (sizes, None))
+        self.raw.allocate(self.claim(number), dtype, sizes, None)
     }
 
     /// The same with other strides.
@@ -224,9 +228,10 @@ impl<'a> Writer<'a> {
         &self,
         number: usize,
         dtype: DType,
-        (sizes, strides): (&[usize], &[usize]),
+        sizes: &[usize],
+        strides: &[usize],
     ) -> Result<ViewMut<'a>> {
-        self.raw.allocate(self.claim(number), dtype, (sizes, Some(strides)))
+        self.raw.allocate(self.claim(number), dtype, sizes, Some(strides))
     }
 
     /// The one result of an elementwise op, laid out by torch's own iterator.
@@ -244,7 +249,7 @@ impl<'a> Writer<'a> {
         let operand = |input: &Operand| match *input {
             Operand::Tensor(x) => x.operand(),
             Operand::Sizes(sizes) => SymsumOperand::outline(sizes, None),
-            Operand::Strided(sizes, strides) => SymsumOperand::outline(sizes, Some(strides)),
+            Operand::Strided { sizes, strides } => SymsumOperand::outline(sizes, Some(strides)),
         };
         self.raw.allocate_for(
             self.claim(number),
@@ -286,12 +291,12 @@ impl<'a> Writer<'a> {
     pub fn to_bools(&self, x: &View) -> Result<View<'a>> {
         let order = layout::memory_order(x.sizes(), x.strides());
         let strides = layout::packed(x.sizes(), order.into_iter());
-        let mut bools = self.strided_result(SYMSUM_SCRATCH, DType::Bool, (x.sizes(), &strides))?;
+        let mut bools = self.strided_result(SYMSUM_SCRATCH, DType::Bool, x.sizes(), &strides)?;
         copy(&self.context, x, &mut bools)?;
         Ok(bools.into_view())
     }
 
-    /// `x` as torch's indexing would move it. A bool may hold any byte, and that makes it 0 or 1.
+    /// `x` as torch's indexing would move it. A bool may hold any byte, and indexing makes it 0 or 1.
     pub fn as_indexed(&self, x: &View<'a>) -> Result<View<'a>> {
         if x.dtype() == DType::Bool { self.to_bools(x) } else { Ok(x.clone()) }
     }
@@ -304,13 +309,8 @@ impl<'a> Writer<'a> {
 
     /// Writes `alpha * a @ b + beta * addend`, for batches of 16-bit floats. Torch's float32 kernel
     /// multiplies them, a block at a time. `addend` has the shape of `out`, the call's one result.
-    pub fn multiply_in_float32(
-        &self,
-        a_b_and_addend: [&View; 3],
-        alpha_and_beta: [f32; 2],
-        out: &mut ViewMut,
-    ) -> Result<()> {
-        self.raw.multiply_in_float32(a_b_and_addend, alpha_and_beta, out)
+    pub fn multiply_in_float32(&self, terms: ProductTerms, out: &mut ViewMut) -> Result<()> {
+        self.raw.multiply_in_float32(terms, out)
     }
 
     /// Has torch's `topk` write the rows with some `numbers`, from those of the matrix `x`.
@@ -319,9 +319,10 @@ impl<'a> Writer<'a> {
         x: &View,
         numbers: &View,
         largest: bool,
-        values_and_indices: [&mut ViewMut; 2],
+        values: &mut ViewMut,
+        indices: &mut ViewMut,
     ) -> Result<()> {
-        self.raw.top_of_rows([x, numbers], largest, values_and_indices)
+        self.raw.top_of_rows(x, numbers, largest, values, indices)
     }
 
     /// Lends the state of the call's generator, which is locked meanwhile.

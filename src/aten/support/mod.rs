@@ -9,12 +9,13 @@ mod reduced;
 mod sample;
 mod scalar;
 mod selection;
+mod services;
+mod tensor;
 mod window;
 
 use std::ffi::CStr;
 
 use abi::SymsumExactness;
-pub(crate) use abi::{Tensor, Written};
 pub(crate) use arguments::{Dims, Generator};
 pub use call::Call;
 pub(crate) use call::{Operand, Writer};
@@ -25,12 +26,15 @@ pub(crate) use reduced::Reduced;
 pub(crate) use sample::Sample;
 pub(crate) use scalar::{Scalar, read_floats, write_floats};
 pub(crate) use selection::{MaskIndex, SHORTEST_MASK, find_set};
-pub(crate) use window::{count_windows, read_window, sides};
+pub(crate) use services::ProductTerms;
+pub(crate) use tensor::{Tensor, Written};
+pub(crate) use window::{WindowArguments, count_windows, sides};
 
 use symsum_base::tensor::error::{Error, Result};
 
-/// A threshold that no tensor reaches. Each other threshold is the number of elements from which
-/// the benchmark's "forced" contender wins in every case of that kind.
+/// A threshold that no tensor reaches. The others are constants at the top of each override's file.
+/// One that counts elements is the number from which the benchmark's "forced" contender wins in
+/// every case of its kind.
 pub(crate) const NEVER: usize = usize::MAX;
 
 /// The layer declines a call on fewer elements by itself, which is quicker than describing it.
@@ -56,17 +60,18 @@ pub struct Override {
 pub(crate) type Planner = for<'a> fn(&'a Call<'a>) -> Plan<'a>;
 
 impl Override {
-    /// One that gives torch's bits.
+    /// An override that gives torch's bits.
     pub(crate) const fn exact(
         name: &'static CStr,
         overloads: &'static [&str],
         plan: Planner,
     ) -> Self {
-        let (exact, floor) = (SymsumExactness::Always, USUAL_FLOOR);
+        let exact = SymsumExactness::Always;
+        let floor = USUAL_FLOOR;
         Self { name, exact, overloads, plan, floor, is_used: || true, checks_its_out: false }
     }
 
-    /// One whose results may round differently, or have another sign of zero.
+    /// An override whose results may round differently, or have another sign of zero.
     pub(crate) const fn inexact(
         name: &'static CStr,
         overloads: &'static [&str],
@@ -75,7 +80,7 @@ impl Override {
         Self { exact: SymsumExactness::Never, ..Self::exact(name, overloads, plan) }
     }
 
-    /// One whose plan tells [`Call::is_exact`] which it is.
+    /// An override whose plan tells [`Call::is_exact`] which it is.
     pub(crate) const fn sometimes_exact(
         name: &'static CStr,
         overloads: &'static [&str],

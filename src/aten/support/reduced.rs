@@ -32,7 +32,7 @@ impl<'a> Reduced<'a> {
     }
 
     /// `threshold`, unless gaps between the kept axes would have the driver set up a patch for
-    /// every few results. `bulky` is that of the kernel's state.
+    /// every few results. `bulky` says whether the kernel's state takes several vectors.
     pub fn unless_fragmented(&self, threshold: usize, bulky: bool) -> usize {
         if threshold == NEVER || self.reduction.is_fragmented(bulky) { NEVER } else { threshold }
     }

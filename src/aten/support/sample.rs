@@ -3,7 +3,10 @@
 use super::Scalar;
 use symsum_base::tensor::view::View;
 
+/// The elements in a sample.
 const LEN: usize = 64;
+/// A sample with fewer rises than this, or fewer falls, counts as ordered. Set on an Ice Lake.
+const FEWEST_TURNS: usize = LEN / 8;
 
 pub(crate) struct Sample([f64; LEN]);
 
@@ -16,10 +19,10 @@ impl Sample {
     /// Whether it hardly ever rises, or hardly ever falls. Torch's sorts and selections are at their
     /// quickest on such data, since all their branches are predicted.
     pub fn is_ordered(&self) -> bool {
-        let steps = |goes: fn(&f64, &f64) -> bool| {
+        let count = |goes: fn(&f64, &f64) -> bool| {
             self.0.windows(2).filter(|pair| goes(&pair[0], &pair[1])).count()
         };
-        steps(f64::lt).min(steps(f64::gt)) < LEN / 8
+        count(f64::lt).min(count(f64::gt)) < FEWEST_TURNS
     }
 
     /// The distance from its least to its greatest, unless two of them are equal.

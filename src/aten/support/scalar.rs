@@ -56,7 +56,8 @@ impl Scalar {
 
     /// Whether it lies in the range of `dtype`. If not, torch wraps it or raises.
     pub fn fits(self, dtype: DType) -> bool {
-        let (value, half) = (self.to_f64(), 2f64.powi(8 * dtype.size() as i32 - 1));
+        let value = self.to_f64();
+        let half = 2f64.powi(8 * dtype.size() as i32 - 1);
         match dtype {
             DType::Bool | DType::F64 => true,
             DType::F16 => !value.is_finite() || value.abs() <= f16::MAX.into(),

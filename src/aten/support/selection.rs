@@ -7,7 +7,11 @@ use symsum_base::tensor::view::View;
 use symsum_selection::search::{Matches, Predicate, count};
 
 /// Our threads share out what a mask selects. A shorter one than this gives them too few pieces.
+/// Set on an Ice Lake.
 pub(crate) const SHORTEST_MASK: usize = 16;
+/// We move a strided row an element at a time, as torch does, and gain nothing on a wider one than
+/// this. Set on a Zen 4.
+const WIDEST_STRIDED_ROW: usize = 4;
 
 /// The elements of a tensor that are not zero.
 pub(crate) fn find_set(call: &Call, x: &View) -> Planned<Matches> {
@@ -44,12 +48,12 @@ impl<'a> MaskIndex<'a> {
         numbers[..self.dim].iter().chain([&number]).chain(after).copied().collect()
     }
 
-    /// Bools would all have to be made 0 or 1, however few are selected; and rows that are strided
-    /// move an element at a time, as they do in torch.
+    /// We never win on bools, which we would all have to make 0 or 1, however few are selected.
     pub fn threshold(&self, x: &View) -> usize {
-        let (sizes, last) = (x.sizes(), x.sizes().len() - 1);
+        let sizes = x.sizes();
+        let last = x.sizes().len() - 1;
         let has_rows = self.dim + self.mask.sizes().len() <= last;
-        let strided_rows = has_rows && sizes[last] > 4 && x.strides()[last] > 1;
+        let strided_rows = has_rows && sizes[last] > WIDEST_STRIDED_ROW && x.strides()[last] > 1;
         let is_short = self.mask.len() < SHORTEST_MASK;
         if x.dtype() == DType::Bool || strided_rows || is_short { NEVER } else { 0 }
     }
