@@ -1,4 +1,12 @@
 //! Arithmetic on two tensors.
+//!
+//! ```text
+//! for each i:
+//!     out[i] = a[i] + b[i]    (or -, * or /)
+//! ```
+//!
+//! The map does the broadcasting, so a short row that is repeated still fills whole vectors. Integers
+//! wrap, so one kernel serves all those of a width.
 
 use std::marker::PhantomData;
 

@@ -1,4 +1,14 @@
 //! Comparing two tensors.
+//!
+//! ```text
+//! for each i:
+//!     out[i] = a[i] < b[i]    (or any of the other five comparisons)
+//! ```
+//!
+//! - `>` and `>=` swap their operands, and `!=` inverts `==`. That leaves three loops: for less, for
+//!   equal, and for either.
+//! - 16-bit floats are compared as integers, with no conversion.
+//! - The answers of several vectors are narrowed to one vector of bytes, and stored together.
 
 use std::sync::atomic::{Ordering, compiler_fence};
 
@@ -60,16 +70,22 @@ struct Wanted {
     invert: bool,
 }
 
+/// The lanes in which one vector is less than another, and those in which they are equal.
+struct Outcomes<M> {
+    less: M,
+    equal: M,
+}
+
 type Bits<O, S> = <<O as Order>::Key as Key>::Vector<S>;
 
+/// How the elements of a dtype are ordered.
 trait Order: Copy + Sync {
     type Key: Key;
 
-    /// Where `a` is less than `b`, and where they are equal.
-    fn order<S: Simd>(self, a: Bits<Self, S>, b: Bits<Self, S>) -> [KeyMask<Self::Key, S>; 2];
+    fn order<S: Simd>(self, a: Bits<Self, S>, b: Bits<Self, S>) -> Outcomes<KeyMask<Self::Key, S>>;
 }
 
-/// It holds the bit to flip for them to order as signed.
+/// Integers. The field is the bit to flip so that unsigned bytes are ordered as signed ones.
 #[derive(Clone, Copy)]
 struct Integers<K>(K);
 
@@ -77,8 +93,9 @@ impl<K: Key> Order for Integers<K> {
     type Key = K;
 
     #[inline(always)]
-    fn order<S: Simd>(self, a: K::Vector<S>, b: K::Vector<S>) -> [KeyMask<K, S>; 2] {
-        [if K::BITS == 8 { (a ^ self.0).simd_lt(b ^ self.0) } else { a.simd_lt(b) }, a.simd_eq(b)]
+    fn order<S: Simd>(self, a: K::Vector<S>, b: K::Vector<S>) -> Outcomes<KeyMask<K, S>> {
+        let less = if K::BITS == 8 { (a ^ self.0).simd_lt(b ^ self.0) } else { a.simd_lt(b) };
+        Outcomes { less, equal: a.simd_eq(b) }
     }
 }
 
@@ -91,9 +108,9 @@ macro_rules! floats {
             type Key = $key;
 
             #[inline(always)]
-            fn order<S: Simd>(self, a: Bits<Self, S>, b: Bits<Self, S>) -> [KeyMask<$key, S>; 2] {
+            fn order<S: Simd>(self, a: Bits<Self, S>, b: Bits<Self, S>) -> Outcomes<KeyMask<$key, S>> {
                 let (a, b): ($vector<S>, $vector<S>) = (a.bitcast(), b.bitcast());
-                [a.simd_lt(b), a.simd_eq(b)]
+                Outcomes { less: a.simd_lt(b), equal: a.simd_eq(b) }
             }
         }
     )+};
@@ -103,9 +120,10 @@ floats! {
     Doubles: i64, f64x8;
 }
 
-/// Compared as integers, with the magnitude negated where the sign is set.
+/// 16-bit floats. They are compared as integers, with the magnitude negated where the sign is set.
 #[derive(Clone, Copy)]
 struct Halves {
+    /// The bits of infinity. A greater magnitude is a NaN.
     infinity: i16,
     /// Magnitudes under this count as zero.
     least: i16,
@@ -115,11 +133,14 @@ impl Order for Halves {
     type Key = i16;
 
     #[inline(always)]
-    fn order<S: Simd>(self, a: i16x32<S>, b: i16x32<S>) -> [KeyMask<i16, S>; 2] {
-        let (x, y) = (a & i16::MAX, b & i16::MAX);
-        let (numbers, zeros) = (x.max(y).simd_le(self.infinity), x.max(y).simd_lt(self.least));
-        let (x, y) = ((x ^ (a >> 15)) - (a >> 15), (y ^ (b >> 15)) - (b >> 15));
-        [x.simd_lt(y) & numbers & !zeros, (x.simd_eq(y) & numbers) | zeros]
+    fn order<S: Simd>(self, a: i16x32<S>, b: i16x32<S>) -> Outcomes<KeyMask<i16, S>> {
+        let x = a & i16::MAX;
+        let y = b & i16::MAX;
+        let numbers = x.max(y).simd_le(self.infinity);
+        let zeros = x.max(y).simd_lt(self.least);
+        let x = (x ^ (a >> 15)) - (a >> 15);
+        let y = (y ^ (b >> 15)) - (b >> 15);
+        Outcomes { less: x.simd_lt(y) & numbers & !zeros, equal: (x.simd_eq(y) & numbers) | zeros }
     }
 }
 
@@ -140,7 +161,8 @@ impl<O: Order> Map<2> for Compare<O> {
                     |vector| {
                         // The compiler would reorder these loads, and lose the prefetcher.
                         compiler_fence(Ordering::SeqCst);
-                        let (a, b) = (a.cast().vector(simd, vector), b.cast().vector(simd, vector));
+                        let a = a.cast().vector(simd, vector);
+                        let b = b.cast().vector(simd, vector);
                         let $outcomes = order.order::<S>(a, b);
                         $holds
                     },
@@ -148,9 +170,9 @@ impl<O: Order> Map<2> for Compare<O> {
             };
         }
         let holds = match (wanted.less, wanted.equal) {
-            (false, _) => test!([_, equal] => equal),
-            (_, false) => test!([less, _] => less),
-            _ => test!([less, equal] => less | equal),
+            (false, _) => test!(Outcomes { equal, .. } => equal),
+            (_, false) => test!(Outcomes { less, .. } => less),
+            _ => test!(Outcomes { less, equal } => less | equal),
         };
         out.cast().store(0, (holds & 1) ^ i8::from(wanted.invert));
     }

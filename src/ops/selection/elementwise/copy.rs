@@ -1,4 +1,14 @@
 //! Copies between layouts, and casts from and to bool.
+//!
+//! ```text
+//! for each i:
+//!     out[i] = x[i]                     between tensors of one dtype
+//!     out[i] = x[i] != 0                to bool
+//!     out[i] = 1 if x[i] else 0         from bool
+//! ```
+//!
+//! The first is the driver's copy, and the second is [`mark()`]. The third chooses between the bits
+//! of 0 and those of 1, so one kernel serves all dtypes of a width.
 
 use super::select::falses;
 use crate::elementwise::mark;
@@ -28,7 +38,7 @@ pub fn copy(context: &Context, x: &View, out: &mut ViewMut) -> Result<()> {
     Ok(())
 }
 
-/// It holds the bits of 1.
+/// Casts from bool. The field is the bits of 1 in the result's dtype.
 #[derive(Clone, Copy)]
 struct FromBool<K>(K);
 
@@ -37,7 +47,8 @@ impl<K: Key> Map<1> for FromBool<K> {
 
     #[inline(always)]
     fn step<S: Simd>(self, simd: S, [mask]: [Span<u8>; 1], out: SpanMut<u8>) {
-        let (zero, one) = (K::Vector::splat(simd, K::default()), K::Vector::splat(simd, self.0));
+        let zero = K::Vector::splat(simd, K::default());
+        let one = K::Vector::splat(simd, self.0);
         let is_false = falses(simd, mask);
         for at in (0..MAP_LANES / K::Vector::<S>::LEN).map(|vector| vector * K::Vector::<S>::LEN) {
             out.cast().store(at, mask_of(one, is_false >> at).select(zero, one));

@@ -1,4 +1,12 @@
 //! Functions of one float32.
+//!
+//! ```text
+//! for each i:
+//!     out[i] = function(x[i])
+//! ```
+//!
+//! The vector forms of `exp`, `log` and `tanh` are in [`symsum_base::simd`]. The function is chosen
+//! once for each step, outside the loop over its vectors.
 
 use std::f32::consts::{FRAC_2_SQRT_PI, SQRT_2};
 

@@ -1,4 +1,12 @@
 //! Combining two masks.
+//!
+//! ```text
+//! for each i:
+//!     out[i] = (a[i] != 0) & (b[i] != 0)    (or | or ^)
+//! ```
+//!
+//! Any function of two bools is an exclusive or of up to four fixed terms. So one loop with no branch
+//! serves them all, and the operation only decides which terms are in.
 
 use fearless_simd::i8x64;
 
@@ -37,23 +45,41 @@ pub fn logic(context: &Context, a: &View, logic: Logic, b: &View, out: &mut View
     })
 }
 
+/// Writes any `operation` of two masks.
 pub(super) fn combine(
     context: &Context,
     [a, b]: [&View; 2],
     out: &mut ViewMut,
-    rule: impl Fn(bool, bool) -> bool,
+    operation: impl Fn(bool, bool) -> bool,
 ) -> Result<()> {
     a.expect_dtype("a", DType::Bool)?;
     b.expect_dtype("b", DType::Bool)?;
     out.as_view().expect_dtype("out", DType::Bool)?;
-    let (both, not_a, not_b) = (rule(true, true), rule(false, true), rule(true, false));
-    let neither = rule(false, false) ^ both ^ not_a ^ not_b;
-    map(context, Terms([both, both ^ not_a, both ^ not_b, neither].map(i8::from)), [a, b], out)
+    let both = operation(true, true);
+    let not_a = operation(false, true);
+    let not_b = operation(true, false);
+    let neither = operation(false, false) ^ both ^ not_a ^ not_b;
+    let terms = Terms {
+        one: both.into(),
+        not_a: (both ^ not_a).into(),
+        not_b: (both ^ not_b).into(),
+        neither: neither.into(),
+    };
+    map(context, terms, [a, b], out)
 }
 
-/// Any rule is an exclusive or of some of these: 1, not a, not b, and neither.
+/// Which terms an operation is the exclusive or of. Each field is 1 if its term is in, and else 0.
 #[derive(Clone, Copy)]
-struct Terms([i8; 4]);
+struct Terms {
+    /// `true`.
+    one: i8,
+    /// `!a`.
+    not_a: i8,
+    /// `!b`.
+    not_b: i8,
+    /// `!a & !b`.
+    neither: i8,
+}
 
 impl Map<2> for Terms {
     const WIDTHS: ([usize; 2], usize) = ([1, 1], 1);
@@ -62,7 +88,7 @@ impl Map<2> for Terms {
     fn step<S: Simd>(self, simd: S, [a, b]: [Span<u8>; 2], out: SpanMut<u8>) {
         let not_a = a.cast().load::<S, i8x64<S>>(simd, 0).simd_eq(0).to_vector();
         let not_b = b.cast().load::<S, i8x64<S>>(simd, 0).simd_eq(0).to_vector();
-        let [one, by_a, by_b, neither] = self.0;
+        let Self { one, not_a: by_a, not_b: by_b, neither } = self;
         out.cast().store(0, (not_a & ((not_b & neither) ^ by_a)) ^ (not_b & by_b) ^ one);
     }
 }

@@ -1,4 +1,13 @@
 //! A predicate's answer for each element, as a mask.
+//!
+//! ```text
+//! for each i:
+//!     out[i] = predicate(x[i])
+//! ```
+//!
+//! - Every predicate becomes a range of keys (`search/predicate.rs`), so one kernel serves all dtypes
+//!   of a width and all comparisons.
+//! - The answers of several vectors are narrowed to one vector of bytes, and stored together.
 
 use std::marker::PhantomData;
 use std::sync::atomic::{Ordering, compiler_fence};
@@ -29,10 +38,14 @@ pub fn classify(context: &Context, x: &View, class: Class, out: &mut ViewMut) ->
 fn run(context: &Context, x: &View, range: KeyRange, out: &mut ViewMut) -> Result<()> {
     out.as_view().expect_dtype("out", DType::Bool)?;
     // To compare floats costs less than to make their keys.
-    if let (KEY, DType::F32, false, [low, high]) = (range.form, x.dtype(), range.invert, range.keys)
-    {
+    if range.form == KEY && x.dtype() == DType::F32 && !range.invert {
         let float = |key: i64| f32::from_bits((key ^ (key >> 31 & i64::from(i32::MAX))) as u32);
-        return map(context, Between([float(low), float(high)]), [x], out);
+        return map(
+            context,
+            Between { least: float(range.first), greatest: float(range.last) },
+            [x],
+            out,
+        );
     }
     with_width!(x.dtype().size(), |K| match range.form {
         BITS => map(context, Mark::<K, BITS>(range, PhantomData), [x], out),
@@ -64,7 +77,10 @@ impl<K: Key, const FORM: Form> Map<1> for Mark<K, FORM> {
 
 /// The least float32 that is in range, and the greatest.
 #[derive(Clone, Copy)]
-struct Between([f32; 2]);
+struct Between {
+    least: f32,
+    greatest: f32,
+}
 
 impl Map<1> for Between {
     const WIDTHS: ([usize; 1], usize) = ([4], 1);
@@ -77,7 +93,7 @@ impl Map<1> for Between {
             |vector| {
                 compiler_fence(Ordering::SeqCst);
                 let x: f32x16<S> = x.cast().vector(simd, vector);
-                x.simd_ge(self.0[0]) & x.simd_le(self.0[1])
+                x.simd_ge(self.least) & x.simd_le(self.greatest)
             },
         );
         out.cast().store(0, inside & 1);

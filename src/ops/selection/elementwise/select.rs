@@ -1,4 +1,12 @@
 //! Choosing between two tensors by a third.
+//!
+//! ```text
+//! for each i:
+//!     out[i] = a[i] if condition[i] else b[i]
+//! ```
+//!
+//! - The 64 conditions of a step become the bits of one word, from which each vector takes its mask.
+//! - A scalar `a` or `b` stays in a register, and is not broadcast through memory.
 
 use std::marker::PhantomData;
 
@@ -28,20 +36,23 @@ pub fn select(
     with_width!(dtype.size(), |K| {
         let scalar = |x: &View| x.span().cast::<K>().get(0);
         match (a.sizes(), b.sizes()) {
-            (_, []) => map(context, Keep(scalar(b), 0), [condition, a], out),
-            ([], _) => map(context, Keep(scalar(a), u64::MAX), [condition, b], out),
+            (_, []) => map(context, OrScalar { scalar: scalar(b), flip: 0 }, [condition, a], out),
+            ([], _) => {
+                map(context, OrScalar { scalar: scalar(a), flip: u64::MAX }, [condition, b], out)
+            }
             _ => map(context, Choose::<K>(PhantomData), [condition, a, b], out),
         }
     })
 }
 
-/// A bit for each element of a block that is false.
+/// A bit for each element of a step that is false.
 #[inline(always)]
 pub(super) fn falses<S: Simd>(simd: S, mask: Span<u8>) -> u64 {
     mask.cast().load::<S, i8x64<S>>(simd, 0).simd_eq(0).to_bitmask()
 }
 
-/// It only moves elements, so one integer type serves all dtypes of its width.
+/// Chooses between two tensors. It only moves elements, so one integer type serves all dtypes of
+/// its width.
 #[derive(Clone, Copy)]
 struct Choose<K>(PhantomData<K>);
 
@@ -58,16 +69,21 @@ impl<K: Key> Map<3> for Choose<K> {
     }
 }
 
-/// The same with a scalar, which is chosen where the condition's bits, flipped by these, are false.
+/// Chooses between a tensor and a scalar.
 #[derive(Clone, Copy)]
-struct Keep<K>(K, u64);
+struct OrScalar<K> {
+    scalar: K,
+    /// With 0 the scalar is chosen where the condition is false, and with all ones where it is true.
+    flip: u64,
+}
 
-impl<K: Key> Map<2> for Keep<K> {
+impl<K: Key> Map<2> for OrScalar<K> {
     const WIDTHS: ([usize; 2], usize) = ([1, size_of::<K>()], size_of::<K>());
 
     #[inline(always)]
     fn step<S: Simd>(self, simd: S, [condition, x]: [Span<u8>; 2], out: SpanMut<u8>) {
-        let (scalar, chosen) = (K::Vector::splat(simd, self.0), falses(simd, condition) ^ self.1);
+        let scalar = K::Vector::splat(simd, self.scalar);
+        let chosen = falses(simd, condition) ^ self.flip;
         for at in (0..MAP_LANES / K::Vector::<S>::LEN).map(|vector| vector * K::Vector::<S>::LEN) {
             out.cast()
                 .store(at, mask_of(scalar, chosen >> at).select(scalar, x.cast().load(simd, at)));

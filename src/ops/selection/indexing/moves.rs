@@ -1,27 +1,51 @@
-//! The loops that move selected elements and rows.
+//! The loops that move selected elements and rows between a tensor and its packed *selection*.
+//!
+//! ```text
+//! for each repeat:
+//!     for k, place in places:
+//!         for j in row:
+//!             selection[repeat, k, j] = tensor[repeat, place, j]    (with `PUT`, the reverse)
+//! ```
+//!
+//! A row is the innermost axis that is not selected along, or else a single element. The *repeats*
+//! are the other such axes, at each position of which the same selection is made.
+//!
+//! - A short, contiguous row is two moves of a fixed size, which may overlap.
+//! - Single elements are prefetched well before they are read.
+//! - Where a mask selects many single elements, its bits drive the vectors' compress and expand
+//!   operations, and no places are listed.
 
 use fearless_simd::prelude::*;
 
+use crate::search::decode::Segment;
 use symsum_base::driver::{Span, SpanMut};
 use symsum_base::simd::{Key, SimdLevel, dispatch, has_avx512, mask_of};
 use symsum_base::tensor::dtype::with_width;
 use symsum_base::tensor::layout::Axis;
 
-/// Some matches, on some lines. Offsets and strides are in the tensor, and in the selection.
+/// How many places ahead of its use an element is prefetched. Scattered reads would otherwise wait
+/// for each other.
+const AHEAD: usize = 48;
+
+/// Where some matches are moved, in some repeats. Each pair of offsets or strides has that in the
+/// tensor first, and that in the selection second.
 #[derive(Clone, Copy)]
 pub(super) struct Move {
+    /// The offsets at which the first repeat starts.
     pub at: [usize; 2],
-    pub lines: Axis<2>,
+    pub repeats: Axis<2>,
     /// From one match to the next in the selection.
-    pub step: usize,
+    pub match_stride: usize,
     pub row: Axis<2>,
 }
 
 impl Move {
+    /// The offsets at which a repeat starts.
     #[inline(always)]
-    fn line(self, line: usize) -> [usize; 2] {
-        let ([a, b], [own, packed]) = (self.at, self.lines.strides);
-        [a + line * own, b + line * packed]
+    fn repeat(self, repeat: usize) -> [usize; 2] {
+        let [in_tensor, in_packed] = self.at;
+        let [tensor, packed] = self.repeats.strides;
+        [in_tensor + repeat * tensor, in_packed + repeat * packed]
     }
 }
 
@@ -30,20 +54,22 @@ impl Move {
 pub(super) struct Pair<'a, const PUT: bool> {
     pub from: Span<'a, u8>,
     pub to: SpanMut<'a, u8>,
+    /// The bytes in an element.
     pub width: usize,
 }
 
 impl<const PUT: bool> Pair<'_, PUT> {
-    /// Offsets or strides, as the source's and the target's.
+    /// Reorders a pair of offsets or strides, so that the one to read comes first.
     #[inline(always)]
-    fn directed([own, packed]: [usize; 2]) -> [usize; 2] {
-        if PUT { [packed, own] } else { [own, packed] }
+    fn directed([tensor, packed]: [usize; 2]) -> [usize; 2] {
+        if PUT { [packed, tensor] } else { [tensor, packed] }
     }
 
     /// Moves the rows that lie at `places` in the tensor.
     #[inline(never)]
     pub fn rows(self, places: &[usize], what: Move) {
-        let (Axis { size, strides }, bytes) = (what.row, what.row.size * self.width);
+        let Axis { size, strides } = what.row;
+        let bytes = what.row.size * self.width;
         if strides == [1, 1] {
             return match bytes {
                 ..4 => self.short_rows::<2>(places, what),
@@ -58,11 +84,13 @@ impl<const PUT: bool> Pair<'_, PUT> {
             };
         }
         with_width!(self.width, |K| {
-            let (from, to) = (self.from.cast::<K>(), self.to.cast::<K>());
+            let from = self.from.cast::<K>();
+            let to = self.to.cast::<K>();
             match (size, Self::directed(strides)) {
-                (1, _) if PUT && what.step == 0 => {
-                    for [base, at] in (0..what.lines.size).map(|line| what.line(line)) {
-                        let (to, value) = (to.skip(base), from.get(at));
+                (1, _) if PUT && what.match_stride == 0 => {
+                    for [base, at] in (0..what.repeats.size).map(|repeat| what.repeat(repeat)) {
+                        let to = to.skip(base);
+                        let value = from.get(at);
                         let (fours, rest) = places.as_chunks::<4>();
                         fours
                             .iter()
@@ -70,59 +98,65 @@ impl<const PUT: bool> Pair<'_, PUT> {
                         rest.iter().for_each(|&place| to.set(place, value));
                     }
                 }
-                (1, _) if !PUT && what.lines.size == 1 => {
-                    // Scattered reads would otherwise wait for each other.
-                    let (from, to) = (from.skip(what.at[0]), to.skip(what.at[1]));
+                (1, _) if !PUT && what.repeats.size == 1 => {
+                    let from = from.skip(what.at[0]);
+                    let to = to.skip(what.at[1]);
                     for (number, &place) in places.iter().enumerate() {
-                        from.prefetch(places.get(number + 48).copied().unwrap_or(0), 1);
-                        to.set(number * what.step, from.get(place));
+                        from.prefetch(places.get(number + AHEAD).copied().unwrap_or(0), 1);
+                        to.set(number * what.match_stride, from.get(place));
                     }
                 }
-                (1, _) => Self::each(places, what, move |[a, b]| to.set(b, from.get(a))),
-                (_, [0, 1]) => {
-                    Self::each(places, what, move |[a, b]| _ = to.part(b, size).fill(from.get(a)))
-                }
-                (_, [read, write]) => Self::each(places, what, move |[a, b]| {
-                    (0..size).for_each(|i| to.set(b + i * write, from.get(a + i * read)));
+                (1, _) => Self::each(places, what, move |[source, target]| {
+                    to.set(target, from.get(source))
+                }),
+                (_, [0, 1]) => Self::each(places, what, move |[source, target]| {
+                    _ = to.part(target, size).fill(from.get(source))
+                }),
+                (_, [read, write]) => Self::each(places, what, move |[source, target]| {
+                    (0..size).for_each(|i| to.set(target + i * write, from.get(source + i * read)));
                 }),
             }
         })
     }
 
+    /// Calls `copy` for each place in each repeat, with the offset to read and the one to write.
     #[inline(never)]
     fn each(places: &[usize], what: Move, copy: impl Fn([usize; 2])) {
-        for line in 0..what.lines.size {
-            let [base, mut packed] = what.line(line);
+        for repeat in 0..what.repeats.size {
+            let [base, mut packed] = what.repeat(repeat);
             for &place in places {
                 copy(Self::directed([base.wrapping_add(place), packed]));
-                packed = packed.wrapping_add(what.step);
+                packed = packed.wrapping_add(what.match_stride);
             }
         }
     }
 
-    /// Contiguous rows of `N` to `2 N` bytes, as their first `N` and their last.
+    /// Moves contiguous rows of `N` to `2 N` bytes, as their first `N` bytes and their last `N`.
     #[inline(always)]
     fn short_rows<const N: usize>(self, places: &[usize], what: Move) {
-        let (Self { from, to, width }, bytes) = (self, what.row.size * self.width);
-        Self::each(places, what, move |[a, b]| {
-            let (from, to) = (from.part(a * width, bytes), to.part(b * width, bytes));
+        let Self { from, to, width } = self;
+        let bytes = what.row.size * self.width;
+        Self::each(places, what, move |[source, target]| {
+            let from = from.part(source * width, bytes);
+            let to = to.part(target * width, bytes);
             for at in [0, bytes - N] {
                 to.part(at, N).arrays::<N>().set(0, from.part(at, N).arrays().get(0));
             }
         });
     }
 
-    /// Moves the `count` elements that a segment's words select from contiguous lines. The selection
+    /// Moves the elements that a segment selects from repeats that are contiguous. The selection
     /// is contiguous too, or one value to be put everywhere.
-    pub fn words(self, level: SimdLevel, (words, count): (&[u64], usize), what: Move) {
-        with_width!(self.width, |K| dispatch!(level, |simd| for line in 0..what.lines.size {
-            let [from, to] = Self::directed(what.line(line));
-            let (from, to) = (self.from.cast::<K>().skip(from), self.to.cast::<K>().skip(to));
+    pub fn words(self, level: SimdLevel, Segment { words, count }: Segment, what: Move) {
+        with_width!(self.width, |K| dispatch!(level, |simd| for repeat in 0..what.repeats.size {
+            let [from, to] = Self::directed(what.repeat(repeat));
+            let from = self.from.cast::<K>().skip(from);
+            let to = self.to.cast::<K>().skip(to);
             if !PUT {
                 compress(simd, words, from, to.part(0, count));
             } else if has_avx512(simd) {
-                expand_vectors(simd, words, (from, what.step), to);
-            } else if what.step == 0 {
+                expand_vectors(simd, words, from, what.match_stride, to);
+            } else if what.match_stride == 0 {
                 let value = from.get(0);
                 expand(words, to, |_| value, |_, to| _ = to.fill(value));
             } else {
@@ -135,9 +169,11 @@ impl<const PUT: bool> Pair<'_, PUT> {
 /// Packs the selected elements into exactly `to`.
 #[inline(always)]
 fn compress<S: Simd, K: Key>(simd: S, words: &[u64], from: Span<K>, to: SpanMut<K>) {
-    let (lanes, mut done) = (K::Native::<S>::LEN, 0);
+    let lanes = K::Native::<S>::LEN;
+    let mut done = 0;
     for (i, &word) in words.iter().enumerate().filter(|(_, word)| **word != 0) {
-        let (from, end) = (from.skip(64 * i), done + word.count_ones() as usize);
+        let from = from.skip(64 * i);
+        let end = done + word.count_ones() as usize;
         if word == u64::MAX {
             to.skip(done).arrays::<64>().set(0, from.arrays().get(0));
             done = end;
@@ -154,7 +190,7 @@ fn compress<S: Simd, K: Key>(simd: S, words: &[u64], from: Span<K>, to: SpanMut<
     }
 }
 
-/// Writes the selected elements alone, since another thread may own those between them. `one`
+/// Writes the selected elements alone, since another thread may tensor those between them. `one`
 /// gives a match's value by its number, and `all` writes those of a full word.
 #[inline(always)]
 fn expand<K: Key>(
@@ -175,29 +211,32 @@ fn expand<K: Key>(
     }
 }
 
-/// The same by masked stores, from values that are `step` apart, which is 0 or 1.
+/// The same by masked stores, from values that are `stride` apart, which is 0 or 1.
 #[inline(always)]
 fn expand_vectors<S: Simd, K: Key>(
     simd: S,
     words: &[u64],
-    (from, step): (Span<K>, usize),
+    from: Span<K>,
+    stride: usize,
     to: SpanMut<K>,
 ) {
-    let (lanes, mut done) = (K::Vector::<S>::LEN, 0);
+    let lanes = K::Vector::<S>::LEN;
+    let mut done = 0;
     let only = K::Vector::<S>::splat(simd, from.get(0));
     for (i, &word) in words.iter().enumerate().filter(|(_, word)| **word != 0) {
         let to = to.skip(64 * i);
         if to.len() < 64 {
-            each_bit(word, &mut done, |bit, done| to.set(bit, from.get(done * step)));
+            each_bit(word, &mut done, |bit, done| to.set(bit, from.get(done * stride)));
             continue;
         }
-        if word == u64::MAX && step == 0 {
+        if word == u64::MAX && stride == 0 {
             (0..64).step_by(lanes).for_each(|at| to.store(at, only));
             continue;
         }
         for at in (0..64 / lanes).map(|vector| vector * lanes) {
-            let (bits, mut values) = (word >> at & (u64::MAX >> (64 - lanes)), only);
-            if step == 1 {
+            let bits = word >> at & (u64::MAX >> (64 - lanes));
+            let mut values = only;
+            if stride == 1 {
                 values = from.load_some(simd, done, bits.count_ones() as usize);
                 (values, done) =
                     (values.expand(mask_of(values, bits)), done + bits.count_ones() as usize);
@@ -207,6 +246,7 @@ fn expand_vectors<S: Simd, K: Key>(
     }
 }
 
+/// Visits the position of each set bit with the number of its match, which `done` counts.
 #[inline(always)]
 fn each_bit(mut word: u64, done: &mut usize, visit: impl Fn(usize, usize)) {
     while word != 0 {

@@ -1,7 +1,18 @@
 //! Combining rows into the rows that a list of numbers names.
 //!
-//! Each thread owns a range of the destination. It reads the whole list, and takes the rows that
-//! fall in its range, in order. So the result is that of one serial loop, to the bit.
+//! ```text
+//! for k, index in indices:
+//!     for j in row:
+//!         out[index, j] = combine(out[index, j], source[k, j])
+//! ```
+//!
+//! `source` and `out` are matrices, and a row is their second axis.
+//!
+//! - Each thread owns a range of the destination. It reads the whole list, and takes the rows that
+//!   fall in its range, in order. So the result is that of the loop above, to the bit.
+//! - It first sifts a chunk of the list for those rows, with no branch. It then knows which rows come
+//!   next, and prefetches them.
+//! - Rows of a few elements go to one thread, which has a loop for each such width.
 
 use std::ops::Range;
 
@@ -14,11 +25,13 @@ use symsum_base::tensor::error::{Result, ensure};
 use symsum_base::tensor::view::{View, ViewMut};
 
 /// Numbers that are sifted at a time.
-const BLOCK: usize = 512;
+const CHUNK: usize = 512;
 /// How many rows ahead of its use a row is fetched.
 const AHEAD: usize = 12;
 /// With rows no wider, reading the list is most of the work, and more threads would only repeat it.
 const NARROW: usize = 4;
+/// The indices that are sampled for each task, to choose its range of the destination.
+const SAMPLES: usize = 8;
 
 /// How a row is combined with the one that is there. A NaN in either is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,6 +131,25 @@ impl Value for i64 {
     }
 }
 
+/// An index that names one of a task's rows.
+#[derive(Clone, Copy)]
+struct Hit {
+    /// The row of the destination.
+    row: usize,
+    /// The position in the list, which is also the row of the source.
+    at: usize,
+}
+
+/// The memory of a scatter.
+#[derive(Clone, Copy)]
+struct Spans<'a, T> {
+    source: Span<'a, T>,
+    /// The destination, to read.
+    before: Span<'a, T>,
+    /// The destination, to write.
+    after: SpanMut<'a, T>,
+}
+
 struct Scatter<'a> {
     indices: &'a View<'a>,
     source: &'a View<'a>,
@@ -126,31 +158,39 @@ struct Scatter<'a> {
 }
 
 impl Scatter<'_> {
-    /// The row that the list names at a position, which may be none of the destination's.
+    /// A function that gives the row that the list names at a position, which may be none of the
+    /// destination's.
     #[inline(always)]
     fn reader(&self) -> impl Fn(usize) -> usize {
-        let (list, step, rows) =
-            (self.indices.span().cast::<i64>(), self.indices.strides()[0], self.out.sizes()[0]);
+        let list = self.indices.span().cast::<i64>();
+        let stride = self.indices.strides()[0];
+        let rows = self.out.sizes()[0];
         move |at| {
-            let index = list.get(at * step);
+            let index = list.get(at * stride);
             (index as usize).wrapping_add(if index < 0 { rows } else { 0 })
         }
     }
 
     /// Cuts the destination into ranges that are named about equally often, going by a sample.
-    fn bounds(&self, parts: usize) -> Vec<usize> {
-        let (count, rows, row) = (self.indices.len(), self.out.sizes()[0], self.reader());
-        let parts = parts.min(count.div_ceil(64));
-        let mut sample: Vec<_> =
-            (0..8 * parts).map(|own| row(own * count / (8 * parts)).min(rows)).collect();
+    fn bounds(&self, tasks: usize) -> Vec<usize> {
+        let count = self.indices.len();
+        let rows = self.out.sizes()[0];
+        let row = self.reader();
+        let tasks = tasks.min(count.div_ceil(64));
+        let mut sample: Vec<_> = (0..SAMPLES * tasks)
+            .map(|number| row(number * count / (SAMPLES * tasks)).min(rows))
+            .collect();
         sample.sort_unstable();
-        [0].into_iter().chain(sample.into_iter().step_by(8).skip(1)).chain([rows]).collect()
+        [0].into_iter().chain(sample.into_iter().step_by(SAMPLES).skip(1)).chain([rows]).collect()
     }
 
-    /// The source, and the destination to read and to write.
     #[inline(always)]
-    fn spans<T: Value>(&self) -> (Span<'_, T>, Span<'_, T>, SpanMut<'_, T>) {
-        (self.source.span().cast(), self.out.span().cast(), self.to.span().cast())
+    fn spans<T: Value>(&self) -> Spans<'_, T> {
+        Spans {
+            source: self.source.span().cast(),
+            before: self.out.span().cast(),
+            after: self.to.span().cast(),
+        }
     }
 
     /// Combines all that goes to some `rows`.
@@ -162,25 +202,27 @@ impl Scatter<'_> {
             3 => self.narrow::<T, 3>(combine),
             NARROW => self.narrow::<T, NARROW>(combine),
             _ => {
-                let mut pairs = [[0; 2]; BLOCK];
-                for start in (0..self.indices.len()).step_by(BLOCK).filter(|_| !rows.is_empty()) {
-                    self.wide(self.sift(rows.clone(), start, &mut pairs), &combine);
+                let mut hits = [Hit { row: 0, at: 0 }; CHUNK];
+                for start in (0..self.indices.len()).step_by(CHUNK).filter(|_| !rows.is_empty()) {
+                    self.wide(self.sift(rows.clone(), start, &mut hits), &combine);
                 }
             }
         }
     }
 
-    /// For rows of `W`, all of which are one task's.
+    /// For rows of `W` elements, which all belong to one task.
     #[inline(always)]
     fn narrow<T: Value, const W: usize>(&self, combine: impl Fn(T, T) -> T) {
-        let ((source, before, after), row, count) =
-            (self.spans(), self.reader(), self.indices.len());
-        let (rows, pitch, strides) =
-            (self.out.sizes()[0], self.out.strides()[0], self.source.strides());
-        let (before, after) =
-            (before.rows(0, [W; 2], [(rows, pitch)]), after.rows(0, [W; 2], [(rows, pitch)]));
+        let Spans { source, before, after } = self.spans();
+        let row = self.reader();
+        let count = self.indices.len();
+        let rows = self.out.sizes()[0];
+        let pitch = self.out.strides()[0];
+        let strides = self.source.strides();
+        let before = before.rows(0, [W; 2], [(rows, pitch)]);
+        let after = after.rows(0, [W; 2], [(rows, pitch)]);
         let source = source.rows(0, [1; 2], [(count, strides[0]), (W, strides[1])]);
-        for (at, row) in (0..count).map(|at| (at, row(at))).filter(|own| own.1 < rows) {
+        for (at, row) in (0..count).map(|at| (at, row(at))).filter(|&(_, row)| row < rows) {
             let mut values: [T; W] = before.get([row]).arrays().get(0);
             for (column, value) in values.iter_mut().enumerate() {
                 *value = combine(*value, source.get([at, column]).get(0));
@@ -189,45 +231,46 @@ impl Scatter<'_> {
         }
     }
 
-    /// The pairs of a row in `rows` and a position that names it, in a block from `start`.
+    /// The indices that name one of `rows`, in the chunk from `start`.
     #[inline(never)]
-    fn sift<'p>(
-        &self,
-        rows: Range<usize>,
-        start: usize,
-        pairs: &'p mut [[usize; 2]; BLOCK],
-    ) -> &'p [[usize; 2]] {
-        // No branch here could be predicted, so every pair is written, and some are kept.
-        let (mut kept, row) = (0, self.reader());
-        for at in start..self.indices.len().min(start + BLOCK) {
+    fn sift<'p>(&self, rows: Range<usize>, start: usize, hits: &'p mut [Hit; CHUNK]) -> &'p [Hit] {
+        // No branch here could be predicted, so every index is written, and some are kept.
+        let mut kept = 0;
+        let row = self.reader();
+        for at in start..self.indices.len().min(start + CHUNK) {
             let row = row(at);
-            pairs[kept % BLOCK] = [row, at];
+            hits[kept % CHUNK] = Hit { row, at };
             kept += usize::from(row.wrapping_sub(rows.start) < rows.len());
         }
-        &pairs[..kept]
+        &hits[..kept]
     }
 
+    /// For wider rows: combines those that have been sifted out.
     #[inline(always)]
-    fn wide<T: Value>(&self, pairs: &[[usize; 2]], combine: impl Fn(T, T) -> T) {
-        let ((source, before, after), width) = (self.spans(), self.out.sizes()[1]);
-        let (pitch, apart, step) =
-            (self.out.strides()[0], self.source.strides()[0], self.source.strides()[1]);
-        let whole = if step == 1 { width / 8 } else { 0 };
-        for (number, &[row, at]) in pairs.iter().enumerate() {
-            if let Some(&[row, at]) = pairs.get(number + AHEAD) {
-                for line in (0..width.min(64)).step_by(64 / size_of::<T>()) {
-                    before.prefetch(row * pitch + line, 1);
-                    source.prefetch(at * apart + line, 1);
+    fn wide<T: Value>(&self, hits: &[Hit], combine: impl Fn(T, T) -> T) {
+        let Spans { source, before, after } = self.spans();
+        let width = self.out.sizes()[1];
+        let pitch = self.out.strides()[0];
+        let source_pitch = self.source.strides()[0];
+        let stride = self.source.strides()[1];
+        let whole = if stride == 1 { width / 8 } else { 0 };
+        for (number, &Hit { row, at }) in hits.iter().enumerate() {
+            if let Some(&Hit { row, at }) = hits.get(number + AHEAD) {
+                for column in (0..width.min(64)).step_by(64 / size_of::<T>()) {
+                    before.prefetch(row * pitch + column, 1);
+                    source.prefetch(at * source_pitch + column, 1);
                 }
             }
-            let (before, after) = (before.part(row * pitch, width), after.part(row * pitch, width));
-            let source = source.skip(at * apart);
-            for part in 0..whole {
-                let (old, new) = (before.arrays::<8>().get(part), source.arrays::<8>().get(part));
-                after.arrays::<8>().set(part, std::array::from_fn(|at| combine(old[at], new[at])));
+            let before = before.part(row * pitch, width);
+            let after = after.part(row * pitch, width);
+            let source = source.skip(at * source_pitch);
+            for group in 0..whole {
+                let old = before.arrays::<8>().get(group);
+                let new = source.arrays::<8>().get(group);
+                after.arrays::<8>().set(group, std::array::from_fn(|at| combine(old[at], new[at])));
             }
             for column in 8 * whole..width {
-                after.set(column, combine(before.get(column), source.get(column * step)));
+                after.set(column, combine(before.get(column), source.get(column * stride)));
             }
         }
     }

@@ -1,4 +1,16 @@
-//! Rows by their numbers.
+//! Copying rows, or single elements, by their numbers.
+//!
+//! ```text
+//! for k, index in indices:
+//!     out[k, :] = x[index, :]
+//! ```
+//!
+//! `x` is a matrix, and a row is its second axis.
+//!
+//! - The indices are checked beforehand, by their least and their greatest, which vectors find
+//!   quickly.
+//! - Each band of the output first turns its indices into offsets, in a loop with no branch. The
+//!   loops of [`super::moves`] then copy from those.
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
@@ -14,6 +26,15 @@ use symsum_base::tensor::view::{View, ViewMut};
 
 /// Elements of the output that a band aims for.
 const BAND: usize = 2048;
+
+/// What a thread keeps from one band to the next.
+#[derive(Default)]
+struct Buffers {
+    /// For indices that are strided.
+    stage: Stage,
+    /// The offset in `x` that each of them names.
+    places: Vec<usize>,
+}
 
 /// Copies the rows of the matrix `x` that the `I64` vector `indices` names to those of `out`. A
 /// negative index counts from the end. `x` and `out` have one dtype, which is not `Bool`.
@@ -35,7 +56,8 @@ pub fn take(context: &Context, x: &View, indices: &View, out: &mut ViewMut) -> R
 }
 
 /// Copies the elements of the matrix `x` that two `I64` vectors name by row and by column to the
-/// vector `out`. Otherwise it is as [`take`], but an index that names nothing reads the last.
+/// vector `out`. Otherwise it is as [`take`], but an index that names nothing reads the last row or
+/// column.
 pub fn take_elements(
     context: &Context,
     x: &View,
@@ -48,12 +70,13 @@ pub fn take_elements(
     out.as_view().expect_dtype("out", x.dtype())?;
     [indices[0], indices[1], out.as_view()]
         .into_iter()
-        .try_for_each(|own| own.expect_shape("a vector", &[count]))?;
-    indices.into_iter().try_for_each(|own| own.expect_dtype("indices", DType::I64))?;
-    let each = Move { at: [0; 2], lines: Axis::UNIT, step: 1, row: Axis::UNIT };
-    let (walk, width) = (Walk::new(&[count], &[0], &indices), x.dtype().size());
+        .try_for_each(|vector| vector.expect_shape("a vector", &[count]))?;
+    indices.into_iter().try_for_each(|vector| vector.expect_dtype("indices", DType::I64))?;
+    let each = Move { at: [0; 2], repeats: Axis::UNIT, match_stride: 1, row: Axis::UNIT };
+    let walk = Walk::new(&[count], &[0], &indices);
+    let width = x.dtype().size();
     let bands = Bands { order: &[0], lens: [count, BAND], cost: Cost::of_bytes(64 * BAND) };
-    bands.fill(context, &[out], &|(stage, places): &mut (Stage, Vec<usize>), range, to| {
+    bands.fill(context, &[out], &|Buffers { stage, places }: &mut Buffers, range, to| {
         places.clear();
         places.resize(range.len(), 0);
         for (axis, (&size, stride)) in x.sizes().iter().zip(x.strides()).enumerate() {
@@ -65,7 +88,8 @@ pub fn take_elements(
     Ok(())
 }
 
-/// Adds the offset that each index names along an axis of `len`. It is inside even if another thread
+/// Adds the offset that each index names along an axis of `len`. The offset is in bounds even if
+/// another thread
 /// has changed the index since it was checked.
 #[inline(always)]
 fn add_places(places: &mut [usize], indices: Span<i64>, len: usize, stride: usize) {
@@ -77,13 +101,16 @@ fn add_places(places: &mut [usize], indices: Span<i64>, len: usize, stride: usiz
     }
 }
 
-/// Refuses a vector of `indices`, of which there are some, unless each names one of so many `rows`. Returns
-/// whether any is negative.
+/// Fails unless each of the `indices`, a vector that is not empty, names one of so many `rows`.
+/// Returns whether any is negative.
 pub fn check_rows(context: &Context, indices: &View, rows: usize) -> Result<bool> {
-    let (count, walk) = (indices.len(), Walk::new(indices.sizes(), &[0], &[indices]));
-    let (lowest, highest) = (AtomicI64::new(i64::MAX), AtomicI64::new(i64::MIN));
+    let count = indices.len();
+    let walk = Walk::new(indices.sizes(), &[0], &[indices]);
+    let lowest = AtomicI64::new(i64::MAX);
+    let highest = AtomicI64::new(i64::MIN);
     context.run(count.div_ceil(BAND), Cost::of_bytes(8 * BAND), &|bands| {
-        let (mut stage, mut bounds) = (Stage::default(), (i64::MAX, i64::MIN));
+        let mut stage = Stage::default();
+        let mut bounds = (i64::MAX, i64::MIN);
         for range in bands.map(|band| band * BAND..count.min((band + 1) * BAND)) {
             let some = walk.read(0, [0, range.len()], range, &mut stage).cast::<i64>();
             let widen =
@@ -93,7 +120,8 @@ pub fn check_rows(context: &Context, indices: &View, rows: usize) -> Result<bool
         lowest.fetch_min(bounds.0, Relaxed);
         highest.fetch_max(bounds.1, Relaxed);
     });
-    let (lowest, highest) = (lowest.into_inner(), highest.into_inner());
+    let lowest = lowest.into_inner();
+    let highest = highest.into_inner();
     for index in [lowest, highest] {
         ensure!((-(rows as i64)..rows as i64).contains(&index), "no row {index} among {rows}");
     }
@@ -102,19 +130,20 @@ pub fn check_rows(context: &Context, indices: &View, rows: usize) -> Result<bool
 
 /// [`take`], once its arguments have been checked. It moves bools as they are.
 pub fn take_checked(context: &Context, x: &View, indices: &View, out: &mut ViewMut) {
-    let (&[rows, width], &[pitch, step], count) = (x.sizes(), x.strides(), indices.len()) else {
+    let (&[rows, width], &[pitch, stride], count) = (x.sizes(), x.strides(), indices.len()) else {
         unreachable!("x is a matrix")
     };
     let out = &mut out.bools_as_bytes();
-    let (walk, size) = (Walk::new(&[count], &[0], &[indices]), x.dtype().size());
-    let row = if width > 1 { Axis::new(width, [step, 1]) } else { Axis::UNIT };
-    let (each, band) =
-        (Move { at: [0; 2], lines: Axis::UNIT, step: width, row }, BAND.div_ceil(width));
+    let walk = Walk::new(&[count], &[0], &[indices]);
+    let size = x.dtype().size();
+    let row = if width > 1 { Axis::new(width, [stride, 1]) } else { Axis::UNIT };
+    let each = Move { at: [0; 2], repeats: Axis::UNIT, match_stride: width, row };
+    let band = BAND.div_ceil(width);
     // Each row may cost a cache line.
     let bytes = band * (width * size).max(64);
     let bands =
         Bands { order: &[0, 1], lens: [count * width, band * width], cost: Cost::of_bytes(bytes) };
-    bands.fill(context, &[out], &|(stage, places): &mut (Stage, Vec<usize>), range, to| {
+    bands.fill(context, &[out], &|Buffers { stage, places }: &mut Buffers, range, to| {
         let range = range.start / width..range.end / width;
         let indices = walk.read(0, [0, range.len()], range, stage).cast::<i64>();
         places.clear();

@@ -1,21 +1,21 @@
 //! Moving the selected part of a tensor to a packed one, and back.
 //!
 //! Some axes of the tensor are those of the mask. Of the rest, the innermost may be a row that
-//! moves as one; the others repeat the selection, as lines.
+//! moves as one; the others are *repeats*, in each of which the same selection is made.
 //!
 //! To gather stands for this loop, and to scatter for its reverse:
 //!
 //! ```text
-//! for each line:
+//! for each repeat:
 //!     for k, position in the matches:
-//!         selection[line, k, :] = x[line, position, :]
+//!         selection[repeat, k, :] = x[repeat, position, :]
 //! ```
 //!
-//! For `x[:, mask]` with `x` of shape (8, 1000, 3), there are 8 lines and rows of 3. The mask's bits
-//! are decoded once, and serve all the lines.
+//! For `x[:, mask]` with `x` of shape (8, 1000, 3), there are 8 repeats and rows of 3. The mask's bits
+//! are decoded once, and serve all the repeats.
 
 use super::moves::{Move, Pair};
-use crate::search::decode::{self, CHUNK, NO_OFFSETS};
+use crate::search::decode::{self, CHUNK, NO_OFFSETS, Segment};
 use crate::search::{Matches, Predicate, SEGMENT};
 use symsum_base::driver::Shared;
 use symsum_base::runtime::context::Context;
@@ -28,10 +28,13 @@ use symsum_base::tensor::view::{View, ViewMut};
 
 /// Bytes that a task should move, if its segment has more.
 const TASK_BYTES: usize = 64 << 10;
-/// With one element in this many selected, it pays to move every word's as vectors.
+/// With one element in this many selected, it pays to move them by vectors, straight from the words
+/// of bits.
 const DENSE: usize = 6;
-/// The fewest words on which that repays starting.
+/// The fewest words on which that is worth setting up.
 const FEW_WORDS: usize = 4;
+/// A strided axis of no more elements than this is taken as repeats, and not as a very short row.
+const FEW_COLUMNS: usize = 4;
 
 impl Matches {
     /// Copies the part of `x` that the matches select to `out`: `x[mask]`.
@@ -65,17 +68,20 @@ impl Matches {
         Ok(())
     }
 
+    /// The shape of `x[mask]`.
     fn selection(&self, x: &View, dim: usize) -> Result<Dims> {
-        let (sizes, own) = (x.sizes(), &self.sizes[..]);
+        let sizes = x.sizes();
+        let mask = &self.sizes[..];
         ensure!(
-            sizes.get(dim..).is_some_and(|rest| rest.starts_with(own)),
-            "x has shape {sizes:?}, which from dim {dim} on does not start with the mask's, {own:?}"
+            sizes.get(dim..).is_some_and(|rest| rest.starts_with(mask)),
+            "x has shape {sizes:?}, which from dim {dim} on does not start with the mask's, {mask:?}"
         );
-        Ok([&sizes[..dim], &[self.len()], &sizes[dim + own.len()..]].concat().into())
+        Ok([&sizes[..dim], &[self.len()], &sizes[dim + mask.len()..]].concat().into())
     }
 
     fn plan(&self, x: &View, dim: usize, packed: &View) -> Plan {
-        let (end, rank) = (dim + self.sizes.len(), x.sizes().len() + 1 - self.sizes.len());
+        let end = dim + self.sizes.len();
+        let rank = x.sizes().len() + 1 - self.sizes.len();
         let stride = |axis: usize| {
             packed.broadcast_stride(if axis < dim { axis } else { axis + dim + 1 - end }, rank)
         };
@@ -90,75 +96,80 @@ impl Matches {
         from: &View,
         to: &mut ViewMut,
     ) {
-        // SAFETY: `to` is borrowed exclusively, and each task writes the rows of its own matches on
-        // its own lines, with elements of the same dtype.
+        // SAFETY: `to` is borrowed exclusively, and each task writes the rows of its own matches in
+        // its own repeats, with elements of the same dtype.
         let to = unsafe { Shared::of(to) };
-        let (width, segments, lines) = (from.dtype().size(), self.starts.len() - 1, plan.lines());
+        let width = from.dtype().size();
+        let segments = self.starts.len() - 1;
+        let repeats = plan.repeats();
         let row_bytes = plan.row.size * width;
         let read = (self.len() * row_bytes.max(VECTOR_BYTES)).min(self.bits.len() * 64 * row_bytes);
-        let bytes = read.saturating_mul(lines) / segments + SEGMENT / 8;
-        // A segment's work is cut between its lines, and if those are too few, between its matches.
+        let bytes = read.saturating_mul(repeats) / segments + SEGMENT / 8;
+        // A segment's work is cut between its repeats, and if those are too few, between its matches.
         let parts = (bytes / TASK_BYTES).max(1);
-        let (by_line, by_match) = (parts.min(lines), (parts / lines).clamp(1, SEGMENT));
+        let by_repeat = parts.min(repeats);
+        let by_match = (parts / repeats).clamp(1, SEGMENT);
         let share = |all: usize, part: usize, of: usize| {
             let at = |part: usize| all / of * part + part.min(all % of);
             at(part)..at(part + 1)
         };
         context.run(
-            segments * by_line * by_match,
-            Cost::of_bytes(bytes / (by_line * by_match)),
+            segments * by_repeat * by_match,
+            Cost::of_bytes(bytes / (by_repeat * by_match)),
             &|tasks| {
-                let (mut offsets, mut rests, mut places) = (NO_OFFSETS, NO_OFFSETS, [0; CHUNK]);
+                let mut offsets = NO_OFFSETS;
+                let mut remainders = NO_OFFSETS;
+                let mut places = [0; CHUNK];
                 let pair = Pair::<PUT> { from: from.span(), to: to.span(), width };
                 for task in tasks {
-                    let (segment, part) =
-                        (task / (by_line * by_match), task % (by_line * by_match));
-                    let ((words, count), first) = (self.segment(segment), self.starts[segment]);
-                    let lines = share(lines, part / by_match, by_line);
-                    if by_match == 1 && plan.suits_words::<PUT>(context.simd, words, count) {
-                        plan.each_line(
-                            lines,
-                            [segment * SEGMENT, first * plan.step],
-                            |at, lines| {
+                    let segment = task / (by_repeat * by_match);
+                    let part = task % (by_repeat * by_match);
+                    let matches = self.segment(segment);
+                    let first = self.starts[segment];
+                    let repeats = share(repeats, part / by_match, by_repeat);
+                    if by_match == 1 && plan.suits_words::<PUT>(context.simd, matches) {
+                        plan.each_repeat(
+                            repeats,
+                            [segment * SEGMENT, first * plan.match_stride],
+                            |at, repeats| {
                                 pair.words(
                                     context.simd,
-                                    (words, count),
-                                    Move { at, lines, ..plan.each() },
+                                    matches,
+                                    Move { at, repeats, ..plan.each() },
                                 );
                             },
                         );
                         continue;
                     }
-                    let (own, mut done) = (share(count, part % by_match, by_match), 0);
+                    let wanted = share(matches.count, part % by_match, by_match);
+                    let mut done = 0;
                     dispatch!(context.simd, |simd| {
                         decode::each_chunk(
                             simd,
-                            (words, count),
+                            matches,
                             &mut offsets,
                             #[inline(always)]
                             |start, found| {
                                 let before = done;
                                 done += found.len();
                                 let [low, high] =
-                                    [own.start, own.end].map(|at| at.clamp(before, done));
-                                let (found, places) = (
-                                    &mut found[low - before..high - before],
-                                    &mut places[..high - low],
-                                );
+                                    [wanted.start, wanted.end].map(|at| at.clamp(before, done));
+                                let found = &mut found[low - before..high - before];
+                                let places = &mut places[..high - low];
                                 places.fill(0);
                                 decode::coordinates(
                                     found,
-                                    &mut rests,
+                                    &mut remainders,
                                     segment * SEGMENT + start,
                                     &plan.masked.0,
                                     places,
                                 );
                                 if low < high {
-                                    plan.each_line(
-                                        lines.clone(),
-                                        [0, (first + low) * plan.step],
-                                        |at, lines| {
-                                            pair.rows(places, Move { at, lines, ..plan.each() });
+                                    plan.each_repeat(
+                                        repeats.clone(),
+                                        [0, (first + low) * plan.match_stride],
+                                        |at, repeats| {
+                                            pair.rows(places, Move { at, repeats, ..plan.each() });
                                         },
                                     );
                                 }
@@ -191,64 +202,85 @@ pub fn masked_fill(context: &Context, x: &mut ViewMut, mask: &View, value: &View
     Ok(())
 }
 
-/// An axis has two strides: in the tensor, and in the packed selection.
+/// The axes of a tensor, sorted by their parts in a transfer. All but the masked ones have two
+/// strides: in the tensor, and in the packed selection.
 struct Plan {
+    /// The axes that the mask stands for.
     masked: Axes<1>,
     /// From one match to the next in the selection.
-    step: usize,
+    match_stride: usize,
     row: Axis<2>,
+    /// The innermost axis of the repeats.
     inner: Axis<2>,
+    /// Their other axes.
     outer: Axes<2>,
 }
 
 impl Plan {
-    fn new(x: &View, masked: &[usize], step: usize, packed: impl Fn(usize) -> usize) -> Self {
-        let (sizes, strides) = (x.sizes(), x.strides());
-        let rest = layout::memory_order(sizes, strides).into_iter().filter(|a| !masked.contains(a));
-        let mut outer = Axes::merged(rest.map(|a| Axis::new(sizes[a], [strides[a], packed(a)])));
-        let masked = Axes::merged(masked.iter().map(|&a| Axis::new(sizes[a], [strides[a]])));
+    fn new(
+        x: &View,
+        masked: &[usize],
+        match_stride: usize,
+        packed: impl Fn(usize) -> usize,
+    ) -> Self {
+        let sizes = x.sizes();
+        let strides = x.strides();
+        let rest =
+            layout::memory_order(sizes, strides).into_iter().filter(|axis| !masked.contains(axis));
+        let mut outer =
+            Axes::merged(rest.map(|axis| Axis::new(sizes[axis], [strides[axis], packed(axis)])));
+        let masked =
+            Axes::merged(masked.iter().map(|&axis| Axis::new(sizes[axis], [strides[axis]])));
         let is_row = |axis: &Axis<2>| {
             let inside = masked.0.iter().all(|masked| axis.strides[0] <= masked.strides[0]);
-            axis.strides == [1, 1] || (inside && axis.size > 4)
+            axis.strides == [1, 1] || (inside && axis.size > FEW_COLUMNS)
         };
         let row = if outer.0.last().is_some_and(is_row) { outer.pop() } else { Axis::UNIT };
-        Self { masked, step, row, inner: outer.pop(), outer }
+        Self { masked, match_stride, row, inner: outer.pop(), outer }
     }
 
-    fn lines(&self) -> usize {
+    fn repeats(&self) -> usize {
         self.outer.len() * self.inner.size
     }
 
     fn each(&self) -> Move {
-        Move { at: [0; 2], lines: Axis::UNIT, step: self.step, row: self.row }
+        Move { at: [0; 2], repeats: Axis::UNIT, match_stride: self.match_stride, row: self.row }
     }
 
-    /// Whether a segment is best moved by its words. Otherwise they are decoded, once for all lines.
-    fn suits_words<const PUT: bool>(&self, level: SimdLevel, words: &[u64], count: usize) -> bool {
+    /// Whether a segment is best moved by its words. Otherwise they are decoded, once for all repeats.
+    fn suits_words<const PUT: bool>(
+        &self,
+        level: SimdLevel,
+        Segment { words, count }: Segment,
+    ) -> bool {
         let contiguous = matches!(self.masked.0[..], [Axis { strides: [1], .. }])
             && self.row.size == 1
-            && (self.step == 1 || (PUT && self.step == 0));
-        let in_runs = || words.iter().filter(|&&word| word == u64::MAX).count() * 128 >= count;
+            && (self.match_stride == 1 || (PUT && self.match_stride == 0));
+        // Whether at least half of the matches are in words that are full.
+        let mostly_full = || words.iter().filter(|&&word| word == u64::MAX).count() * 128 >= count;
         contiguous
             && words.len() >= FEW_WORDS
             && count * DENSE >= words.len() * 64
-            && (!PUT || dispatch!(level, |simd| has_avx512(simd)) || in_runs())
+            && (!PUT || dispatch!(level, |simd| has_avx512(simd)) || mostly_full())
     }
 
-    /// Visits a range of lines, as many at a time as step evenly, with the offsets of the first.
+    /// Visits a range of repeats, as many at a time as lie at one stride, with the offsets of the
+    /// first.
     #[inline(never)]
-    fn each_line(
+    fn each_repeat(
         &self,
-        mut lines: std::ops::Range<usize>,
+        mut repeats: std::ops::Range<usize>,
         base: [usize; 2],
         visit: impl Fn([usize; 2], Axis<2>),
     ) {
         let Axis { size, strides } = self.inner;
-        let (mut outer, mut first) = (self.outer.offsets(lines.start / size), lines.start % size);
-        while !lines.is_empty() {
-            let (at, count) = (outer.step(), lines.len().min(size - first));
+        let mut outer = self.outer.offsets(repeats.start / size);
+        let mut first = repeats.start % size;
+        while !repeats.is_empty() {
+            let at = outer.step();
+            let count = repeats.len().min(size - first);
             visit([0, 1].map(|i| base[i] + at[i] + first * strides[i]), Axis::new(count, strides));
-            (lines.start, first) = (lines.start + count, 0);
+            (repeats.start, first) = (repeats.start + count, 0);
         }
     }
 }

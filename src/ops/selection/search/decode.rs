@@ -1,4 +1,4 @@
-//! From a segment's bits to indices, with no branch an element and no division an index.
+//! From a segment's bits to indices, with no branch for each element and no division for each index.
 //!
 //! It stands for this loop:
 //!
@@ -6,6 +6,10 @@
 //! for each i with bits[i] set:
 //!     append unravel_index(i, shape)
 //! ```
+//!
+//! - Where matches are many, a table gives the positions of all the set bits of a byte at once.
+//! - Where they are few, the words that have any are listed first, and only those are visited.
+//! - Positions are 16-bit offsets into the segment, so a multiplication and a shift can divide them.
 //!
 //! In a 480 × 640 image, the second segment starts at row 25, column 384. A bit at offset 300 in it
 //! is at 384 + 300 = 684 along that row, which one multiplication splits into row 26, column 44.
@@ -45,12 +49,21 @@ static POSITIONS: [[u16; 8]; 256] = {
 /// Set bits taken from a sparse word before asking whether it has more.
 const UNROLLED: usize = 3;
 
-/// Visits the positions of the `count` set bits in a segment, a chunk at a time, with the position
+/// What a search found in one segment.
+#[derive(Clone, Copy)]
+pub(crate) struct Segment<'a> {
+    /// A bit for each element.
+    pub words: &'a [u64],
+    /// How many are set.
+    pub count: usize,
+}
+
+/// Visits the positions of the set bits in a segment, a chunk at a time, with the position
 /// that they are counted from.
 #[inline(always)]
 pub(crate) fn each_chunk<S: Simd>(
     simd: S,
-    (words, count): (&[u64], usize),
+    Segment { words, count }: Segment,
     offsets: &mut Offsets,
     mut visit: impl FnMut(usize, &mut [u16]),
 ) {
@@ -67,10 +80,13 @@ pub(crate) fn each_chunk<S: Simd>(
 /// The positions of the set bits in a few words, a byte at a time.
 #[inline(always)]
 fn dense<'a, S: Simd>(simd: S, words: &[u64], offsets: &'a mut Offsets) -> &'a mut [u16] {
-    let (mut base, mut found, to) = (u16x8::splat(simd, 0), 0, SpanMut::of_mut(offsets));
+    let mut base = u16x8::splat(simd, 0);
+    let mut found = 0;
+    let to = SpanMut::of_mut(offsets);
     for word in words {
         // A word sets at most 64 offsets, so the remainder changes nothing, but spares the checks.
-        let (to, start) = (to.part(found, 64 + 8), found);
+        let to = to.part(found, 64 + 8);
+        let start = found;
         for byte in word.to_le_bytes() {
             to.store(
                 (found - start) % 64,
@@ -85,14 +101,16 @@ fn dense<'a, S: Simd>(simd: S, words: &[u64], offsets: &'a mut Offsets) -> &'a m
 /// The positions of the few set bits in a segment.
 #[inline(always)]
 fn sparse<'a>(words: &[u64], offsets: &'a mut Offsets) -> &'a mut [u16] {
-    let (mut occupied, mut count) = ([0u8; WORDS], 0);
+    let mut occupied = [0u8; WORDS];
+    let mut count = 0;
     for (i, &word) in words.iter().enumerate() {
         occupied[count % WORDS] = i as u8;
         count += usize::from(word != 0);
     }
     let mut found = 0;
     for &i in &occupied[..count] {
-        let (mut bits, mut next) = (words[usize::from(i)], found);
+        let mut bits = words[usize::from(i)];
+        let mut next = found;
         found += bits.count_ones() as usize;
         while bits != 0 {
             for slot in &mut offsets[next..next + UNROLLED] {
@@ -111,13 +129,17 @@ pub(crate) trait Coordinates {
     fn take(&mut self, stride: usize, items: &[u16], coordinate: impl Fn(u16) -> i64);
 }
 
-/// A table with rows so far apart. An axis's stride says where its column starts.
-pub(crate) struct Table<'a>(pub SpanMut<'a, i64>, pub usize);
+/// A matrix with a row for each match and a column for each axis. The stride that is given for an
+/// axis says where its column starts.
+pub(crate) struct Table<'a> {
+    pub span: SpanMut<'a, i64>,
+    pub pitch: usize,
+}
 
 impl Coordinates for Table<'_> {
     #[inline(always)]
     fn take(&mut self, column: usize, items: &[u16], coordinate: impl Fn(u16) -> i64) {
-        self.0.skip(column).set_each(self.1, Span::of(items), coordinate);
+        self.span.skip(column).set_each(self.pitch, Span::of(items), coordinate);
     }
 }
 
@@ -137,11 +159,11 @@ impl Coordinates for [usize] {
 }
 
 /// Finds the coordinates of `start` plus each offset. Axes are peeled off from the innermost,
-/// leaving quotients in `offsets` and remainders in `rests`.
+/// leaving quotients in `offsets` and remainders in `remainders`.
 #[inline(always)]
 pub(crate) fn coordinates(
     offsets: &mut [u16],
-    rests: &mut Offsets,
+    remainders: &mut Offsets,
     mut start: usize,
     axes: &[Axis<1>],
     to: &mut (impl Coordinates + ?Sized),
@@ -161,12 +183,12 @@ pub(crate) fn coordinates(
             // For numerators under 2^15, this product and shift are an exact division.
             let shift = 15 + size.next_power_of_two().ilog2();
             let reciprocal = (1u32 << shift).div_ceil(size as u32);
-            for (offset, rest) in offsets.iter_mut().zip(&mut *rests) {
+            for (offset, remainder) in offsets.iter_mut().zip(&mut *remainders) {
                 let position = offset.wrapping_add(first as u16);
                 *offset = (u32::from(position).wrapping_mul(reciprocal) >> shift) as u16;
-                *rest = position.wrapping_sub(offset.wrapping_mul(size as u16));
+                *remainder = position.wrapping_sub(offset.wrapping_mul(size as u16));
             }
-            to.take(stride, &rests[..offsets.len()], i64::from);
+            to.take(stride, &remainders[..offsets.len()], i64::from);
         }
     }
     to.take(outermost.strides[0], offsets, |offset| start as i64 + i64::from(offset));

@@ -7,9 +7,10 @@ pub(super) mod decode;
 pub(super) mod predicate;
 mod scan;
 
+use decode::Segment;
 pub use predicate::{Class, Comparison, Predicate, Value};
 pub(super) use scan::SEGMENT;
-use scan::{WORDS, scan};
+use scan::{Record, WORDS, scan};
 use symsum_base::driver::Shared;
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
@@ -30,7 +31,7 @@ pub fn count(context: &Context, x: &View, predicate: Predicate) -> usize {
     x.len() / once.len() * scan(context, &once, &order, predicate.keys(x.dtype()), None)
 }
 
-/// The elements of a tensor that met a predicate, as a bit each.
+/// The elements of a tensor that met a predicate, as one bit for each.
 ///
 /// Their number is known before their indices are written, so the caller can allocate for them.
 /// The tensor is read only once: whatever happens to it afterwards, the two agree.
@@ -54,9 +55,10 @@ pub struct Matches {
 }
 
 impl Matches {
-    /// Tests every element of `x`. Fails only if there is no memory for a bit an element.
+    /// Tests every element of `x`. Fails only if there is no memory for a bit for each element.
     pub fn find(context: &Context, x: &View, predicate: Predicate) -> Result<Self> {
-        let (words, segments) = (x.len().div_ceil(64), x.len().div_ceil(SEGMENT));
+        let words = x.len().div_ceil(64);
+        let segments = x.len().div_ceil(SEGMENT);
         let purpose = || format!("search {} elements", x.len());
         let mut bits = large_buffer(words, purpose)?;
         let mut starts = large_buffer(segments + 1, purpose)?;
@@ -65,10 +67,10 @@ impl Matches {
             let order: Dims = (0..x.sizes().len()).collect();
             // SAFETY: each segment sets its own words and its own count, and so all are set.
             unsafe {
-                let record = (
-                    Shared::new(bits.spare_capacity_mut()),
-                    Shared::new(starts.spare_capacity_mut()),
-                );
+                let record = Record {
+                    bits: Shared::new(bits.spare_capacity_mut()),
+                    counts: Shared::new(starts.spare_capacity_mut()),
+                };
                 scan(context, x, &order, predicate.keys(x.dtype()), Some(record));
                 bits.set_len(words);
                 starts.set_len(segments + 1);
@@ -116,24 +118,28 @@ impl Matches {
     }
 
     /// A segment's bits, and how many are set.
-    pub(super) fn segment(&self, segment: usize) -> (&[u64], usize) {
+    pub(super) fn segment(&self, segment: usize) -> Segment<'_> {
         let words = &self.bits[segment * WORDS..self.bits.len().min((segment + 1) * WORDS)];
-        (words, self.starts[segment + 1] - self.starts[segment])
+        Segment { words, count: self.starts[segment + 1] - self.starts[segment] }
     }
 
+    /// Writes a row of `out` for each match: its coordinates along `axes`.
     fn write(&self, context: &Context, axes: &[Axis<1>], out: &ViewMut) -> Result<()> {
         // SAFETY: the caller has borrowed `out` exclusively, and each segment writes its own rows.
-        let (to, out) = (unsafe { Shared::of(out) }, out.as_view());
+        let to = unsafe { Shared::of(out) };
+        let out = out.as_view();
         out.expect_dtype("out", DType::I64)?;
         if out.is_empty() {
             return Ok(());
         }
-        let (step, segments) = (out.strides()[0], self.starts.len() - 1);
+        let pitch = out.strides()[0];
+        let segments = self.starts.len() - 1;
         context.run(
             segments,
             Cost::of_bytes(SEGMENT / 8 + 8 * out.len() / segments),
             &|segments| {
-                let (mut offsets, mut rests) = (decode::NO_OFFSETS, decode::NO_OFFSETS);
+                let mut offsets = decode::NO_OFFSETS;
+                let mut remainders = decode::NO_OFFSETS;
                 let to = to.span().cast();
                 for segment in segments {
                     let mut done = self.starts[segment];
@@ -144,10 +150,11 @@ impl Matches {
                             &mut offsets,
                             #[inline(always)]
                             |start, found| {
-                                let mut table = decode::Table(to.skip(done * step), step);
+                                let mut table =
+                                    decode::Table { span: to.skip(done * pitch), pitch };
                                 decode::coordinates(
                                     found,
-                                    &mut rests,
+                                    &mut remainders,
                                     segment * SEGMENT + start,
                                     axes,
                                     &mut table,

@@ -1,9 +1,11 @@
 //! Every comparison as one test: whether an element's *key* lies in a range.
 //!
-//! A key is a signed integer of the element's width that orders as the element does. One kernel a
-//! width then serves all dtypes and comparisons, halves need no conversion, and NaN, whose keys lie
+//! A key is a signed integer of the element's width that orders as the element does. One kernel for
+//! each width then serves all dtypes and comparisons, halves need no conversion, and NaN, whose
+//! keys lie
 //! beyond the infinities, fails every comparison but `!=` by itself.
 
+use std::ops::Range;
 use std::str::FromStr;
 
 use half::{bf16, f16};
@@ -67,7 +69,8 @@ pub enum Value {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Predicate(pub Comparison, pub Value);
 
-/// The cheapest thing to make of an element's bits that can be tested against a range.
+/// What is made of an element's bits before they are tested against a range. A predicate uses the
+/// cheapest form that will do.
 pub(crate) type Form = u8;
 /// The bits themselves: for integers, and for floats if the range has one sign.
 pub(crate) const BITS: Form = 0;
@@ -80,8 +83,10 @@ pub(crate) const KEY: Form = 2;
 #[derive(Clone, Copy)]
 pub(crate) struct KeyRange {
     pub form: Form,
-    /// The first key in range, and the last.
-    pub keys: [i64; 2],
+    /// The first key in range.
+    pub first: i64,
+    /// The last key in range.
+    pub last: i64,
     /// An element is in range if `key + bias > limit`, wrapping at the element's width.
     pub bias: i64,
     pub limit: i64,
@@ -96,7 +101,7 @@ impl Predicate {
     pub(crate) fn keys(self, dtype: DType) -> KeyRange {
         let Self(comparison, value) = self;
         let half: i128 = 1 << (8 * dtype.size() - 1);
-        // Half-open: all keys that are numbers, and those equal to the value.
+        // The keys of all numbers, which leaves out NaN, and those of the ones equal to the value.
         let (all, equal) = if dtype.is_float() {
             let infinity = i128::from(dtype.infinity());
             let key = float_key(dtype, value);
@@ -104,33 +109,35 @@ impl Predicate {
             // normal number has only the lowest bit of the exponent.
             let least = if dtype.subnormals_are_zero() { infinity & -infinity } else { 1 };
             let is_zero = (-least..least).contains(&key);
-            ([!infinity, infinity + 1], if is_zero { [-least, least] } else { [key, key + 1] })
+            (!infinity..infinity + 1, if is_zero { -least..least } else { key..key + 1 })
         } else {
-            let all = if matches!(dtype, DType::Bool | DType::U8) {
-                [0, 2 * half]
-            } else {
-                [-half, half]
-            };
-            (all, [false, true].map(|strict| first_above(all, dtype, value, strict)))
+            let all =
+                if matches!(dtype, DType::Bool | DType::U8) { 0..2 * half } else { -half..half };
+            let [start, end] =
+                [false, true].map(|strict| first_above(all.clone(), dtype, value, strict));
+            (all, start..end)
         };
         let is_nan = matches!(value, Value::F32(v) if v.is_nan())
             || matches!(value, Value::F64(v) if v.is_nan());
-        let [start, end] = match comparison {
-            _ if is_nan => [0, 0],
+        let Range { start, end } = match comparison {
+            _ if is_nan => 0..0,
             Comparison::Eq | Comparison::Ne => equal,
-            Comparison::Lt => [all[0], equal[0]],
-            Comparison::Le => [all[0], equal[1]],
-            Comparison::Gt => [equal[1], all[1]],
-            Comparison::Ge => [equal[0], all[1]],
+            Comparison::Lt => all.start..equal.start,
+            Comparison::Le => all.start..equal.end,
+            Comparison::Gt => equal.end..all.end,
+            Comparison::Ge => equal.start..all.end,
         };
-        let (form, [start, end]) = match [start, end] {
-            _ if !dtype.is_float() || start >= 0 => (BITS, [start, end]),
+        let (form, range) = if !dtype.is_float() || start >= 0 {
+            (BITS, start..end)
+        } else if end <= 0 {
             // Negative floats' bits run the other way.
-            _ if end <= 0 => (BITS, [-half - end, -half - start]),
-            _ if start == -end => (MAGNITUDE, [0, end]),
-            _ => (KEY, [start, end]),
+            (BITS, -half - end..-half - start)
+        } else if start == -end {
+            (MAGNITUDE, 0..end)
+        } else {
+            (KEY, start..end)
         };
-        KeyRange::new(dtype, form, [start, end], comparison == Comparison::Ne)
+        KeyRange::new(dtype, form, range, comparison == Comparison::Ne)
     }
 }
 
@@ -154,30 +161,31 @@ impl Class {
     pub(crate) fn keys(self, dtype: DType) -> KeyRange {
         let infinity = i128::from(dtype.infinity());
         let range = match self {
-            Self::Nan => [0, infinity + 1],
-            Self::Infinite => [infinity, infinity + 1],
-            Self::Finite => [0, infinity],
+            Self::Nan => 0..infinity + 1,
+            Self::Infinite => infinity..infinity + 1,
+            Self::Finite => 0..infinity,
         };
         KeyRange::new(dtype, MAGNITUDE, range, self == Self::Nan)
     }
 }
 
 impl KeyRange {
-    fn new(dtype: DType, form: Form, [start, end]: [i128; 2], invert: bool) -> Self {
+    fn new(dtype: DType, form: Form, Range { start, end }: Range<i128>, invert: bool) -> Self {
         // The bias moves the range to the top of the signed integers. A range of every key
         // leaves no room for a limit below it, so it is the empty range inverted.
         let half: i128 = 1 << (8 * dtype.size() - 1);
         let whole = end - start == 2 * half;
         Self {
             form,
-            keys: [start as i64, (end - 1) as i64],
+            first: start as i64,
+            last: (end - 1) as i64,
             bias: (half - end) as i64,
             limit: (half - 1 - if whole { 0 } else { end - start }) as i64,
             invert: invert != whole,
         }
     }
 
-    /// Which elements are in range. `FORM` must be its own.
+    /// Which elements are in range. `FORM` must equal `self.form`.
     #[inline(always)]
     pub fn holds<S: Simd, K: Key, const FORM: Form>(self, mut key: K::Vector<S>) -> KeyMask<K, S> {
         if FORM == MAGNITUDE {
@@ -206,7 +214,12 @@ fn float_key(dtype: DType, value: Value) -> i128 {
 }
 
 /// The first integer in `start..end` that is above `value`, or unless `strict` equal to it.
-fn first_above([mut start, mut end]: [i128; 2], dtype: DType, value: Value, strict: bool) -> i128 {
+fn first_above(
+    Range { mut start, mut end }: Range<i128>,
+    dtype: DType,
+    value: Value,
+    strict: bool,
+) -> i128 {
     while start < end {
         let middle = start + (end - start) / 2;
         let element = if dtype == DType::Bool { middle.min(1) } else { middle } as i64;
