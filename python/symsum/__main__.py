@@ -68,11 +68,15 @@ def _parser() -> argparse.ArgumentParser:
     ).required = False
     bench = commands.add_parser("bench", help="time the operators against their peers")
     bench.add_argument(
-        "suite", nargs="?", choices=SUITES, help="default: all but cores, programs and jobs"
+        "suite", nargs="?", choices=SUITES, help="default: all but cores, programs, jobs and models"
     )
     bench.add_argument("--quick", action="store_true", help="fewer cases, and no torch.compile")
     bench.add_argument(
-        "--threads", type=_positive, nargs="+", metavar="N", help="default: one, and all; jobs: all"
+        "--threads",
+        type=_positive,
+        nargs="+",
+        metavar="N",
+        help="default: one, and all; jobs and models: all",
     )
     bench.add_argument(
         "--device", choices=["cpu", "cuda"], default="cpu", help="cuda: activation only"
@@ -88,13 +92,14 @@ def _parser() -> argparse.ArgumentParser:
         "--rounds",
         type=_positive,
         metavar="N",
-        help="jobs: processes for each contender (default: 2)",
+        help="jobs and models: processes for each contender (default: 2)",
     )
     bench.add_argument(
         "--contenders",
         nargs="+",
         choices=CONTENDERS,
-        help="jobs: who runs, besides torch and symsum (default: thp, and tcmalloc or jemalloc)",
+        help="jobs and models: who runs, besides torch and symsum "
+        "(default for jobs: thp, and tcmalloc or jemalloc; for models: onnxruntime)",
     )
     bench.add_argument(
         "--json", type=_output, metavar="FILE", help="save the results and the machine"

@@ -10,7 +10,7 @@ import torch
 from rich.console import Console
 
 from ..switch import accelerate
-from . import USUAL, files, layouts, machine, peers, tables, training, verdict
+from . import JOB_SUITES, USUAL, files, layouts, machine, peers, tables, training, verdict
 from .harness import STOCK, Disagreement, Result, is_chosen, measure, progress, steady_allocator
 from .jobs import catalog, report, runner
 from .jobs.contenders import environments
@@ -54,8 +54,9 @@ def _run_suite(
     return results
 
 
-def _chosen_jobs(quick: bool, only: list[str]) -> list[catalog.Job]:
-    jobs = [job for job in catalog.JOBS if is_chosen(f"{job.family} {job.name}", only)]
+def _chosen_jobs(suite: str, quick: bool, only: list[str]) -> list[catalog.Job]:
+    listed = catalog.MODELS if suite == "models" else catalog.JOBS
+    jobs = [job for job in listed if is_chosen(f"{job.family} {job.name}", only)]
     return [job for job in jobs if (job.quick or not quick) and peers.installed(*job.libraries)]
 
 
@@ -75,8 +76,8 @@ def run(
         sys.exit("--device cuda: torch finds no GPU")
     if device == "cuda" and suite not in (None, "activation"):
         sys.exit("--device cuda: only the activations have GPU kernels")
-    if suite != "jobs" and (rounds or contenders):
-        sys.exit("--rounds and --contenders are for the jobs suite")
+    if suite not in JOB_SUITES and (rounds or contenders):
+        sys.exit("--rounds and --contenders are for the jobs suite and the models suite")
     if plot:
         # Now, so that a missing matplotlib does not cost a whole run.
         from .plot import draw
@@ -84,7 +85,9 @@ def run(
     cores = min(torch.get_num_threads(), machine.usable_cores())
     if not threads:
         usual = sorted({1, cores} if device == "cpu" else {1})
-        threads = {"jobs": [cores], "cores": [MANY_THREADS]}.get(suite or "", usual)
+        threads = {"jobs": [cores], "models": [cores], "cores": [MANY_THREADS]}.get(
+            suite or "", usual
+        )
     description = machine.describe()
     console = Console(width=None if sys.stdout.isatty() else 200)
     for warning in machine.warnings(description | {"torch_threads": max(threads)}):
@@ -94,10 +97,10 @@ def run(
     results: list[Result] = []
     failures: list[runner.Failure] = []
     findings: list[cliff_search.Finding] = []
-    if suite == "jobs":
+    if suite in JOB_SUITES:
         settings["rounds"] = rounds = rounds or (1 if quick else ROUNDS)
-        jobs = _chosen_jobs(quick, only)
-        finished, failures = runner.run(jobs, threads, environments(contenders), rounds)
+        jobs, entrants = _chosen_jobs(suite, quick, only), environments(contenders, suite)
+        finished, failures = runner.run(jobs, threads, entrants, rounds, suite)
         report.show(console, finished, failures)
         results += finished
     else:
@@ -115,7 +118,7 @@ def run(
         texts = " or ".join(map(repr, only))
         unmatched = f"no {'--quick ' * quick}case has {texts} in its name"
         sys.exit("no job finished" if failures else unmatched)
-    if suite != "jobs" and results:
+    if suite not in JOB_SUITES and results:
         for line in verdict.lines(results):
             console.print(line, markup=False, highlight=False)
 
@@ -124,4 +127,4 @@ def run(
     if csv:
         files.write_csv(csv, results)
     if plot and results:
-        draw(plot, results, (lambda _: STOCK) if suite == "jobs" else verdict.rival)
+        draw(plot, results, (lambda _: STOCK) if suite in JOB_SUITES else verdict.rival)

@@ -1,1 +1,1 @@
-"""The `jobs` suite: whole jobs, with each contender in a process of its own."""
+"""The suites `jobs` and `models`: whole jobs, with each contender in a process of its own."""

@@ -1,10 +1,23 @@
-"""The list of jobs, and the libraries that each needs."""
+"""The two lists of jobs, and the libraries that each job needs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from .families import evaluation, graphs, imaging, language, points, tabular, vision
+from .families import (
+    audio,
+    chat,
+    encoders,
+    evaluation,
+    graphs,
+    images,
+    imaging,
+    language,
+    points,
+    tabular,
+    training,
+    vision,
+)
 
 
 @dataclass
@@ -15,14 +28,18 @@ class Job:
     libraries: tuple[str, ...] = ()
     #: Whether `--quick` keeps it.
     quick: bool = False
+    #: Whether its network can be exported to ONNX, for onnxruntime to run.
+    exports: bool = False
 
     @property
     def family(self) -> str:
         return self.file.stem
 
 
-def _job(build: Callable[[], object], *libraries: str, quick: bool = False) -> Job:
-    return Job(Path(build.__code__.co_filename), build.__name__, libraries, quick)
+def _job(
+    build: Callable[..., object], *libraries: str, quick: bool = False, exports: bool = False
+) -> Job:
+    return Job(Path(build.__code__.co_filename), build.__name__, libraries, quick, exports)
 
 
 JOBS = [
@@ -49,4 +66,26 @@ JOBS = [
     _job(points.k_means),
     _job(points.nearest_neighbours),
     _job(points.point_cloud),
+]
+
+MODELS = [
+    _job(encoders.embedding_single, "transformers", exports=True),
+    _job(encoders.embedding_batches, "transformers", exports=True),
+    _job(encoders.reranking_single, "transformers", exports=True),
+    _job(encoders.reranking_batches, "transformers", exports=True),
+    _job(encoders.tagging, "transformers", exports=True),
+    # `generate` passes the network a cache that is a Python object, which an ONNX file cannot take.
+    _job(chat.chat_float32, "transformers"),
+    _job(chat.chat_bfloat16, "transformers"),
+    _job(images.resnet, "timm", exports=True),
+    _job(images.mobilenet, "timm", exports=True),
+    _job(images.yolo, "torchvision", quick=True, exports=True),
+    _job(images.vision_transformer, "transformers", "torchvision", exports=True),
+    _job(images.diffusion, "diffusers", exports=True),
+    _job(audio.speech_recognition, "transformers", exports=True),
+    _job(audio.vocoder, "transformers", quick=True, exports=True),
+    _job(training.cnn_training, quick=True),
+    _job(training.gpt_training, quick=True),
+    _job(training.lora_training, "transformers", "peft"),
+    _job(training.mlp_training, quick=True),
 ]

@@ -8,7 +8,7 @@ from rich.table import Table
 from .. import tables
 from ..harness import OURS, STOCK
 from .agreement import DIFFERENT, worst
-from .contenders import COMPILED, EXACT
+from .contenders import COMPILED, EXACT, ONNX
 from .runner import Failure, JobResult
 
 HEADINGS = [
@@ -58,16 +58,34 @@ def _table(threads: int, results: list[JobResult]) -> Table:
     return table
 
 
+def _over_torch(results: list[JobResult], name: str) -> list[float]:
+    """A contender's speed-up over stock torch, in each job that it ran."""
+    return [each.ratio(STOCK) / each.ratio(name) for each in results if name in each.timings]
+
+
+def _contenders_table(threads: int, results: list[JobResult], names: list[str]) -> Table:
+    table = tables.empty(tables.titled("Speed-ups over stock torch", threads), "job", names)
+    for result in results:
+        ratios = [_over_torch([result], name) for name in names]
+        table.add_row(result.label, *(tables.speed_up(*it) if it else "not run" for it in ratios))
+    columns = [_over_torch(results, name) for name in names]
+    means = [tables.speed_up(geometric_mean(column)) for column in columns]
+    table.add_row("geometric mean", *means, style="bold")
+    table.add_row("jobs in the mean", *(str(len(column)) for column in columns))
+    if ONNX in names and not all(ONNX in result.timings for result in results):
+        table.caption = f"{ONNX} runs only the jobs that export."
+    return table
+
+
 def _means(results: list[JobResult]) -> list[str]:
     ratios = {
         "Speed-up over torch": [result.ratio(STOCK) for result in results],
-        "The same with exact=True": [
-            result.ratio(STOCK) / result.ratio(EXACT)
-            for result in results
-            if EXACT in result.timings
-        ],
+        "The same with exact=True": _over_torch(results, EXACT),
         "Speed-up over torch.compile": [
             result.ratio(COMPILED) for result in results if COMPILED in result.timings
+        ],
+        "Speed-up over onnxruntime": [
+            result.ratio(ONNX) for result in results if ONNX in result.timings
         ],
         "Speed-up over the better peer": [
             result.ratio(peer) for result in results if (peer := _better_peer(result))
@@ -86,6 +104,9 @@ def show(console: Console, results: list[JobResult], failures: list[Failure]) ->
     for threads in dict.fromkeys(result.threads for result in results):
         rows = [result for result in results if result.threads == threads]
         console.print(_table(threads, rows))
+        names = list(dict.fromkeys(name for row in rows for name in row.timings if name != STOCK))
+        if names != [OURS]:
+            console.print(_contenders_table(threads, rows, names))
         console.print("\n".join(_means(rows)), highlight=False)
     tables.warn_of_noise(console, results)
     for each in failures:

@@ -1,30 +1,14 @@
 """Text and speech, on pretrained transformers."""
 
-import random
 from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ._inputs import RATE, random_hum, random_sentences
+
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-
-
-def _sentences(count: int, clauses: int) -> list[str]:
-    """Plain English of uneven length, with up to `clauses` clauses each."""
-    parts = [
-        ["the council", "a young engineer", "our neighbour", "the new manager", "the museum"],
-        ["repaired", "paid for", "wrote a report about", "refused to sell", "photographed"],
-        ["the old bridge", "a fleet of buses", "the harbour wall", "two paintings", "the school"],
-        ["last winter", "after a long debate", "on Monday", "despite the cost", "in the rain"],
-    ]
-    return [
-        ", and ".join(
-            " ".join(map(random.choice, parts)) for _ in range(random.randint(1, clauses))
-        ).capitalize()
-        + "."
-        for _ in range(count)
-    ]
 
 
 def text_sampling() -> Callable[[], list[Tensor]]:
@@ -33,7 +17,7 @@ def text_sampling() -> Callable[[], list[Tensor]]:
     name = "distilbert/distilgpt2"
     tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
     tokenizer.pad_token = tokenizer.eos_token
-    model, prompts = AutoModelForCausalLM.from_pretrained(name), _sentences(4, 1)
+    model, prompts = AutoModelForCausalLM.from_pretrained(name), random_sentences(4, 1)
 
     def step() -> list[Tensor]:
         tokens = model.generate(
@@ -55,7 +39,7 @@ def text_beams() -> Callable[[], list[Tensor]]:
     name = "google-t5/t5-small"
     tokenizer = AutoTokenizer.from_pretrained(name)
     model = AutoModelForSeq2SeqLM.from_pretrained(name)
-    prompts = [f"translate English to German: {text}" for text in _sentences(2, 1)]
+    prompts = [f"translate English to German: {text}" for text in random_sentences(2, 1)]
 
     def step() -> list[Tensor]:
         inputs = tokenizer(prompts, padding=True, return_tensors="pt")
@@ -68,7 +52,7 @@ def semantic_search() -> Callable[[], list[Tensor]]:
     from transformers import AutoModel, AutoTokenizer
 
     tokenizer, model = AutoTokenizer.from_pretrained(ENCODER), AutoModel.from_pretrained(ENCODER)
-    queries = _sentences(32, 3)
+    queries = random_sentences(32, 3)
     corpus = F.normalize(torch.randn(50_000, model.config.hidden_size))
 
     @torch.inference_mode()
@@ -87,7 +71,7 @@ def fine_tuning() -> Callable[[], list[Tensor]]:
     tokenizer = AutoTokenizer.from_pretrained(ENCODER)
     model = AutoModelForSequenceClassification.from_pretrained(ENCODER, num_labels=4).train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=2e-5)
-    batch = tokenizer(_sentences(16, 3), padding=True, return_tensors="pt")
+    batch = tokenizer(random_sentences(16, 3), padding=True, return_tensors="pt")
     labels = torch.randint(4, (16,))
 
     def step() -> list[Tensor]:
@@ -104,15 +88,13 @@ def fine_tuning() -> Callable[[], list[Tensor]]:
 def speech_to_text() -> Callable[[], list[Tensor]]:
     from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
-    name, rate = "openai/whisper-tiny", 16_000
+    name = "openai/whisper-tiny"
     processor = WhisperProcessor.from_pretrained(name)
     model = WhisperForConditionalGeneration.from_pretrained(name)
-    seconds = torch.arange(8 * rate) / rate
-    hum = torch.sin(900 * seconds + 40 * torch.sin(5 * seconds)) * torch.sin(12 * seconds).relu()
-    audio = (0.3 * hum + 0.01 * torch.randn_like(hum)).numpy()
+    audio = random_hum(8).numpy()
 
     def step() -> list[Tensor]:
-        features = processor(audio, sampling_rate=rate, return_tensors="pt").input_features
+        features = processor(audio, sampling_rate=RATE, return_tensors="pt").input_features
         # The audio has no words, so the length is set to that of a spoken sentence.
         tokens = model.generate(features, language="en", min_new_tokens=16, max_new_tokens=16)
         return [features, tokens]

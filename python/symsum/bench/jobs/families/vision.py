@@ -7,11 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-
-def _pictures(count: int, height: int, width: int) -> Tensor:
-    """Patches of colour with a little grain, between 0 and 1."""
-    patches = F.interpolate(torch.rand(count, 3, 12, 16), (height, width), mode="bilinear")
-    return 0.9 * patches + 0.1 * torch.rand_like(patches)
+from ._inputs import random_pictures
 
 
 def _calibrate(backbone: nn.Module, batch: Tensor) -> None:
@@ -24,7 +20,7 @@ def classification() -> Callable[[], list[Tensor]]:
 
     model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    pictures = _pictures(8, 375, 500)
+    pictures = random_pictures(8, 375, 500)
 
     @torch.inference_mode()
     def step() -> list[Tensor]:
@@ -40,7 +36,7 @@ def detection_detr() -> Callable[[], list[Tensor]]:
     name, size = "facebook/detr-resnet-50", {"shortest_edge": 384, "longest_edge": 640}
     processor = AutoImageProcessor.from_pretrained(name, size=size)
     model = DetrForObjectDetection.from_pretrained(name)
-    picture = (255 * _pictures(1, 480, 640)[0]).byte()
+    picture = (255 * random_pictures(1, 480, 640)[0]).byte()
 
     @torch.inference_mode()
     def step() -> list[Tensor]:
@@ -55,7 +51,7 @@ def detection_ssd() -> Callable[[], list[Tensor]]:
     from torchvision.models.detection import ssdlite320_mobilenet_v3_large
 
     model = ssdlite320_mobilenet_v3_large(weights_backbone=None).eval()
-    pictures = list(_pictures(2, 480, 640))
+    pictures = list(random_pictures(2, 480, 640))
     _calibrate(model.backbone, model.transform(pictures)[0].tensors)
 
     @torch.inference_mode()
@@ -71,7 +67,7 @@ def segmentation() -> Callable[[], list[Tensor]]:
     from torchvision.transforms.functional import normalize
 
     model = deeplabv3_mobilenet_v3_large(weights_backbone=None).eval()
-    pictures = _pictures(2, 520, 520)
+    pictures = random_pictures(2, 520, 520)
     imagenet = partial(normalize, mean=[0.485, 0.456, 0.406], std=[0.229, 0.224, 0.225])
     _calibrate(model.backbone, imagenet(pictures))
 
@@ -110,7 +106,7 @@ class _UNet(nn.Module):
 
 
 def unet_training() -> Callable[[], list[Tensor]]:
-    model, pictures = _UNet(classes=3), _pictures(4, 128, 128)
+    model, pictures = _UNet(classes=3), random_pictures(4, 128, 128)
     optimizer, masks = torch.optim.Adam(model.parameters(), lr=1e-4), pictures.argmax(1)
 
     def step() -> list[Tensor]:
