@@ -85,9 +85,7 @@ def run(
     cores = min(torch.get_num_threads(), machine.usable_cores())
     if not threads:
         usual = sorted({1, cores} if device == "cpu" else {1})
-        threads = {"jobs": [cores], "models": [cores], "cores": [MANY_THREADS]}.get(
-            suite or "", usual
-        )
+        threads = [cores] if suite in JOB_SUITES else [MANY_THREADS] if suite == "cores" else usual
     description = machine.describe()
     console = Console(width=None if sys.stdout.isatty() else 200)
     for warning in machine.warnings(description | {"torch_threads": max(threads)}):
