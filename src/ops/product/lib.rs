@@ -1,5 +1,6 @@
 //! Matrix products that are bound by memory. Those that are bound by arithmetic are torch's.
 
+mod microkernels;
 mod small;
 mod thin;
 

@@ -1,5 +1,14 @@
-//! Products with a matrix of at most 4 × 4, such as a rotation of many points. A row of the result
-//! is one short vector.
+//! Products with a matrix of at most 4 × 4, such as a rotation of many points.
+//!
+//! ```text
+//! for each item of the batch, each row and each column:
+//!     out[item, row, column] = sum over k of a[item, row, k] * b[item, k, column]
+//! ```
+//!
+//! - A row of the result fits in four lanes, so it is one sum of the rows of `b`, each times a
+//!   number.
+//! - The depth is a compile-time constant, so `b` stays in registers for all the rows of its item.
+//! - Rows are counted over the whole batch, so a band may take many small items or a piece of one.
 
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x4, f64x4};
@@ -20,12 +29,15 @@ const BAND: usize = 2048;
 /// `out[i] = a[i] @ b[i]` for each of a batch of `F32` or `F64` matrices.
 pub fn small_products(context: &Context, a: &View, b: &View, out: &mut ViewMut) -> Result<()> {
     ensure!(a.sizes().len() == 3 && b.sizes().len() == 3, "they are not two batches of matrices");
-    let [batch, rows, depth, columns] = [a.sizes()[0], a.sizes()[1], a.sizes()[2], b.sizes()[2]];
+    let batch = a.sizes()[0];
+    let rows = a.sizes()[1];
+    let depth = a.sizes()[2];
+    let columns = b.sizes()[2];
     ensure!(!a.is_empty() && !b.is_empty() && depth.max(columns) <= SMALL, "b is not small");
     b.expect_shape("b", &[batch, depth, columns])?;
     out.as_view().expect_shape("out", &[batch, rows, columns])?;
     a.expect_kind("a", matches!(a.dtype(), DType::F32 | DType::F64), "float32 or float64")?;
-    [b, out.as_view()].into_iter().try_for_each(|own| own.expect_dtype("a factor", a.dtype()))?;
+    [b, out.as_view()].into_iter().try_for_each(|view| view.expect_dtype("a factor", a.dtype()))?;
 
     let bands = Bands {
         order: &[0, 1, 2],
@@ -41,6 +53,7 @@ pub fn small_products(context: &Context, a: &View, b: &View, out: &mut ViewMut) 
     Ok(())
 }
 
+/// Calls [`multiply`] with the depth as a constant.
 #[inline(always)]
 fn by_depth<S: Simd, V: SimdFloat<S>>(
     simd: S,
@@ -66,27 +79,32 @@ fn multiply<S: Simd, V: SimdFloat<S>, const K: usize>(
     first: usize,
     to: SpanMut<V::Element>,
 ) {
-    let (left, right): (Span<V::Element>, Span<V::Element>) = (a.span().cast(), b.span().cast());
+    let left: Span<V::Element> = a.span().cast();
+    let right: Span<V::Element> = b.span().cast();
     let zeros = V::splat(simd, Default::default());
-    let (rows, columns) = (a.sizes()[1], b.sizes()[2]);
-    let [[a_apart, a_pitch, a_step], [b_apart, b_pitch, b_step]] =
-        [a, b].map(|own| [0, 1, 2].map(|axis| own.strides()[axis]));
-    let (mut item, mut row, mut done, total) = (first / rows, first % rows, 0, to.len() / columns);
+    let rows = a.sizes()[1];
+    let columns = b.sizes()[2];
+    let [[a_item_stride, a_pitch, a_column_stride], [b_item_stride, b_pitch, b_column_stride]] =
+        [a, b].map(|factor| [0, 1, 2].map(|axis| factor.strides()[axis]));
+    let mut item = first / rows;
+    let mut row = first % rows;
+    let mut done = 0;
+    let total = to.len() / columns;
     while done < total {
         let mut matrix = [zeros; K];
         for (k, vector) in matrix.iter_mut().enumerate() {
-            let at = item * b_apart + k * b_pitch;
-            *vector = if b_step == 1 {
+            let at = item * b_item_stride + k * b_pitch;
+            *vector = if b_column_stride == 1 {
                 right.load_some(simd, at, columns)
             } else {
-                right.gather(simd, at, b_step, columns)
+                right.gather(simd, at, b_column_stride, columns)
             };
         }
         for row in row..rows.min(row + total - done) {
-            let at = item * a_apart + row * a_pitch;
+            let at = item * a_item_stride + row * a_pitch;
             let mut sum = zeros;
             for (k, vector) in matrix.into_iter().enumerate() {
-                sum = vector.mul_add(V::splat(simd, left.get(at + k * a_step)), sum);
+                sum = vector.mul_add(V::splat(simd, left.get(at + k * a_column_stride)), sum);
             }
             to.store_some(done * columns, sum);
             done += 1;
