@@ -1,17 +1,21 @@
-//! Sweeps that give each element its channel's coefficients.
-//!
-//! Where a channel's elements lie in long runs, its coefficients fill a vector. Otherwise they are
-//! read from tables that repeat as the channels do.
-//!
-//! They stand for this loop, and for the sums over each channel that the backward pass needs:
+//! The two passes of batch normalisation, which give each element its channel's coefficients.
 //!
 //! ```text
-//! for each element, with its channel c:
-//!     out = (x - centre[c]) * scale[c] + shift[c]
+//! affine:  for each element, with its channel c:
+//!              out = (x - centre[c]) * scale[c] + shift[c]
+//!              if there is a second input y:  out = (out + y) * gain[c]
+//! sums:    for each element, with its channel c:
+//!              products[c] += (x - mean[c]) * y;  plain[c] += y
 //! ```
 //!
-//! A row-major (32, 64, 56, 56) has runs of 3,136. With 3 channels last the runs have length 1, and
-//! each table holds the three channels' coefficients 86 times over.
+//! - Elements are taken in memory order. Where a channel's lie in long runs, each of its
+//!   coefficients fills a vector. A row-major (32, 64, 56, 56) has runs of 3,136.
+//! - Otherwise the coefficients are loaded from tables that repeat as the channels do. With 3
+//!   channels last the runs have length 1, and each table holds the three channels' coefficients 86
+//!   times over. A *row* is then as many consecutive elements as a table has, whichever axes they
+//!   cross.
+//! - The centre is rounded to the type that the kernel computes in, and the error that this makes
+//!   is corrected for in float64.
 
 use std::ops::Range;
 
@@ -26,20 +30,65 @@ use symsum_base::tensor::error::Result;
 use symsum_base::tensor::layout::{self, Dims};
 use symsum_base::tensor::view::{View, ViewMut};
 
-/// The shortest run that has vectors of its own.
+/// The shortest run that is taken without tables. It fills a vector of float32.
 const LONG: usize = 16;
 /// Tables repeat until they are this long.
 const TABLE: usize = 256;
-/// Elements a span, unless a table is longer.
+/// Elements in a chunk, unless the tables call for more.
 const CHUNK: usize = 8192;
-/// Rows of a table's length that are summed in registers, before those sums move to 64 bits.
+/// The fewest rows in a chunk of the sums. A chunk's rows are summed in registers, and only then
+/// added to the 64-bit totals.
 const ROWS: usize = 16;
+/// Spare entries after each table, so that a whole vector can be loaded at its last entry.
+const SPARE: usize = 16;
+/// A part of the sums takes at least this many chunks' worth of elements, and this many for each of
+/// its channel totals. So it reads far more than it leaves to be added up.
+const PART_CHUNKS: usize = 3;
+const PART_ELEMENTS_PER_TOTAL: usize = 32;
+
+/// The coefficients of `((x - centre) * scale + shift + y) * gain`. Each is a number, a vector or a
+/// table. With no second input `y`, the gain is not used.
+#[derive(Clone, Copy)]
+pub(super) struct Coefficients<T> {
+    pub centre: T,
+    pub scale: T,
+    pub shift: T,
+    pub gain: T,
+}
+
+/// The memory that [`affine`] reads and writes.
+#[derive(Clone, Copy)]
+struct Operands<'a, T> {
+    x: Span<'a, T>,
+    y: Option<Span<'a, T>>,
+    to: SpanMut<'a, T>,
+}
+
+/// Where the vectors lie that [`add_up`] takes.
+#[derive(Clone, Copy)]
+struct Spacing {
+    /// The distance from one to the next.
+    stride: usize,
+    /// The most lanes that each has.
+    lanes: usize,
+}
+
+/// What [`add_up`] finds, lane by lane.
+#[derive(Clone, Copy)]
+struct Sums<V> {
+    /// Of `(x - centre) * y`.
+    products: V,
+    /// Of `y`.
+    plain: V,
+}
 
 /// How a tensor is walked, and where its channels then lie.
 pub(super) struct Channels {
+    /// The axes, outermost first.
     order: Dims,
+    /// The number of channels.
     count: usize,
-    /// Neighbours in one channel.
+    /// How many consecutive elements belong to one channel.
     run: usize,
     /// The length of a table, or 0 if there are none.
     period: usize,
@@ -52,19 +101,20 @@ impl Channels {
         let ones = (0..sizes.len()).filter(|&axis| sizes[axis] == 1);
         let order: Dims = ones.chain(layout::memory_order(sizes, x.strides())).collect();
         let run: usize =
-            order.iter().rev().take_while(|&&axis| axis != 1).map(|&a| sizes[a]).product();
+            order.iter().rev().take_while(|&&axis| axis != 1).map(|&axis| sizes[axis]).product();
         let period = if run < LONG { TABLE.next_multiple_of(sizes[1] * run) } else { 0 };
         Self { order, count: sizes[1], run, period }
     }
 
-    fn span(&self, rows: usize) -> usize {
+    /// The length of a chunk. With tables it is a whole number of rows, and at least `rows`.
+    fn chunk_len(&self, rows: usize) -> usize {
         if self.period == 0 { CHUNK } else { self.period * rows.max(CHUNK / self.period) }
     }
 
     /// `N` tables, end to end, with an entry for each channel or for each element of a period.
     fn tables<R: Real, const N: usize>(&self, of: impl Fn(usize) -> [f64; N]) -> Result<Vec<R>> {
         let (len, run) = if self.period == 0 { (self.count, 1) } else { (self.period, self.run) };
-        let pitch = len + 16;
+        let pitch = len + SPARE;
         let mut tables =
             filled_buffer(N * pitch, R::default(), || "hold each channel's coefficients".into())?;
         for channel in 0..self.count {
@@ -80,13 +130,14 @@ impl Channels {
         Ok(tables)
     }
 
-    /// Cuts `range` where its coefficients start anew, and visits each piece, counted from the
-    /// range's start, with its channel if it has only one.
+    /// Cuts `range` at the end of each run, or with tables at the end of each row. It visits each
+    /// piece, counted from the range's start, with its channel, which means nothing with tables.
     #[inline(always)]
     fn pieces(&self, range: Range<usize>, mut visit: impl FnMut(Range<usize>, usize)) {
         let len = if self.period == 0 { self.run } else { self.period };
-        let (mut start, mut end, mut channel) =
-            (0, len - range.start % len, range.start / len % self.count);
+        let mut start = 0;
+        let mut end = len - range.start % len;
+        let mut channel = range.start / len % self.count;
         while start < range.len() {
             visit(start..end.min(range.len()), channel);
             (start, end, channel) =
@@ -95,70 +146,75 @@ impl Channels {
     }
 
     /// Writes `(x - centre) * scale + shift`; or with a second input `y`, `(that + y) * gain`.
-    /// `coefficients` gives a channel's four in that order.
+    /// `coefficients` gives those of a channel.
     pub fn affine<F: Float>(
         &self,
         context: &Context,
         inputs: &[&View],
         out: &mut ViewMut,
-        coefficients: &dyn Fn(usize) -> [f64; 4],
+        coefficients: &dyn Fn(usize) -> Coefficients<f64>,
     ) -> Result<()> {
         let tables = self.tables::<F::Real, 4>(|channel| {
-            // What rounding takes from the centre goes to the shift.
-            let [centre, scale, shift, gain] = coefficients(channel);
+            // The table holds a rounded centre, so the shift makes up for the difference.
+            let Coefficients { centre, scale, shift, gain } = coefficients(channel);
             let lost: f64 = F::Real::from_f64(centre).into() - centre;
             [centre, scale, if lost.abs() > 0.0 { shift + lost * scale } else { shift }, gain]
         })?;
-        let (walk, span) = (Walk::new(inputs[0].sizes(), &self.order, inputs), self.span(1));
+        let walk = Walk::new(inputs[0].sizes(), &self.order, inputs);
+        let chunk_len = self.chunk_len(1);
         let bands = Bands {
             order: &self.order,
-            lens: [out.as_view().len(), span],
-            cost: Cost::of_bytes(span * size_of::<F>() * inputs.len()),
+            lens: [out.as_view().len(), chunk_len],
+            cost: Cost::of_bytes(chunk_len * size_of::<F>() * inputs.len()),
         };
-        bands.fill(context, &[out], &|[a, b]: &mut [Stage; 2], range, to| {
-            let (room, to) = ([0, range.len()], to[0].cast::<F::Stored>());
-            let x = walk.read(0, room, range.clone(), a).cast::<F::Stored>();
-            let y = (inputs.len() > 1).then(|| walk.read(1, room, range.clone(), b).cast());
+        bands.fill(context, &[out], &|[x_stage, y_stage]: &mut [Stage; 2], range, to| {
+            let room = [0, range.len()];
+            let to = to[0].cast::<F::Stored>();
+            let x = walk.read(0, room, range.clone(), x_stage).cast::<F::Stored>();
+            let y = (inputs.len() > 1).then(|| walk.read(1, room, range.clone(), y_stage).cast());
             let tables = Span::of(&tables);
             let tables = [0, 1, 2, 3].map(|i| tables.chunk(i, tables.len() / 4));
             dispatch!(context.simd, |simd| self.pieces(
                 range,
                 #[inline(always)]
                 |piece, channel| {
-                    let (x, y, to) =
-                        (x.skip(piece.start), y.map(|y| y.skip(piece.start)), to.skip(piece.start));
-                    let [a, b, c, d] = tables;
+                    let operands = Operands {
+                        x: x.skip(piece.start),
+                        y: y.map(|y| y.skip(piece.start)),
+                        to: to.skip(piece.start),
+                    };
+                    let [centres, scales, shifts, gains] = tables;
                     if self.period == 0 {
                         let splat = Vector::<F, _>::splat;
-                        let all = [
-                            splat(simd, a.get(channel)),
-                            splat(simd, b.get(channel)),
-                            splat(simd, c.get(channel)),
-                            splat(simd, d.get(channel)),
-                        ];
+                        let all = Coefficients {
+                            centre: splat(simd, centres.get(channel)),
+                            scale: splat(simd, scales.get(channel)),
+                            shift: splat(simd, shifts.get(channel)),
+                            gain: splat(simd, gains.get(channel)),
+                        };
                         affine::<_, F>(
                             simd,
-                            (x, y, to),
+                            operands,
                             piece.len(),
                             #[inline(always)]
                             move |_| all,
                         );
                     } else {
                         let len = piece.len().next_multiple_of(F::LANES);
-                        let [a, b, c, d] =
-                            [a.part(0, len), b.part(0, len), c.part(0, len), d.part(0, len)];
+                        let centres = centres.part(0, len);
+                        let scales = scales.part(0, len);
+                        let shifts = shifts.part(0, len);
+                        let gains = gains.part(0, len);
                         affine::<_, F>(
                             simd,
-                            (x, y, to),
+                            operands,
                             piece.len(),
                             #[inline(always)]
-                            move |i| {
-                                [
-                                    a.vector(simd, i),
-                                    b.vector(simd, i),
-                                    c.vector(simd, i),
-                                    d.vector(simd, i),
-                                ]
+                            move |i| Coefficients {
+                                centre: centres.vector(simd, i),
+                                scale: scales.vector(simd, i),
+                                shift: shifts.vector(simd, i),
+                                gain: gains.vector(simd, i),
                             },
                         );
                     }
@@ -177,45 +233,53 @@ impl Channels {
         sums: &mut [[f64; 2]],
     ) -> Result<()> {
         let centres = self.tables::<F::Real, 1>(|channel| [mean(channel)])?;
-        let (walk, len, span) =
-            (Walk::new(inputs[0].sizes(), &self.order, &inputs), inputs[0].len(), self.span(ROWS));
-        // A part reads far more than it leaves to be added up.
+        let walk = Walk::new(inputs[0].sizes(), &self.order, &inputs);
+        let len = inputs[0].len();
+        let chunk_len = self.chunk_len(ROWS);
         let pitch = centres.len();
-        let share = len.div_ceil(TASKS).max(3 * CHUNK).max(32 * pitch).next_multiple_of(span);
+        let share = len
+            .div_ceil(TASKS)
+            .max(PART_CHUNKS * CHUNK)
+            .max(PART_ELEMENTS_PER_TOTAL * pitch)
+            .next_multiple_of(chunk_len);
         let shares = Shares::<f64>::new(1, len.div_ceil(share).max(2));
         context.run(len.div_ceil(share), Cost::of_bytes(2 * share * size_of::<F>()), &|parts| {
-            let (mut a, mut b, centres) = (Stage::default(), Stage::default(), Span::of(&centres));
+            let mut x_stage = Stage::default();
+            let mut y_stage = Stage::default();
+            let centres = Span::of(&centres);
             for part in parts {
                 let mut totals = repeat(0.0, 2 * pitch);
                 let (products, plain) = totals.split_at_mut(pitch);
-                for start in (part * share..len.min((part + 1) * share)).step_by(span) {
-                    let range = start..len.min(start + span);
-                    let x = walk.read(0, [0, range.len()], range.clone(), &mut a).cast();
-                    let y = walk.read(1, [0, range.len()], range.clone(), &mut b).cast();
+                for start in (part * share..len.min((part + 1) * share)).step_by(chunk_len) {
+                    let range = start..len.min(start + chunk_len);
+                    let x = walk.read(0, [0, range.len()], range.clone(), &mut x_stage).cast();
+                    let y = walk.read(1, [0, range.len()], range.clone(), &mut y_stage).cast();
                     dispatch!(context.simd, |simd| if self.period == 0 {
                         self.pieces(
                             range,
                             #[inline(always)]
                             |piece, channel| {
                                 let centre = Vector::<F, _>::splat(simd, centres.get(channel));
-                                let [p, s] =
-                                    add_up::<_, F>(simd, [x, y], centre, piece, [F::LANES; 2]);
-                                products[channel] += p.reduce_sum().into();
-                                plain[channel] += s.reduce_sum().into();
+                                let spacing = Spacing { stride: F::LANES, lanes: F::LANES };
+                                let sums = add_up::<_, F>(simd, [x, y], centre, piece, spacing);
+                                products[channel] += sums.products.reduce_sum().into();
+                                plain[channel] += sums.plain.reduce_sum().into();
                             },
                         );
                     } else {
                         for at in (0..self.period.min(range.len())).step_by(F::LANES) {
-                            let steps = [self.period, F::LANES.min(self.period - at)];
-                            let lanes = add_up::<_, F>(
+                            let lanes = F::LANES.min(self.period - at);
+                            let spacing = Spacing { stride: self.period, lanes };
+                            let sums = add_up::<_, F>(
                                 simd,
                                 [x, y],
                                 centres.load(simd, at),
                                 at..range.len(),
-                                steps,
+                                spacing,
                             );
-                            for (totals, lanes) in
-                                [&mut *products, &mut *plain].into_iter().zip(lanes)
+                            for (totals, lanes) in [&mut *products, &mut *plain]
+                                .into_iter()
+                                .zip([sums.products, sums.plain])
                             {
                                 totals[at..at + F::LANES]
                                     .iter_mut()
@@ -238,6 +302,7 @@ impl Channels {
                 let runs = totals[channel * run..entries].chunks(self.count * run);
                 runs.flat_map(|rest| &rest[..run]).sum::<f64>()
             });
+            // The products were taken about the rounded centre, and not the mean.
             let lost = centres[channel * run].into() - mean(channel);
             *sums = [product + lost * plain, plain];
         }
@@ -245,49 +310,62 @@ impl Channels {
     }
 }
 
-/// Fills `len` elements, and may overrun them. `coefficients` gives the four for a vector.
+/// Fills `len` elements, and may overrun them. `coefficients` gives those of each vector, by
+/// number.
 #[inline(always)]
-#[expect(clippy::type_complexity, reason = "two inputs and an output")]
 fn affine<S: Simd, F: Float>(
     simd: S,
-    (x, y, to): (Span<F::Stored>, Option<Span<F::Stored>>, SpanMut<F::Stored>),
+    Operands { x, y, to }: Operands<F::Stored>,
     len: usize,
-    coefficients: impl Fn(usize) -> [Vector<F, S>; 4],
+    coefficients: impl Fn(usize) -> Coefficients<Vector<F, S>>,
 ) {
-    let (both, y, rest) = (y.is_some(), y.unwrap_or(x), len % F::LANES);
-    let (a, b, cut) = (x.part(0, len), y.part(0, len), to.part(0, len));
+    let both = y.is_some();
+    let y = y.unwrap_or(x);
+    let rest = len % F::LANES;
+    // Cut to one length, so that the compiler drops the bounds checks in the loop.
+    let x_cut = x.part(0, len);
+    let y_cut = y.part(0, len);
+    let to_cut = to.part(0, len);
     for i in 0..len / F::LANES {
-        let result = line::<S, F>([a.vector(simd, i), b.vector(simd, i)], both, coefficients(i));
-        cut.chunk(i, F::LANES).store(0, result);
+        let result =
+            apply::<S, F>([x_cut.vector(simd, i), y_cut.vector(simd, i)], both, coefficients(i));
+        to_cut.chunk(i, F::LANES).store(0, result);
     }
     if rest > 0 {
         let inputs = [x.load_some(simd, len - rest, rest), y.load_some(simd, len - rest, rest)];
-        to.store_some(len - rest, line::<S, F>(inputs, both, coefficients(len / F::LANES)));
+        to.store_some(len - rest, apply::<S, F>(inputs, both, coefficients(len / F::LANES)));
     }
 }
 
+/// One vector of results. `y` is used only if there are `both` inputs.
 #[inline(always)]
-fn line<S: Simd, F: Float>([x, y]: [F::Raw<S>; 2], both: bool, by: [Vector<F, S>; 4]) -> F::Raw<S> {
-    let [centre, scale, shift, gain] = by;
+fn apply<S: Simd, F: Float>(
+    [x, y]: [F::Raw<S>; 2],
+    both: bool,
+    by: Coefficients<Vector<F, S>>,
+) -> F::Raw<S> {
+    let Coefficients { centre, scale, shift, gain } = by;
     let result = (F::widen(x) - centre).mul_add(scale, shift);
     F::narrow(if both { (result + F::widen(y)) * gain } else { result })
 }
 
-/// The sums of `(x - centre) * y` and of `y`, over vectors that lie `step` apart in `range`, and
-/// have at most `most` elements each.
+/// The sums of `(x - centre) * y` and of `y`, over evenly spaced vectors in `range`.
 #[inline(always)]
 fn add_up<S: Simd, F: Float>(
     simd: S,
     [x, y]: [Span<F::Stored>; 2],
     centre: Vector<F, S>,
     range: Range<usize>,
-    [step, most]: [usize; 2],
-) -> [Vector<F, S>; 2] {
-    let (mut sums, mut at) = ([centre.constant(0.0); 2], range.start);
+    Spacing { stride, lanes }: Spacing,
+) -> Sums<Vector<F, S>> {
+    let zeros = centre.constant(0.0);
+    let mut sums = Sums { products: zeros, plain: zeros };
+    let mut at = range.start;
     while at < range.end {
-        let count = most.min(range.end - at);
-        // The hardware does not follow a sweep down the columns of a table.
-        if step > F::LANES {
+        let count = lanes.min(range.end - at);
+        // The hardware's prefetcher does not follow loads that are a row apart, so fetch the same
+        // place in the next chunk.
+        if stride > F::LANES {
             [x, y].iter().for_each(|input| input.prefetch(at + x.len(), 1));
         }
         let mut x = F::widen::<S>(x.load_some(simd, at, count)) - centre;
@@ -296,7 +374,8 @@ fn add_up<S: Simd, F: Float>(
             let inside = mask_of(x, (1 << count) - 1);
             (x, y) = (x.only(inside), y.only(inside));
         }
-        (sums, at) = ([sums[0] + x * y, sums[1] + y], at + step);
+        sums = Sums { products: sums.products + x * y, plain: sums.plain + y };
+        at += stride;
     }
     sums
 }

@@ -2,7 +2,7 @@
 
 mod kernel;
 
-use kernel::Channels;
+use kernel::{Channels, Coefficients};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::scratch::filled_buffer;
 use symsum_base::tensor::dtype::with_float;
@@ -39,7 +39,7 @@ pub fn batch_norm(
     let walk = Channels::like(out.as_view());
     with_float!(x.dtype(), |F| walk.affine::<F>(context, &[x], out, &|channel| {
         let Channel { mean, inverse, weight, bias } = channels[channel];
-        [mean, inverse * weight, bias, 0.0]
+        Coefficients { centre: mean, scale: inverse * weight, shift: bias, gain: 0.0 }
     }))
 }
 
@@ -62,19 +62,28 @@ pub fn batch_norm_backward(
     if x.is_empty() {
         return Ok(sums);
     }
-    let (walk, count) = (Channels::like(x), (x.len() / channels.len()) as f64);
+    let walk = Channels::like(x);
+    let count = (x.len() / channels.len()) as f64;
     with_float!(x.dtype(), |F| {
         walk.sums::<F>(context, [x, grad], &|channel| channels[channel].mean, &mut sums)?;
         sums.iter_mut().zip(channels).for_each(|(sums, channel)| sums[0] *= channel.inverse);
         let Some(grad_x) = grad_x else { return Ok(sums) };
+        // With constant statistics the gradient does not depend on `x`, so `grad` is the only
+        // input.
         walk.affine::<F>(context, &[x, grad][usize::from(!training)..], grad_x, &|channel| {
-            let (Channel { mean, inverse, weight, .. }, [by_weight, by_bias]) =
-                (channels[channel], sums[channel]);
+            let Channel { mean, inverse, weight, .. } = channels[channel];
+            let [by_weight, by_bias] = sums[channel];
             let gain = inverse * weight;
             match training {
-                // The gain comes last: folded into the others, it could make them underflow.
-                true => [mean, -inverse * by_weight / count, -by_bias / count, gain],
-                false => [0.0, gain, 0.0, 0.0],
+                // The gain is applied last. Multiplied into the scale and the shift, it could make
+                // them underflow.
+                true => Coefficients {
+                    centre: mean,
+                    scale: -inverse * by_weight / count,
+                    shift: -by_bias / count,
+                    gain,
+                },
+                false => Coefficients { centre: 0.0, scale: gain, shift: 0.0, gain: 0.0 },
             }
         })?;
     });
@@ -82,7 +91,8 @@ pub fn batch_norm_backward(
 }
 
 fn check(x: &View, channels: &[Channel]) -> Result<()> {
-    let (sizes, count) = (x.sizes(), channels.len());
+    let sizes = x.sizes();
+    let count = channels.len();
     ensure!(sizes.get(1) == Some(&count), "x has shape {sizes:?}, but there are {count} channels");
     x.expect_float("x")
 }
