@@ -1,4 +1,14 @@
-//! Softmax over short lines. They are transposed, so that each lane of a vector has its own.
+//! Softmax over short lines.
+//!
+//! ```text
+//! for each line:
+//!     largest = max(line);  sum = the sum of exp(x - largest) over the line
+//!     out = exp(x - largest) / sum,  or for the logarithm,  x - largest - log(sum)
+//! ```
+//!
+//! A short line would leave most of a vector empty, and need sums across lanes. So many lines are
+//! transposed into a buffer, where a *row* holds one position of every line. Each lane then has a
+//! line to itself, and runs the loop above as it stands. The results are transposed back.
 
 use fearless_simd::f32x16;
 
@@ -10,7 +20,7 @@ use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::error::{Result, ensure};
 use symsum_base::tensor::view::{View, ViewMut};
 
-/// The longest line. A sum of so few terms needs no care.
+/// The longest line. So few terms can be summed plainly in float32, with no loss to guard against.
 pub const SHORT: usize = 64;
 const LANES: usize = 16;
 
@@ -28,30 +38,32 @@ pub fn softmax(
     ensure!(len <= SHORT, "lines of {len} are not short");
     each_line(context, x, axis, &[out], &|workspace: &mut Workspace, from, to| {
         let lines = from.len() / (4 * len);
-        // An odd number of cache lines, so that the rows do not evict each other.
+        // The pitch is an odd number of cache lines, so that the rows do not evict each other.
         let pitch = (lines.div_ceil(LANES) | 1) * LANES;
         let (read, write) = workspace.spans(len * pitch);
         transpose(context.simd, (from.cast(), len), (write, pitch), [lines, len]);
         dispatch!(context.simd, |simd| for first in (0..lines).step_by(LANES) {
-            normalise(simd, read.skip(first), write.skip(first), (len, pitch), logarithm);
+            normalise(simd, read.skip(first), write.skip(first), len, pitch, logarithm);
         });
         transpose(context.simd, (read, pitch), (to[0].cast(), len), [len, lines]);
         Ok(())
     })
 }
 
-/// Works in place on a vector of lines, along an axis that has a length and a pitch.
+/// Takes the softmax of one line in each lane, down `len` rows. `read` and `write` are the same
+/// memory.
 #[inline(always)]
 fn normalise<S: Simd>(
     simd: S,
     read: Span<f32>,
     write: SpanMut<f32>,
-    axis: (usize, usize),
+    len: usize,
+    pitch: usize,
     logarithm: bool,
 ) {
-    let (read, write, len) =
-        (read.rows(0, [LANES; 2], [axis]), write.rows(0, [LANES; 2], [axis]), axis.0);
-    // Whatever this makes of a NaN, the sum will be one.
+    let read = read.rows(0, [LANES; 2], [(len, pitch)]);
+    let write = write.rows(0, [LANES; 2], [(len, pitch)]);
+    // It does not matter whether `max` keeps a NaN: the sum will be NaN either way.
     let mut largest = f32x16::splat(simd, f32::NEG_INFINITY);
     for at in 0..len {
         largest = largest.max(read.get([at]).load::<S, f32x16<S>>(simd, 0));
@@ -65,7 +77,7 @@ fn normalise<S: Simd>(
     }
     let total = if logarithm { log(sum) } else { sum };
     for at in 0..len {
-        let own: f32x16<S> = read.get([at]).load(simd, 0);
-        write.get([at]).store(0, if logarithm { own - total } else { own / total });
+        let term: f32x16<S> = read.get([at]).load(simd, 0);
+        write.get([at]).store(0, if logarithm { term - total } else { term / total });
     }
 }
