@@ -1,4 +1,15 @@
 //! The gradients of filters' taps and biases. That of their input is itself a filtered image.
+//!
+//! ```text
+//! for each output channel c, and each pixel:
+//!     biases[c] += grad[c, pixel]
+//!     for each tap of c:  taps[c, tap] += grad[c, pixel] * padded_input[pixel + the tap's offset]
+//! ```
+//!
+//! - The gradient is copied into a buffer with the pitch of the input's [patch](super::patches),
+//!   and zeros in its margins. Each tap's sum is then one flat dot product.
+//! - Several taps are summed at once, and share each load of the gradient.
+//! - Each part sums its patches apart, and the parts are added in order at the end.
 
 use std::sync::OnceLock;
 
@@ -13,10 +24,10 @@ use symsum_base::tensor::view::View;
 
 /// Taps whose sums are held at once.
 const HELD: usize = 5;
-/// Elements that are summed in their own dtype, before that sum is added to a float64.
+/// Elements that are summed in their assigned dtype, before that sum is added to a float64.
 const STRETCH: usize = 1536;
 
-/// In the order of [`Filters`](super::Filters).
+/// The gradients of some filters, in the same order as in [`Filters`](super::Filters).
 #[derive(Debug)]
 pub struct FilterGradients {
     /// The gradient of each tap.
@@ -25,9 +36,11 @@ pub struct FilterGradients {
     pub biases: Vec<f64>,
 }
 
-/// From `grad`, the gradient of what [`filter`](super::filter) made of `x` with this size and padding.
+/// The gradients of the filters that [`filter`](super::filter) applied to `x` with this size and
+/// padding. `grad` is the gradient of its result.
 ///
-/// Margins are multiplied by zero, so a pixel that is not finite may make NaN of any tap's gradient.
+/// Margins are multiplied by zero, so a pixel that is not finite may make NaN of any tap's
+/// gradient.
 pub fn filter_gradients(
     context: &Context,
     [x, grad]: [&View; 2],
@@ -42,14 +55,17 @@ pub fn filter_gradients(
 
 /// Returns the biases' sums, and then the taps'.
 fn run<T: Real>(context: &Context, patches: &Patches, grad: &View) -> Vec<f64> {
-    let (outputs, taps, count) = (grad.sizes()[1], patches.offsets.len(), patches.count());
+    let outputs = grad.sizes()[1];
+    let taps = patches.offsets.len();
+    let count = patches.count();
     // The parts depend on the shape alone, so that any number of threads gives the same bits.
     let parts = vec![OnceLock::new(); count.min(2 * TASKS)];
     let first_of = |part: usize| part * count / parts.len();
-    context.run(parts.len(), patches.cost() * first_of(1), &|own| {
-        let (mut pixels, mut grads) = (Scratch::default(), Scratch::default());
+    context.run(parts.len(), patches.cost() * first_of(1), &|assigned| {
+        let mut pixels = Scratch::default();
+        let mut grads = Scratch::default();
         let pixels = pixels.reserve(patches.buffer_len(), T::default());
-        for part in own {
+        for part in assigned {
             let mut sums = vec![0.0; outputs * (1 + taps)];
             let (of_biases, of_taps) = sums.split_at_mut(outputs);
             for number in first_of(part)..first_of(part + 1) {
@@ -61,7 +77,8 @@ fn run<T: Real>(context: &Context, patches: &Patches, grad: &View) -> Vec<f64> {
                     let from = (grad.span(), patch.grid(channel, grad.strides()));
                     let to = (SpanMut::of_mut(grads).cast(), Grid::packed(patches.pitch));
                     copy_grid(size_of::<T>(), from, to, patch.size);
-                    let (bias, taps) = (&mut of_biases[channel], &mut of_taps[channel * taps..]);
+                    let bias = &mut of_biases[channel];
+                    let taps = &mut of_taps[channel * taps..];
                     dispatch!(context.simd, |simd| {
                         accumulate(simd, Span::of(pixels), &patches.offsets, grads, bias, taps)
                     });
@@ -70,7 +87,9 @@ fn run<T: Real>(context: &Context, patches: &Patches, grad: &View) -> Vec<f64> {
             parts[part].get_or_init(|| sums);
         }
     });
-    let add = |all: Vec<f64>, part: Vec<f64>| all.iter().zip(part).map(|(a, b)| a + b).collect();
+    let add = |all: Vec<f64>, part: Vec<f64>| {
+        all.iter().zip(part).map(|(total, term)| total + term).collect()
+    };
     parts.into_iter().filter_map(OnceLock::into_inner).reduce(add).expect("there is a patch")
 }
 
@@ -85,7 +104,8 @@ fn accumulate<S: Simd, T: Real>(
     taps: &mut [f64],
 ) {
     for (start, grads) in (0..).step_by(STRETCH).zip(grads.chunks(STRETCH)) {
-        let (pixels, grads) = (pixels.skip(start), Span::of(grads));
+        let pixels = pixels.skip(start);
+        let grads = Span::of(grads);
         let mut sum = T::Vector::splat(simd, T::default());
         for step in 0..grads.len() / T::Vector::<S>::LEN {
             sum += grads.vector::<S, T::Vector<S>>(simd, step);

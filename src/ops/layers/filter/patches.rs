@@ -3,6 +3,9 @@
 //! A task copies a patch of an image, with its margins, into one flat buffer. There each tap of a
 //! filter is a fixed offset, whatever the number of axes, and vectors run straight across the ends
 //! of rows. What they compute in the margins is thrown away.
+//!
+//! A *row* lies along the width, and a patch is some rows and columns at one depth. A *group* is
+//! the input and output channels that filters join to each other.
 
 use std::ops::Range;
 
@@ -15,28 +18,35 @@ use symsum_base::tensor::view::View;
 
 /// The most taps of a filter.
 pub const MOST_TAPS: usize = 1024;
-/// The most columns of a patch, and the elements that it aims for.
+/// The most columns of a patch.
 const WIDEST: usize = 4096;
+/// The elements that a patch aims for.
 const PATCH: usize = 4096;
 /// The fewest rows that a patch is cut down to for its cost.
 const FEWEST_ROWS: usize = 8;
-/// Rows that lie end to end are rounded up to this many elements, so that no step is partial.
-const BLOCK: usize = 64;
+/// A patch aims for at least this many rows for each row of its margin.
+const ROWS_PER_MARGIN_ROW: usize = 4;
+/// The longest step of the kernels. A patch's length is rounded up to this, so that no step is
+/// partial.
+const STEP: usize = 64;
 
 /// How the output of some filters is cut up, and what each piece needs of the input.
 pub(super) struct Patches<'a> {
     x: &'a View<'a>,
     padding: [usize; 3],
-    /// The height and width of the output, and of a whole patch of it.
+    /// The height and width of the output.
     image: [usize; 2],
+    /// The height and width of a patch that no edge of the output cuts short.
     whole: [usize; 2],
     /// Patches along the batch, the groups of channels, depth, height and width.
     counts: [usize; 5],
-    /// The channels of a group, in the input and in the output.
+    /// The input channels of a group.
     read: usize,
+    /// The output channels of a group.
     written: usize,
-    /// A buffer has a slice for each plane, of each channel, that the filters reach.
+    /// The depth of a filter. A buffer has this many slices for each input channel of a group.
     deep: usize,
+    /// The elements of a slice: the rows and columns of a patch, with their margins.
     slice: usize,
     /// From one row of a buffer to the next.
     pub pitch: usize,
@@ -51,6 +61,7 @@ pub(super) struct Patch {
     pub size: [usize; 2],
     /// The elements of a buffer that hold those, margins included.
     pub len: usize,
+    /// Its item, group, depth, first row and first column.
     corner: [usize; 5],
 }
 
@@ -78,30 +89,36 @@ impl<'a> Patches<'a> {
     pub fn new(x: &'a View, size: [usize; 3], padding: [usize; 3], out: &View) -> Result<Self> {
         x.expect_kind("x", matches!(x.dtype(), DType::F32 | DType::F64), "float32 or float64")?;
         out.expect_dtype("the output", x.dtype())?;
-        let are_volumes = [x, out].iter().all(|own| own.sizes().len() == 5 && !own.is_empty());
+        let are_volumes = [x, out].iter().all(|view| view.sizes().len() == 5 && !view.is_empty());
         ensure!(are_volumes && x.sizes()[0] == out.sizes()[0], "they are not batches of volumes");
         let [batch, outputs, depth, height, width] = std::array::from_fn(|axis| out.sizes()[axis]);
-        let (inputs, taps) = (x.sizes()[1], size.iter().fold(1usize, |a, &b| a.saturating_mul(b)));
-        let ([deep, high, wide], groups) = (size, inputs.min(outputs));
+        let inputs = x.sizes()[1];
+        let taps = size.iter().fold(1usize, |taps, &side| taps.saturating_mul(side));
+        let [deep, high, wide] = size;
+        let groups = inputs.min(outputs);
         let fits = inputs.max(outputs) % groups == 0
             && (1..=MOST_TAPS).contains(&taps)
-            && padding.iter().all(|&own| own <= MOST_TAPS);
+            && padding.iter().all(|&zeros| zeros <= MOST_TAPS);
         ensure!(fits, "the filters do not fit {inputs} and {outputs} channels");
 
         let columns = width.div_ceil(width.div_ceil(WIDEST));
         let pitch = columns + wide - 1;
-        let (read, written) = (inputs / groups, outputs / groups);
+        let read = inputs / groups;
+        let written = outputs / groups;
         // A patch is tall enough that its margins are a small part of what it copies. But where the
         // arithmetic far outweighs that copy, it is cut by cost, so that all threads have work.
         let by_cost = cost_of_row(x, columns * written, read * taps).to_fill_a_task();
-        let rows =
-            (PATCH / pitch).max(4 * (high - 1)).min(by_cost.max(FEWEST_ROWS)).clamp(1, height);
+        let rows = (PATCH / pitch)
+            .max(ROWS_PER_MARGIN_ROW * (high - 1))
+            .min(by_cost.max(FEWEST_ROWS))
+            .clamp(1, height);
         let slice = (rows + high - 1) * pitch;
         let offsets = (0..read * taps)
             .map(|tap| tap / (high * wide) * slice + tap / wide % high * pitch + tap % wide)
             .collect();
         let counts = [batch, groups, depth, height.div_ceil(rows), width.div_ceil(columns)];
-        let (image, whole) = ([height, width], [rows, columns]);
+        let image = [height, width];
+        let whole = [rows, columns];
         Ok(Self { x, padding, image, whole, counts, read, written, deep, slice, pitch, offsets })
     }
 
@@ -109,21 +126,23 @@ impl<'a> Patches<'a> {
         self.counts.iter().product()
     }
 
-    /// That of one patch.
+    /// The cost of one patch.
     pub fn cost(&self) -> Cost {
         cost_of_row(self.x, self.whole[1] * self.written, self.offsets.len()) * self.whole[0]
     }
 
-    /// The length of a buffer for [`Self::load`]. The last tap too can read a whole patch from it.
+    /// The length of a buffer for [`Self::load`]. It has room after the last slice, so that even
+    /// the last tap can read a patch's whole length from its offset.
     pub fn buffer_len(&self) -> usize {
-        self.read * self.deep * self.slice + self.pitch - self.whole[1] + BLOCK
+        self.read * self.deep * self.slice + self.pitch - self.whole[1] + STEP
     }
 
     /// Copies what the patch with this `number` needs of the input.
     pub fn load<T: Real>(&self, mut number: usize, buffer: &mut [T]) -> Patch {
+        // Take the number apart into its digits, each of which replaces its count.
         let mut place = self.counts;
-        for own in place.iter_mut().rev() {
-            (number, *own) = (number / *own, number % *own);
+        for count in place.iter_mut().rev() {
+            (number, *count) = (number / *count, number % *count);
         }
         let [item, group, z, down, across] = place;
         let [y, left] = [down * self.whole[0], across * self.whole[1]];
@@ -136,10 +155,20 @@ impl<'a> Patches<'a> {
         Patch {
             channels: group * self.written..(group + 1) * self.written,
             size,
-            len: (size[0] * self.pitch).next_multiple_of(BLOCK),
+            len: (size[0] * self.pitch).next_multiple_of(STEP),
             corner: [item, group, z, y, left],
         }
     }
+}
+
+/// What a slice of a buffer has of the input, along one axis. The rest of it is padding.
+#[derive(Clone, Copy)]
+struct Overlap {
+    /// Where it starts in the slice.
+    in_slice: usize,
+    /// Where it starts in the input.
+    in_input: usize,
+    len: usize,
 }
 
 /// Fills rows of `pitch` from the padded `x`, starting at a `corner` of that.
@@ -150,17 +179,22 @@ fn copy_padded<T: Real>(
     to: &mut [T],
     pitch: usize,
 ) {
-    let (sizes, wanted) = (x.sizes(), [1, to.len() / pitch, pitch]);
-    // Along each axis: where the image starts in the patch, how much of it there is, and from where.
-    let [(_, any, z), (top, rows, y), (left, columns, first)] = [0, 1, 2].map(|axis| {
-        let (at, before) = (corner[axis + 2], padding[axis]);
-        let (start, end) = (at.max(before), (at + wanted[axis]).min(before + sizes[axis + 2]));
-        (start - at, end.saturating_sub(start), start - before)
+    let sizes = x.sizes();
+    let wanted = [1, to.len() / pitch, pitch];
+    let [planes, rows, columns] = [0, 1, 2].map(|axis| {
+        let at = corner[axis + 2];
+        let before = padding[axis];
+        let start = at.max(before);
+        let end = (at + wanted[axis]).min(before + sizes[axis + 2]);
+        Overlap { in_slice: start - at, in_input: start - before, len: end.saturating_sub(start) }
     });
-    if any * rows * columns < to.len() {
+    // `planes.len` is 1, or 0 if the whole slice lies in the padding.
+    if planes.len * rows.len * columns.len < to.len() {
         to.fill(T::default());
     }
-    let from = (x.span(), grid_at([corner[0], corner[1], z, y, first], x.strides()));
-    let to = (SpanMut::of_mut(to).cast(), Grid { start: top * pitch + left, pitch, step: 1 });
-    copy_grid(size_of::<T>(), from, to, [any * rows, columns]);
+    let first = [corner[0], corner[1], planes.in_input, rows.in_input, columns.in_input];
+    let from = (x.span(), grid_at(first, x.strides()));
+    let start = rows.in_slice * pitch + columns.in_slice;
+    let to = (SpanMut::of_mut(to).cast(), Grid { start, pitch, step: 1 });
+    copy_grid(size_of::<T>(), from, to, [planes.len * rows.len, columns.len]);
 }
