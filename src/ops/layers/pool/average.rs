@@ -5,10 +5,16 @@
 //! backward: for each window, row by row, and each of its pixels:  grad_x += grad / count
 //! ```
 //!
-//! The terms are added in just that order, with a lane for each sum. An image is split into *phases*:
-//! the pixels whose row and column leave the same remainders by the stride. Within a phase, windows
-//! are one pixel apart, so each term is a fixed offset into a flat buffer, and vectors run straight
-//! across the ends of rows and images. What they compute in the margins is thrown away.
+//! A *row* lies along the width of one image.
+//!
+//! - The terms are added in just that order, with a lane for each sum.
+//! - A padded image is split into *phases*: the pixels whose row and column leave the same
+//!   remainders by the stride. A pixel's *place* in its phase is the quotient. With a stride of 2,
+//!   padded column 5 is at place 2 of phase 1.
+//! - Within a phase, windows are one place apart, so each term is a fixed offset into a flat
+//!   buffer.
+//! - Vectors run straight across the ends of rows and images. What they compute in the margins is
+//!   thrown away.
 
 use std::ops::Range;
 
@@ -53,10 +59,19 @@ struct Side {
 
 /// The pixels of one phase that lie in a range.
 struct Run {
-    /// The place of the first in its phase, and in the image.
+    /// The place of the first in its phase.
     place: usize,
+    /// The position of the first in the image.
     pixel: usize,
     len: usize,
+}
+
+/// Rows of float32 in a [`Span`] or a [`SpanMut`].
+#[derive(Clone, Copy)]
+struct Pitched<S> {
+    values: S,
+    /// The distance from one row to the next.
+    pitch: usize,
 }
 
 impl Side {
@@ -65,8 +80,10 @@ impl Side {
         (self.size - 1) / self.stride
     }
 
+    /// This side's factor of a window's divisor: how many of its pixels count.
     fn count(self, window: usize) -> f32 {
-        let (start, padding) = (window * self.stride, self.padding);
+        let start = window * self.stride;
+        let padding = self.padding;
         let (first, end) = match self.counts_padding {
             true => (start, self.pixels + 2 * padding),
             false => (start.max(padding), self.pixels + padding),
@@ -78,8 +95,8 @@ impl Side {
     fn run(self, phase: usize, pixels: Range<usize>, places: Range<usize>) -> Run {
         let place_of =
             |pixel: usize| (pixel + self.padding).saturating_sub(phase).div_ceil(self.stride);
-        let (place, end) =
-            (place_of(pixels.start).max(places.start), place_of(pixels.end).min(places.end));
+        let place = place_of(pixels.start).max(places.start);
+        let end = place_of(pixels.end).min(places.end);
         Run {
             place,
             pixel: place * self.stride + phase - self.padding,
@@ -101,10 +118,14 @@ fn sides(images: &View, pooled: &View, how: Averaging) -> Result<[Side; 2]> {
         let is_batch = each.sizes().len() == 3 && each.sizes()[0] == images.sizes()[0];
         ensure!(is_batch && each.is_contiguous() && !each.is_empty(), "they are not images");
     }
-    let (Window { size, stride, padding }, counts_padding) = (how.window, how.counts_padding);
+    let Window { size, stride, padding } = how.window;
+    let counts_padding = how.counts_padding;
     let sides = [0, 1].map(|axis| {
-        let (pixels, windows) = (images.sizes()[axis + 1], pooled.sizes()[axis + 1]);
-        let (size, stride, padding) = (size[axis], stride[axis], padding[axis]);
+        let pixels = images.sizes()[axis + 1];
+        let windows = pooled.sizes()[axis + 1];
+        let size = size[axis];
+        let stride = stride[axis];
+        let padding = padding[axis];
         Side { pixels, windows, size, stride, padding, counts_padding }
     });
     let fits = |side: &Side| {
@@ -133,7 +154,8 @@ fn each_band(
     else {
         unreachable!("they are images")
     };
-    // Neighbouring bands both read the rows that their windows share.
+    // Neighbouring bands both read the rows that their windows share, so a band covers at least
+    // twice the height of a window.
     let rows = (BAND * height / area).max((2 * down.size * height).div_ceil(down.pixels));
     let lens = match rows / height {
         0 => [height, height.div_ceil(height.div_ceil(rows))],
@@ -147,7 +169,8 @@ fn each_band(
         cost: Cost::of_bytes(bytes),
     };
     bands.fill(context, &[out], &|buffers, range, to| {
-        let (first, rows) = (range.start / width, range.len() / width);
+        let first = range.start / width;
+        let rows = range.len() / width;
         let images = first / height..first / height + rows.div_ceil(height);
         let rows = first % height..first % height + rows.min(height);
         fill(buffers, Band { images, rows }, to[0].cast());
@@ -157,12 +180,14 @@ fn each_band(
 /// Writes the mean of each window on the contiguous `F32` images `[count, height, width]`.
 pub fn average_pool(context: &Context, x: &View, how: Averaging, out: &mut ViewMut) -> Result<()> {
     let [down, across] = sides(x, out.as_view(), how)?;
-    let (pitch, counts) = (across.windows + across.reach(), counts(across));
+    let pitch = across.windows + across.reach();
+    let counts = counts(across);
     let phases = [down, across].map(|side| side.size.min(side.stride));
     each_band(context, [down, across], out, &|[pixels, sums], Band { images, rows }, to| {
         let places = rows.start..rows.end + down.reach();
         let image_len = places.len() * pitch;
-        let (phase_len, last) = (images.len() * image_len, down.reach() * pitch + across.reach());
+        let phase_len = images.len() * image_len;
+        let last = down.reach() * pitch + across.reach();
         let pixels = pixels.reserve(phases[0] * phases[1] * phase_len + HELD * LANES);
         pixels.fill(0.0);
         let phase_start = |y: usize, x: usize| (y * phases[1] + x) * phase_len;
@@ -191,9 +216,10 @@ pub fn average_pool(context: &Context, x: &View, how: Averaging, out: &mut ViewM
             let to = to.skip(number * rows.len() * across.windows);
             divide(
                 context.simd,
-                (sums.skip(number * image_len), pitch),
-                (to, across.windows),
-                (down, rows.clone()),
+                Pitched { values: sums.skip(number * image_len), pitch },
+                Pitched { values: to, pitch: across.windows },
+                down,
+                rows.clone(),
                 &counts,
             );
         }
@@ -209,13 +235,16 @@ pub fn average_pool_backward(
     grad_x: &mut ViewMut,
 ) -> Result<()> {
     let [down, across] = sides(grad_x.as_view(), grad, how)?;
-    // The buffer has a window's share at the place of its first pixel, and a margin before that.
-    let (columns, counts) = (across.places(0..across.pixels).end, counts(across));
+    // A window's *share* is its gradient over its count. The buffer has each at the place of its
+    // window's first pixel, with a margin of zeros above and to the left.
+    let columns = across.places(0..across.pixels).end;
+    let counts = counts(across);
     let pitch = across.reach() + columns.max(across.windows);
     each_band(context, [down, across], grad_x, &|[shares, sums], Band { images, rows }, to| {
         let places = down.places(rows.clone());
         let image_len = (down.reach() + places.len()) * pitch;
-        let (len, last) = (images.len() * image_len, down.reach() * pitch + across.reach());
+        let len = images.len() * image_len;
+        let last = down.reach() * pitch + across.reach();
         let shares = shares.reserve(len + HELD * LANES);
         shares.fill(0.0);
         let windows = places.start.saturating_sub(down.reach())..places.end.min(down.windows);
@@ -226,9 +255,10 @@ pub fn average_pool_backward(
             let to = SpanMut::of_mut(shares).skip(corner);
             divide(
                 context.simd,
-                (from, across.windows),
-                (to, pitch),
-                (down, windows.clone()),
+                Pitched { values: from, pitch: across.windows },
+                Pitched { values: to, pitch },
+                down,
+                windows.clone(),
                 &counts,
             );
         }
@@ -254,7 +284,7 @@ pub fn average_pool_backward(
     Ok(())
 }
 
-/// The places of a grid, row by row.
+/// Each row and column of a rectangle, row by row.
 fn pairs([rows, columns]: [usize; 2]) -> impl ExactSizeIterator<Item = (usize, usize)> {
     (0..rows * columns).map(move |at| (at / columns, at % columns))
 }
@@ -268,11 +298,12 @@ fn pixels_of([down, across]: [Side; 2], row: usize, column: usize) -> Grid {
     }
 }
 
+/// [`Side::count`] of each window along the width.
 fn counts(across: Side) -> Vec<f32> {
     collect((0..across.windows).map(|window| across.count(window)))
 }
 
-/// The first `len` sums of the elements at these `offsets` from each place of `terms`.
+/// For each `i` below `len`, the sum of `terms[i + offset]` over the `offsets`, in their order.
 fn add_up<'a>(
     level: SimdLevel,
     terms: &[f32],
@@ -280,7 +311,8 @@ fn add_up<'a>(
     len: usize,
     sums: &'a mut Workspace,
 ) -> Span<'a, f32> {
-    let (terms, step) = (Span::of(terms), HELD * LANES);
+    let terms = Span::of(terms);
+    let step = HELD * LANES;
     let (written, to) = sums.spans(len.next_multiple_of(step));
     dispatch!(level, |simd| for start in (0..len).step_by(step) {
         let mut sums = [f32x16::splat(simd, 0.0); HELD];
@@ -295,19 +327,24 @@ fn add_up<'a>(
     written
 }
 
-/// Divides some rows of `windows` by each one's count. Both buffers come with their pitch.
+/// Divides some rows of windows by each one's count. `windows` are their numbers along `down`, and
+/// `counts` has each column's factor of the count.
 fn divide(
     level: SimdLevel,
-    (from, from_pitch): (Span<f32>, usize),
-    (to, to_pitch): (SpanMut<f32>, usize),
-    (down, windows): (Side, Range<usize>),
+    from: Pitched<Span<f32>>,
+    to: Pitched<SpanMut<f32>>,
+    down: Side,
+    windows: Range<usize>,
     counts: &[f32],
 ) {
-    let (width, counts) = (counts.len(), Span::of(counts));
+    let width = counts.len();
+    let counts = Span::of(counts);
     dispatch!(level, |simd| for (row, window) in windows.enumerate() {
-        let (from, to) = (from.part(row * from_pitch, width), to.part(row * to_pitch, width));
+        let from = from.values.part(row * from.pitch, width);
+        let to = to.values.part(row * to.pitch, width);
         let height = down.count(window);
-        // The last vector overlaps the one before. A row that fills none is divided singly.
+        // The last vector overlaps the one before. A row shorter than a vector is divided an
+        // element at a time.
         if width >= LANES {
             for at in (0..width).step_by(LANES).map(|at| at.min(width - LANES)) {
                 let count = counts.load::<_, f32x16<_>>(simd, at) * height;

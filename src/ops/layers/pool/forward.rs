@@ -1,18 +1,21 @@
 //! The largest element of each window.
 //!
-//! The input rows of a band are staged with their padding, and dealt out by column into as many
-//! *phases* as the stride. Each tap of the window is then a contiguous load. For the common stride
-//! of 2 it is cheaper to stage whole rows, and have each tap take the even lanes of two loads.
-//!
-//! It stands for this loop:
-//!
 //! ```text
 //! for each output pixel (i, j), and each tap (a, b) of the window:
 //!     keep x[i * stride + a - padding, j * stride + b - padding] if it is the largest so far
 //! ```
 //!
-//! With a stride of 3, columns 0, 3, 6, ... are one phase and 1, 4, 7, ... the next, so tap 1 of 16
-//! neighbouring windows is one load from the second.
+//! A *row* lies along the width of a [plane](super). With channels last it has all the channels
+//! too.
+//!
+//! - The input rows of a band are staged, with -infinity for their padding, so that no tap is
+//!   tested for lying outside.
+//! - Their columns are dealt out into as many *phases* as the stride, which makes each tap a
+//!   contiguous load. With a stride of 3, columns 0, 3, 6, ... are one phase and 1, 4, 7, ... the
+//!   next, so tap 1 of 16 neighbouring windows is one load from the second.
+//! - For the common stride of 2 it is cheaper to stage whole rows, and have each tap take the even
+//!   lanes of two loads.
+//! - Indices are kept in lanes as wide as the values', and widened to 64 bits at the end of a band.
 
 use std::ops::Range;
 
@@ -65,8 +68,10 @@ pub fn max_pool(
     let depth = if out.as_view().is_empty() { 0 } else { planes.depth };
     check_window(x.sizes(), depth, window)?;
     for axis in 0..2 {
-        let (stride, padding) = (window.stride[axis], window.padding[axis]);
-        let (len, count) = (x.sizes()[2 + axis], out.as_view().sizes()[2 + axis]);
+        let stride = window.stride[axis];
+        let padding = window.padding[axis];
+        let len = x.sizes()[2 + axis];
+        let count = out.as_view().sizes()[2 + axis];
         ensure!(
             count == 0 || (len > 0 && count - 1 <= (len + padding - 1) / stride),
             "the last of {count} windows misses an axis of length {len}"
@@ -83,10 +88,12 @@ pub fn max_pool(
     Ok(())
 }
 
-/// Refuses a window, or images of `sizes` with `depth` channels in a plane, past the kernel's limits.
+/// Refuses a window, or images of `sizes` with `depth` channels in a plane, past the kernel's
+/// limits.
 pub fn check_window(sizes: &[usize], depth: usize, window: Window) -> Result<()> {
     let suits = |axis: usize| {
-        let (size, stride) = (window.size[axis], window.stride[axis]);
+        let size = window.size[axis];
+        let stride = window.stride[axis];
         window.padding[axis] < size && size <= LONGEST && (1..=LONGEST).contains(&stride)
     };
     ensure!(
@@ -97,16 +104,20 @@ pub fn check_window(sizes: &[usize], depth: usize, window: Window) -> Result<()>
     super::check_pixels(sizes)
 }
 
+/// The plan of one call.
 struct Pool<'a> {
     x: &'a View<'a>,
     window: Window,
     planes: Planes,
-    /// Output rows in a plane and in a band, and elements in each.
+    /// Output rows in a plane.
     height: usize,
+    /// Output rows in a band.
     band: usize,
+    /// Elements in an output row.
     width: usize,
-    /// Staged pixels in a phase of a row, and phases in a row.
+    /// Staged pixels in a phase of a row.
     slots: usize,
+    /// Phases in a staged row.
     phases: usize,
     /// Whether taps take the even lanes.
     halved: bool,
@@ -118,14 +129,41 @@ type Index<F> = <<F as Float>::Real as SimdElement>::Mask;
 /// Vectors of windows that are scanned together, since each comparison waits for the last.
 const TOGETHER: usize = 4;
 
-/// A thread's buffers: the staged rows; the indices of a band; and for each element of an output
-/// row, the column of its window and the first of that window's that lies inside the image.
-type Buffers<F> = (Scratch<<F as Float>::Stored>, [Vec<Index<F>>; 3]);
+/// A thread's memory, for elements `T` and indices `I`.
+#[derive(Default)]
+struct Buffers<T, I> {
+    /// The staged rows.
+    staged: Scratch<T>,
+    /// The indices of a band's results.
+    won: Vec<I>,
+    /// For each element of an output row, the column at which its window starts. In the padding
+    /// that is negative.
+    columns: Vec<I>,
+    /// For each element of an output row, how many of its window's columns lie before the image.
+    firsts: Vec<I>,
+}
+
+/// One position in a window.
+#[derive(Clone, Copy)]
+struct Tap<I> {
+    /// How far it is staged from the window's corner.
+    offset: usize,
+    /// How far it lies from that corner in the image, as the indices count.
+    index: I,
+}
+
+/// Where a vector of results lies in a band.
+#[derive(Clone, Copy)]
+struct Place {
+    row: usize,
+    /// Its first element in that row.
+    at: usize,
+}
 
 impl<'a> Pool<'a> {
     fn new(x: &'a View<'a>, window: Window, planes: Planes, out: &View) -> Self {
-        let (Window { size, stride, .. }, [height, across]) =
-            (window, [2, 3].map(|a| out.sizes()[a]));
+        let Window { size, stride, .. } = window;
+        let [height, across] = [2, 3].map(|axis| out.sizes()[axis]);
         let halved = stride[1] == 2 && planes.depth == 1;
         let (slots, phases) = match halved {
             true => (2 * (across - 1) + size[1], 1),
@@ -164,42 +202,52 @@ impl<'a> Pool<'a> {
 
     /// Copies some rows of a plane. The slots that stand for padding are never written.
     fn stage(&self, plane: usize, rows: Range<usize>, to: SpanMut<u8>) {
-        let (&[_, channels, _, across], &[image, channel, down, step]) =
+        let (&[_, channels, _, across], &[image_stride, channel_stride, row_stride, column_stride]) =
             (self.x.sizes(), self.x.strides())
         else {
             unreachable!()
         };
-        let (stride, padding, depth) = (self.dealt(), self.window.padding[1], self.planes.depth);
+        let stride = self.dealt();
+        let padding = self.window.padding[1];
+        let depth = self.planes.depth;
         let first = plane * depth;
-        let start = first / channels * image + first % channels * channel + rows.start * down;
+        let start = first / channels * image_stride
+            + first % channels * channel_stride
+            + rows.start * row_stride;
         for phase in 0..self.phases {
+            // The slots of this phase that lie in the padding before the row.
             let skipped = padding.saturating_sub(phase).div_ceil(stride);
             let column = skipped * stride + phase - padding;
             let count = across
                 .saturating_sub(column)
                 .div_ceil(stride)
                 .min(self.slots.saturating_sub(skipped));
-            let (from, at) = (start + column * step, (phase * self.slots + skipped) * depth);
-            let copy = |a: Grid, b: Grid, size| {
-                copy_grid(self.x.dtype().size(), (self.x.span(), a), (to, b), size)
+            let from = start + column * column_stride;
+            let at = (phase * self.slots + skipped) * depth;
+            let copy = |source: Grid, target: Grid, size| {
+                copy_grid(self.x.dtype().size(), (self.x.span(), source), (to, target), size)
             };
-            if depth == 1 || (stride == 1 && channel == 1 && step == depth) {
-                let a = Grid {
+            if depth == 1 || (stride == 1 && channel_stride == 1 && column_stride == depth) {
+                let source = Grid {
                     start: from,
-                    pitch: down,
-                    step: if depth == 1 { step * stride } else { 1 },
+                    pitch: row_stride,
+                    step: if depth == 1 { column_stride * stride } else { 1 },
                 };
                 copy(
-                    a,
+                    source,
                     Grid { start: at, ..Grid::packed(self.pitch()) },
                     [rows.len(), count * depth],
                 );
                 continue;
             }
             for row in 0..rows.len() {
-                let a = Grid { start: from + row * down, pitch: step * stride, step: channel };
+                let source = Grid {
+                    start: from + row * row_stride,
+                    pitch: column_stride * stride,
+                    step: channel_stride,
+                };
                 copy(
-                    a,
+                    source,
                     Grid { start: at + row * self.pitch(), ..Grid::packed(depth) },
                     [count, depth],
                 );
@@ -209,65 +257,74 @@ impl<'a> Pool<'a> {
 }
 
 fn run<F: Float>(context: &Context, pool: Pool, outputs: &[&mut ViewMut]) {
-    let (Window { size, stride, padding }, depth) = (pool.window, pool.planes.depth);
-    let (plane, across, pitch) = (pool.height * pool.width, pool.x.sizes()[3], pool.pitch());
+    let Window { size, stride, padding } = pool.window;
+    let depth = pool.planes.depth;
+    let plane = pool.height * pool.width;
+    let across = pool.x.sizes()[3];
+    let pitch = pool.pitch();
     let room = ((pool.band - 1) * stride[0] + size[0]) * pitch + 4 * F::LANES;
     let lowest = Vector::<F, _>::splat(BASELINE, Real::from_f64(f64::NEG_INFINITY));
-    let (lowest, index) = (F::narrow(lowest)[0], |at: usize| Index::<F>::wrap(at as i64));
-    // Where each tap of a window is staged, and how far it lies from the window's corner.
+    let lowest = F::narrow(lowest)[0];
+    let index = |at: usize| Index::<F>::wrap(at as i64);
     let tap = |row: usize, column: usize| {
         let slot = column % pool.dealt() * pool.slots + column / pool.dealt();
-        (row * pitch + slot * depth, index(row * across + column))
+        Tap { offset: row * pitch + slot * depth, index: index(row * across + column) }
     };
     let taps: Vec<_> = (0..size[0] * size[1]).map(|i| tap(i / size[1], i % size[1])).collect();
-    let reach = taps.iter().fold(0, |last, tap| tap.0.max(last)) + 2 * F::LANES;
+    let reach = taps.iter().fold(0, |last, tap| tap.offset.max(last)) + 2 * F::LANES;
     let bands = Bands {
         order: &pool.planes.order,
         lens: [plane, pool.band * pool.width],
         cost: Cost::of_bytes(room * size_of::<F>() * size[1]),
     };
-    bands.fill(context, outputs, &|(staged, [won, columns, firsts]): &mut Buffers<F>,
-                                   range,
-                                   to| {
+    bands.fill(context, outputs, &|buffers: &mut Buffers<F::Stored, Index<F>>, range, to| {
+        let Buffers { staged, won, columns, firsts } = buffers;
         if columns.is_empty() {
             let starts = (0..pool.width + F::LANES).map(|at| at / depth * stride[1]);
-            let both = |at: usize| {
-                (index(at.wrapping_sub(padding[1])), index(padding[1].saturating_sub(at)))
-            };
-            *columns = collect(starts.clone().map(|at| both(at).0));
-            *firsts = collect(starts.map(|at| both(at).1));
+            *columns = collect(starts.clone().map(|at| index(at.wrapping_sub(padding[1]))));
+            *firsts = collect(starts.map(|at| index(padding[1].saturating_sub(at))));
             resize(won, pool.band * pool.width + F::LANES, index(0));
         }
-        let (first, count) = (range.start % plane / pool.width, range.len() / pool.width);
-        let (rows, staged) = (pool.rows(first..first + count), staged.reserve(room, lowest));
+        let first = range.start % plane / pool.width;
+        let count = range.len() / pool.width;
+        let rows = pool.rows(first..first + count);
+        let staged = staged.reserve(room, lowest);
+        // Fill the rows of padding above and below the image.
         let above = padding[0].saturating_sub(first * stride[0]);
-        let ends = [above + rows.len(), (count - 1) * stride[0] + size[0]];
+        let image_end = above + rows.len();
+        let band_end = (count - 1) * stride[0] + size[0];
         staged[..above * pitch].fill(lowest);
-        staged[ends[0] * pitch..ends[1] * pitch].fill(lowest);
+        staged[image_end * pitch..band_end * pitch].fill(lowest);
         let (staged, stage) = SpanMut::both(staged);
         pool.stage(range.start / plane, rows, stage.skip(above * pitch).cast());
 
-        let (values, (won, winning)) = (to[0].cast::<F::Stored>(), SpanMut::both(won));
-        let (columns, firsts) = (Span::of(columns), Span::of(firsts));
-        let (mut row, mut at) = (0, 0);
+        let values = to[0].cast::<F::Stored>();
+        let (won, winning) = SpanMut::both(won);
+        let columns = Span::of(columns);
+        let firsts = Span::of(firsts);
+        let mut row = 0;
+        let mut at = 0;
         dispatch!(context.simd, |simd| while row < count {
-            // Past the end of the band, they repeat its last vector.
-            let mut places = [[0; 2]; TOGETHER];
+            // The next few vectors of results. Those past the end of the band repeat its last one.
+            let mut places = [Place { row: 0, at: 0 }; TOGETHER];
             for i in 0..TOGETHER {
-                places[i] = if row < count { [row, at] } else { places[i.saturating_sub(1)] };
+                places[i] =
+                    if row < count { Place { row, at } } else { places[i.saturating_sub(1)] };
                 (row, at) =
                     if at + F::LANES < pool.width { (row, at + F::LANES) } else { (row + 1, 0) };
             }
             let mut spans = [Span::EMPTY; TOGETHER];
             let mut taken = [Indices::<F, _>::splat(simd, index(0)); TOGETHER];
-            for ((span, taken), [row, at]) in spans.iter_mut().zip(&mut taken).zip(places) {
+            for ((span, taken), Place { row, at }) in spans.iter_mut().zip(&mut taken).zip(places) {
                 *span =
                     staged.part(row * stride[0] * pitch + (at << usize::from(pool.halved)), reach);
+                // If no element beats -infinity, a window's index is its first tap inside the
+                // image.
                 let outside = padding[0].saturating_sub((first + row) * stride[0]);
                 *taken = firsts.load::<_, Indices<F, _>>(simd, at) + index(outside * across);
             }
-            let best = scan::<_, F>(simd, (spans, pool.halved), &taps, &mut taken);
-            for ((best, taken), [row, at]) in best.into_iter().zip(taken).zip(places) {
+            let best = scan::<_, F>(simd, spans, pool.halved, &taps, &mut taken);
+            for ((best, taken), Place { row, at }) in best.into_iter().zip(taken).zip(places) {
                 let top = ((first + row) * stride[0]).wrapping_sub(padding[0]).wrapping_mul(across);
                 let corners = columns.load::<_, Indices<F, _>>(simd, at) + index(top);
                 values.store_some(row * pool.width + at, F::narrow(best));
@@ -285,19 +342,20 @@ fn run<F: Float>(context: &Context, pool: Pool, outputs: &[&mut ViewMut]) {
 type Indices<F, S> = <Index<F> as Key>::Vector<S>;
 
 /// The best element in each of some vectors of windows. Where there is one above -infinity, `taken`
-/// is set to its tap.
+/// is set to its tap's index.
 #[inline(always)]
 fn scan<S: Simd, F: Float>(
     simd: S,
-    (spans, halved): ([Span<F::Stored>; TOGETHER], bool),
-    taps: &[(usize, Index<F>)],
+    spans: [Span<F::Stored>; TOGETHER],
+    halved: bool,
+    taps: &[Tap<Index<F>>],
     taken: &mut [Indices<F, S>; TOGETHER],
 ) -> [Vector<F, S>; TOGETHER] {
     let mut best = [Vector::<F, S>::splat(simd, Real::from_f64(f64::NEG_INFINITY)); TOGETHER];
-    for &(at, tap) in taps {
-        let tap = Indices::<F, S>::splat(simd, tap);
+    for &Tap { offset, index } in taps {
+        let tap = Indices::<F, S>::splat(simd, index);
         for ((best, taken), span) in best.iter_mut().zip(&mut *taken).zip(spans) {
-            let span = span.part(at, 2 * F::LANES);
+            let span = span.part(offset, 2 * F::LANES);
             let x: F::Raw<S> = span.load(simd, 0);
             let x = F::widen::<S>(if halved {
                 x.unzip_low(span.load::<S, F::Raw<S>>(simd, F::LANES))
@@ -306,6 +364,7 @@ fn scan<S: Simd, F: Float>(
             });
             let wins = x.simd_gt(*best) | x.is_nan();
             *best = wins.select(x, *best);
+            // The same choice for the indices, made with the mask's bits.
             let lanes: Indices<F, S> = Span::of(wins.to_vector().as_slice()).cast().load(simd, 0);
             *taken ^= (*taken ^ tap) & lanes;
         }

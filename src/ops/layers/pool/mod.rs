@@ -1,7 +1,8 @@
 //! Max and average pooling over images, and their backward passes.
 //!
-//! For the maximum, a *plane* is one channel of an image, or all of them if the output has its channels last. Either
-//! way its rows are runs of lanes, and so one kernel serves both layouts.
+//! For the maximum, a *plane* is one channel of an image, or all of them if the output has its
+//! channels last. A *row* of a plane is its width, times its channels if it has several. Either way
+//! neighbouring results are neighbouring lanes, and so one kernel serves both layouts.
 
 mod average;
 mod backward;
@@ -18,6 +19,7 @@ use symsum_base::tensor::view::View;
 
 /// How to walk a pair of tensors of shapes [N, C, H, W] and [N, C, OH, OW].
 struct Planes {
+    /// The axes, outermost first.
     order: [usize; 4],
     /// The channels in a plane.
     depth: usize,
@@ -26,7 +28,8 @@ struct Planes {
 impl Planes {
     /// Checks the tensors, and follows the layout of the one that is `written`.
     fn new(images: &View, pooled: &View, indices: &View, written: &View) -> Result<Self> {
-        let (sizes, small) = (images.sizes(), pooled.sizes());
+        let sizes = images.sizes();
+        let small = pooled.sizes();
         images.expect_float("x")?;
         pooled.expect_dtype("the pooled tensor", images.dtype())?;
         indices.expect_dtype("indices", DType::I64)?;
