@@ -1,9 +1,21 @@
-//! Grouping equal elements, or equal rows.
+//! Grouping equal elements, or equal rows of a matrix. Either is called an *item*.
+//!
+//! ```text
+//! distinct = the distinct items, sorted
+//! for each item, at some position:
+//!     group = its place in distinct
+//!     numbers[position] = group;  counts[group] += 1
+//!     firsts[group] = min(firsts[group], position)
+//! ```
+//!
+//! - Keys whose range is no larger than their number are counted in a table, with a slot for each.
+//! - Others are hashed, and if that meets too many groups, they are sorted.
+//! - A row is first turned into one integer, which is ordered as the rows are.
 
 use hashbrown::HashMap;
 
-use super::keys::CHUNK;
-use super::sort::{Sorted, Sorter};
+use super::keys::{CHUNK, KeyRange};
+use super::sort::{Ranked, Sorted, Sorter};
 use super::{Keys, LONGEST};
 use symsum_base::driver::{Bands, Span, map};
 use symsum_base::runtime::context::Context;
@@ -15,6 +27,8 @@ use symsum_base::tensor::view::{View, ViewMut};
 
 /// The most groups that are found by hashing, which is quick only while its table stays in cache.
 const FEW: usize = 1 << 14;
+/// Hashing also gives up unless there are at least this many items for each group.
+const ITEMS_PER_GROUP: usize = 8;
 
 fn purpose() -> String {
     "find unique values".into()
@@ -36,15 +50,19 @@ impl Groups {
     pub fn of_rows(context: &Context, x: &View) -> Result<Self> {
         ensure!(x.sizes().len() == 2 && !x.is_empty(), "x is not a matrix with some elements");
         x.expect_kind("x", x.dtype() != DType::Bool, "a number")?;
-        let (len, width) = (x.sizes()[0], x.sizes()[1]);
+        let len = x.sizes()[0];
+        let width = x.sizes()[1];
         ensure!(len <= LONGEST, "{len} rows are too many");
         if width == 1 && x.is_contiguous() {
             return Self::of_keys(context, Keys::of(x, context.simd));
         }
 
-        // Each row becomes one number, with a digit for each column. Where that would overflow, the
-        // number so far, or the digit, is replaced by its group's.
-        let (mut joined, mut radix) = (filled_buffer(len, 0i64, purpose)?, 1u64);
+        // Each row becomes one number, with a digit for each column. The numbers so far are all
+        // below `radix`. Where another digit would overflow, they are replaced by the numbers of
+        // their groups, which are smaller and in the same order. If that is not enough, so is the
+        // digit.
+        let mut joined = filled_buffer(len, 0i64, purpose)?;
+        let mut radix = 1u64;
         let mut bytes = filled_buffer(len * x.dtype().size(), 0, purpose)?;
         let regroup = |joined: &[i64]| {
             Self::of_keys(context, Keys::of(&View::new(joined, &[len])?, context.simd))
@@ -53,7 +71,7 @@ impl Groups {
             let mut packed = ViewMut::of_bytes(&mut bytes, x.dtype());
             map::copy(context, &x.narrow(1, column..column + 1), &mut packed.reshape(&[len, 1]));
             let keys = Keys::of(packed.as_view(), context.simd);
-            let (low, distance) = keys.range();
+            let KeyRange { low, distance } = keys.range();
             let fits = |radix: u64| (u128::from(distance) + 1) * u128::from(radix) < 1 << 63;
             if !fits(radix) && radix > 1 {
                 let groups = regroup(&joined)?;
@@ -63,19 +81,19 @@ impl Groups {
                 joined
                     .iter_mut()
                     .zip(&groups.numbers)
-                    .for_each(|(own, &number)| *own = number.into());
+                    .for_each(|(row, &number)| *row = number.into());
                 radix = groups.counts.len() as u64;
             }
             if fits(radix) {
-                let append = |(own, &key): (&mut i64, &i64)| {
-                    *own = own.wrapping_mul(distance as i64 + 1).wrapping_add(key.wrapping_sub(low))
+                let append = |(row, &key): (&mut i64, &i64)| {
+                    *row = row.wrapping_mul(distance as i64 + 1).wrapping_add(key.wrapping_sub(low))
                 };
                 keys.chunks(|start, chunk| joined[start..].iter_mut().zip(chunk).for_each(append));
                 radix *= distance + 1;
             } else {
                 let Self { counts, numbers, .. } = Self::of_keys(context, keys)?;
-                let append = |(own, number): (&mut i64, u32)| {
-                    *own = *own * counts.len() as i64 + i64::from(number)
+                let append = |(row, number): (&mut i64, u32)| {
+                    *row = *row * counts.len() as i64 + i64::from(number)
                 };
                 joined.iter_mut().zip(numbers).for_each(append);
                 radix *= counts.len() as u64;
@@ -87,24 +105,26 @@ impl Groups {
     fn of_keys(context: &Context, keys: Keys) -> Result<Self> {
         let len = keys.len();
         let mut groups = Self { numbers: filled_buffer(len, 0, purpose)?, ..Self::default() };
-        let (low, distance) = keys.range();
+        let KeyRange { low, distance } = keys.range();
         if distance < len as u64 {
             groups.tally(keys, low, distance as usize + 1)?;
         } else if groups.hash(keys).is_none() {
             (groups.firsts, groups.counts) =
                 (large_buffer(len, purpose)?, large_buffer(len, purpose)?);
             match Sorter::default().sort(context, keys)? {
-                Sorted::Narrow(entries) => groups.number(entries.runs()),
-                Sorted::Wide(entries) => groups.number(entries.runs()),
+                Sorted::Narrow(entries) => groups.number(entries.ranked()),
+                Sorted::Wide(entries) => groups.number(entries.ranked()),
             }
         }
         Ok(groups)
     }
 
-    /// For keys from `low` that lie close enough to have a slot each.
+    /// Groups keys that lie in `low..low + len`, by a table with a slot for each possible key. A
+    /// slot is `[count, first position]`: an array, so that the table is plain numbers.
     fn tally(&mut self, keys: Keys, low: i64, len: usize) -> Result<()> {
         let slots = &mut filled_buffer(len, [0u32; 2], purpose)?[..];
-        let (numbers, last) = (&mut self.numbers[..], slots.len() as u64 - 1);
+        let numbers = &mut self.numbers[..];
+        let last = slots.len() as u64 - 1;
         keys.chunks(|start, chunk: &[i64]| {
             let numbers = &mut numbers[start..start + chunk.len()];
             for (number, &key) in numbers.iter_mut().zip(chunk) {
@@ -116,7 +136,8 @@ impl Groups {
                 (*count, *first) = (*count + 1, if *count == 0 { at } else { *first });
             }
         });
-        // Each slot's count gives way to its group's number.
+        // The slots that were used become the groups, and each one's count is overwritten by its
+        // group's number. An empty slot is written out too, and then overwritten, to save a branch.
         (self.firsts, self.counts) =
             (filled_buffer(len, 0, purpose)?, filled_buffer(len, 0, purpose)?);
         let mut groups = 0;
@@ -130,11 +151,13 @@ impl Groups {
         Ok(())
     }
 
-    /// Gives up once there are more than a few groups.
+    /// Groups keys by a hash table. It gives up, with `None`, once there are too many groups.
     fn hash(&mut self, keys: Keys) -> Option<()> {
-        // Until the end, groups are numbered as they are met.
+        // Groups are numbered in the order in which they are met, and renumbered at the end. `met`
+        // gives each key's number, and `found` each group's key and first position.
         let (mut met, mut found) = (HashMap::<i64, u32>::new(), Vec::<(i64, u32)>::new());
-        let (mut buffer, most) = ([0i64; CHUNK], FEW.min(keys.len() / 8));
+        let mut buffer = [0i64; CHUNK];
+        let most = FEW.min(keys.len() / ITEMS_PER_GROUP);
         for (start, numbers) in (0..).step_by(CHUNK).zip(self.numbers.chunks_mut(CHUNK)) {
             keys.read(start, &mut buffer[..numbers.len()]);
             for ((number, &key), at) in numbers.iter_mut().zip(&buffer).zip(start as u32..) {
@@ -156,15 +179,16 @@ impl Groups {
         Some(())
     }
 
-    /// From each position in sorted order, and whether it starts a group.
-    fn number(&mut self, runs: impl Iterator<Item = (usize, bool)>) {
+    /// Groups items that have been sorted.
+    fn number(&mut self, sorted: impl Iterator<Item = Ranked>) {
         // Whether a group starts is hard to predict, so the next one's slot is written regardless.
-        let (len, mut count) = (self.numbers.len(), 0);
+        let len = self.numbers.len();
+        let mut count = 0;
         self.firsts.resize(len, 0);
         self.counts.resize(len, 0);
-        for (position, starts) in runs {
+        for Ranked { position, is_new_key } in sorted {
             self.firsts[count] = position as u32;
-            count += usize::from(starts);
+            count += usize::from(is_new_key);
             self.counts[count - 1] += 1;
             self.numbers[position] = count as u32 - 1;
         }
@@ -174,6 +198,7 @@ impl Groups {
 
     /// Writes one of its lists, which is not empty, to a contiguous `I64` tensor of that length.
     pub fn write(context: &Context, list: &[u32], out: &mut ViewMut) {
+        /// Elements that a task copies.
         const BAND: usize = 8192;
         let bands = Bands { order: &[0], lens: [list.len(), BAND], cost: Cost::of_bytes(8 * BAND) };
         bands.fill(context, &[&mut out.reshape(&[list.len()])], &|(): &mut (), range, to| {

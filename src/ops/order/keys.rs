@@ -1,4 +1,14 @@
 //! Elements of any dtype as signed integers in the same order.
+//!
+//! ```text
+//! for each element:
+//!     key = the element, if it is an integer
+//!     key = the bits of its magnitude, negated if its sign is set, if it is a float
+//!     if descending:  key = !key
+//! ```
+//!
+//! Keys are made a chunk at a time, so what uses them is compiled for a few widths, not for each
+//! dtype.
 
 use symsum_base::driver::{Span, SpanMut};
 use symsum_base::simd::{Key, SimdLevel, dispatch};
@@ -8,7 +18,8 @@ use symsum_base::tensor::view::View;
 /// Keys that are made at a time.
 pub(super) const CHUNK: usize = 256;
 
-/// Some contiguous elements. Both zeros have one key. So have all NaNs, and it follows infinity's.
+/// Some contiguous elements, to be read as keys. -0.0 and 0.0 have the same key. All NaNs share a
+/// key too, which is the next after infinity's.
 #[derive(Clone, Copy)]
 pub(super) struct Keys<'a> {
     pub span: Span<'a, u8>,
@@ -16,6 +27,15 @@ pub(super) struct Keys<'a> {
     /// Whether the keys run the other way.
     pub descending: bool,
     pub level: SimdLevel,
+}
+
+/// The range that some keys lie in.
+#[derive(Clone, Copy)]
+pub(super) struct KeyRange {
+    /// The least key.
+    pub low: i64,
+    /// How far above that the greatest is.
+    pub distance: u64,
 }
 
 impl<'a> Keys<'a> {
@@ -35,14 +55,17 @@ impl<'a> Keys<'a> {
 
     /// Makes the keys from `start` on. `K` is wider than a byte, and no narrower than the dtype.
     pub fn read<K: Key>(self, start: usize, keys: &mut [K]) {
-        let (len, to) = (keys.len(), SpanMut::of_mut(keys));
-        let (flip, nan) = (-i64::from(self.descending), self.nan());
+        let len = keys.len();
+        let to = SpanMut::of_mut(keys);
+        let flip = -i64::from(self.descending);
+        let nan = self.nan();
         if self.dtype == DType::U8 {
             return to
                 .set_each(1, self.span.part(start, len), |byte| K::wrap(i64::from(byte) ^ flip));
         }
         with_width!(self.dtype.size(), |T| if size_of::<T>() <= size_of::<K>() {
-            let (from, flip) = (self.span.cast::<T>().part(start, len), T::wrap(flip));
+            let from = self.span.cast::<T>().part(start, len);
+            let flip = T::wrap(flip);
             dispatch!(self.level, |_simd| convert(from, nan.map(T::wrap), flip, to))
         })
     }
@@ -50,7 +73,8 @@ impl<'a> Keys<'a> {
     /// Visits all the keys a chunk at a time, with the position of each chunk's first.
     #[inline(always)]
     pub fn chunks<K: Key>(self, mut visit: impl FnMut(usize, &[K])) {
-        let (mut buffer, len) = ([K::default(); CHUNK], self.len());
+        let mut buffer = [K::default(); CHUNK];
+        let len = self.len();
         for start in (0..len).step_by(CHUNK) {
             let keys = &mut buffer[..CHUNK.min(len - start)];
             self.read(start, keys);
@@ -58,19 +82,24 @@ impl<'a> Keys<'a> {
         }
     }
 
-    /// The least key, and how far above it the greatest is. There must be some.
-    pub fn range(self) -> (i64, u64) {
-        let (mut low, mut high) = (i64::MAX, i64::MIN);
+    /// The range of the keys, of which there must be at least one.
+    pub fn range(self) -> KeyRange {
+        let mut low = i64::MAX;
+        let mut high = i64::MIN;
         self.chunks(|_, keys: &[i64]| {
             (low, high) = dispatch!(self.level, |_simd| {
                 keys.iter().fold((low, high), |(low, high), &key| (low.min(key), high.max(key)))
             });
         });
-        (low, high.abs_diff(low))
+        KeyRange { low, distance: high.abs_diff(low) }
     }
 }
 
-/// Its arguments are its own copies, which no store can reach, so that the loops vectorise.
+/// Makes keys from bits. `nan` is the key of NaN if they are floats, and `flip` is all ones if the
+/// order descends.
+///
+/// It takes everything by value: the compiler then knows that no store changes an argument, and
+/// vectorises the loops.
 #[inline(always)]
 fn convert<T: Key, K: Key>(from: Span<T>, nan: Option<T>, flip: T, to: SpanMut<K>) {
     let widen = move |key: T| K::wrap((key ^ flip).into());

@@ -26,7 +26,7 @@ use symsum_base::tensor::view::{View, ViewMut};
 /// Positions in a line are held in 32 bits.
 pub const LONGEST: usize = i32::MAX as usize;
 
-/// How many elements ahead of its use a scattered one is fetched.
+/// Chosen elements lie scattered over their line, so each is prefetched this many turns early.
 const AHEAD: usize = 32;
 
 /// Where the chosen elements of a tensor go, and their `I64` positions along an axis.
@@ -43,23 +43,24 @@ pub struct Chosen<'a, 'b> {
 #[derive(Clone, Copy)]
 struct Lines<'a> {
     count: usize,
+    /// All of them, as if they were one line.
     all: Line<'a>,
 }
 
 impl<'a> Lines<'a> {
     fn each(self) -> impl Iterator<Item = Line<'a>> {
         let Line { keys, values, indices } = self.all;
-        let [read, bytes, written] =
+        let [key_bytes, value_bytes, chosen] =
             [keys.span.len(), values.len(), indices.len()].map(|len| len / self.count);
         (0..self.count).map(move |line| Line {
-            keys: Keys { span: keys.span.part(line * read, read), ..keys },
-            values: values.part(line * bytes, bytes),
-            indices: indices.part(line * written, written),
+            keys: Keys { span: keys.span.part(line * key_bytes, key_bytes), ..keys },
+            values: values.part(line * value_bytes, value_bytes),
+            indices: indices.part(line * chosen, chosen),
         })
     }
 }
 
-/// One line of a [`Chosen`].
+/// One line of the input, and where its chosen elements and their positions go.
 #[derive(Clone, Copy)]
 struct Line<'a> {
     keys: Keys<'a>,
@@ -68,11 +69,13 @@ struct Line<'a> {
 }
 
 impl Line<'_> {
-    /// Writes the elements at `positions`, as they are, and the positions.
+    /// Writes the `positions`, and the elements at them. Those are copied from the input, since a
+    /// key has lost the sign of a zero and the bits of a NaN.
     #[inline]
     fn write(self, positions: impl Iterator<Item = usize> + Clone) {
         with_width!(self.keys.dtype.size(), |K| {
-            let (from, to): (Span<K>, SpanMut<K>) = (self.keys.span.cast(), self.values.cast());
+            let from: Span<K> = self.keys.span.cast();
+            let to: SpanMut<K> = self.values.cast();
             let mut ahead = positions.clone().skip(AHEAD);
             for (rank, position) in positions.enumerate() {
                 from.prefetch(ahead.next().unwrap_or(0), 1);
@@ -92,17 +95,19 @@ impl Chosen<'_, '_> {
         descending: bool,
         choose: &(dyn Fn(&mut T, Lines) -> Result<()> + Sync),
     ) -> Result<()> {
-        let (dtype, size) = (x.dtype(), x.dtype().size());
+        let dtype = x.dtype();
+        let size = x.dtype().size();
         x.expect_kind("x", dtype != DType::Bool, "a number")?;
         self.values.as_view().expect_dtype("values", dtype)?;
         self.indices.as_view().expect_dtype("indices", DType::I64)?;
-        let len = |own: &View| own.sizes().get(self.axis).copied().unwrap_or(0);
-        let (read, written) = (len(x), len(self.values.as_view()));
+        let len = |view: &View| view.sizes().get(self.axis).copied().unwrap_or(0);
+        let read = len(x);
+        let written = len(self.values.as_view());
         ensure!(written <= read && read <= LONGEST, "cannot choose {written} of {read} elements");
-        each_line(context, x, self.axis, &[self.values, self.indices], &|own, from, to| {
+        each_line(context, x, self.axis, &[self.values, self.indices], &|memory, from, to| {
             let keys = Keys { span: from, dtype, descending, level: context.simd };
             let all = Line { keys, values: to[0], indices: to[1].cast() };
-            choose(own, Lines { count: from.len() / (read * size), all })
+            choose(memory, Lines { count: from.len() / (read * size), all })
         })
     }
 }

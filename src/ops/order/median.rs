@@ -1,4 +1,14 @@
 //! The middle element of a line, with no full sort.
+//!
+//! ```text
+//! for each line:
+//!     index = the position of its first NaN, or else stable_argsort(line)[(len - 1) / 2]
+//!     value = line[index]
+//! ```
+//!
+//! - The middle key is selected from the keys alone, with no positions joined to them.
+//! - A second pass finds its position. It counts the equal keys of a whole chunk with vectors, and
+//!   searches only the chunk that has the one wanted.
 
 use super::keys::CHUNK;
 use super::{Chosen, Line, Lines};
@@ -27,14 +37,14 @@ fn of_lines<K: Key + Ord>(buffer: &mut Vec<K>, lines: Lines) -> Result<()> {
     Ok(())
 }
 
-/// It reorders the line's `keys`.
+/// Writes the median of one line. It uses the line's `keys` as working memory.
 fn of_line<K: Key + Ord>(keys: &mut [K], line: Line) {
     let count = |keys: &[K], wanted: K| {
         dispatch!(line.keys.level, |_simd| {
             keys.iter().map(|&key| u32::from(key == wanted)).sum::<u32>()
         }) as usize
     };
-    // The key, and how many of its ties come before the one wanted.
+    // The median's key, and how many elements with that key come before the median in the line.
     let (key, mut ties) = match line.keys.nan().map(K::wrap) {
         Some(nan) if count(keys, nan) > 0 => (nan, 0),
         _ => {
@@ -54,6 +64,6 @@ fn of_line<K: Key + Ord>(keys: &mut [K], line: Line) {
             }
         }
     }
-    // Another thread has written to the line.
+    // The key was not found again, so another thread has written to the line. Any answer will do.
     line.write([0].into_iter());
 }

@@ -1,8 +1,17 @@
 //! Which elements are in a set.
+//!
+//! ```text
+//! for each element of x:
+//!     out = any(element == member for member in members) != invert
+//! ```
+//!
+//! The members' keys go into a table of bits if they lie close together, and otherwise into a hash
+//! set.
 
 use hashbrown::HashSet;
 
 use super::Keys;
+use super::keys::KeyRange;
 use symsum_base::driver::{Bands, Span, SpanMut, Stage, Walk};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
@@ -16,17 +25,24 @@ use symsum_base::tensor::view::{View, ViewMut};
 const BAND: usize = 4096;
 
 enum Set {
-    /// A bit for each key from the least, and a last word with none set.
-    Bits(i64, Vec<u64>),
+    /// A bit for each key from `low` on. The last word has none set, and keys that are out of range
+    /// are looked up there, so that the loop needs no branch.
+    Bits {
+        low: i64,
+        words: Vec<u64>,
+    },
     Hashed(HashSet<i64>),
 }
 
 impl Set {
-    /// NaN equals nothing, so it is left out. A table of bits may cost as much as `lookups` bytes.
+    /// NaN equals nothing, so it is left out. A table of bits is used if it takes no more than a
+    /// byte for each of the `lookups` and eight for each member.
     fn new(keys: Keys, lookups: usize) -> Result<Self> {
-        let ((low, distance), nan, purpose) = (keys.range(), keys.nan(), || "hold a set".into());
+        let KeyRange { low, distance } = keys.range();
+        let nan = keys.nan();
+        let purpose = || "hold a set".into();
         let mut set = if distance / 8 <= (lookups + 8 * keys.len()) as u64 {
-            Self::Bits(low, filled_buffer(distance as usize / 64 + 2, 0, purpose)?)
+            Self::Bits { low, words: filled_buffer(distance as usize / 64 + 2, 0, purpose)? }
         } else {
             let mut set = HashSet::new();
             set.try_reserve(keys.len()).map_err(|_| Error::OutOfMemory(purpose()))?;
@@ -35,7 +51,7 @@ impl Set {
         keys.chunks(|_, chunk: &[i64]| {
             for &key in chunk.iter().filter(|&&key| Some(key) != nan) {
                 match &mut set {
-                    Self::Bits(_, words) => {
+                    Self::Bits { words, .. } => {
                         let bit = key.abs_diff(low).min(distance) as usize;
                         words[bit / 64] |= 1 << (bit % 64);
                     }
@@ -48,7 +64,7 @@ impl Set {
 
     fn look_up(&self, keys: &[i64], invert: bool, out: SpanMut<u8>) {
         match self {
-            Self::Bits(low, words) => out.set_each(1, Span::of(keys), |key| {
+            Self::Bits { low, words } => out.set_each(1, Span::of(keys), |key| {
                 let bit = key.wrapping_sub(*low) as usize;
                 (words[(bit / 64).min(words.len() - 1)] >> (bit % 64)) as u8 & 1 ^ u8::from(invert)
             }),

@@ -1,8 +1,16 @@
 //! The first few elements of a line in sorted order, with no full sort.
 //!
-//! It stands for `sorted(line)[..k]`. The line is dealt into more than `k` groups, as cards are, and
-//! the best of each is found with vectors. At least `k + 1` elements are as good as the `k + 1`th of
-//! those, and in whatever order the line is, few others are. A second pass collects them.
+//! ```text
+//! for each line:
+//!     indices = argsort(line)[..k];  values = line[indices]
+//! ```
+//!
+//! - The line is dealt into more than `k` groups, as cards are, and the least key of each is found
+//!   with vectors.
+//! - The `k + 1`th least of those is the *limit*. At least `k + 1` keys are no greater than it, and
+//!   in whatever order the line is, few others are.
+//! - A second pass collects the keys up to the limit, and only they are sorted. It skips each chunk
+//!   whose least key is above the limit.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -23,11 +31,15 @@ pub const OPEN: i64 = -1;
 const GROUPS: usize = 16;
 /// About this many keys are made at a time, so that they stay in the first cache.
 const CHUNK: usize = 2048;
+/// A thread leaves all its further lines open once it has met this many more with ties than
+/// without.
+const MOST_EXCESS_TIES: usize = 4;
 
 /// The first elements of each sorted line of `x`, as many as the outputs have room for.
 ///
 /// A line in which ties could decide the result is marked [`OPEN`], and nothing else of it is
-/// written. Where that is true of most lines, others are too. Returns how many are open.
+/// written. If most lines are like that, lines with no ties may be left open too. Returns how many
+/// are open.
 pub fn top(context: &Context, x: &View, descending: bool, to: Chosen) -> Result<usize> {
     let open = AtomicUsize::new(0);
     match x.dtype().size() {
@@ -44,30 +56,45 @@ pub fn top(context: &Context, x: &View, descending: bool, to: Chosen) -> Result<
 /// One thread's memory, and its tally of the lines that it has met.
 #[derive(Default)]
 struct Selector<K, E> {
+    /// These four back the [`Buffers`] of the same names.
     keys: Vec<K>,
-    /// The least key of each group, and of each chunk.
     bests: Vec<K>,
     leasts: Vec<K>,
     kept: Vec<E>,
+    /// Lines that it has written.
     settled: usize,
+    /// Lines that it has left open.
     tied: usize,
+}
+
+/// The working memory for one line.
+struct Buffers<'a, K, E> {
+    /// The keys of one chunk.
+    keys: &'a mut [K],
+    /// The least key of each group.
+    bests: &'a mut [K],
+    /// The least key of each chunk.
+    leasts: &'a mut [K],
+    /// The entries whose keys are within the limit.
+    kept: &'a mut [E],
 }
 
 impl<K: Key + Ord, E: Entry> Selector<K, E> {
     fn select(&mut self, lines: Lines, open: &AtomicUsize) -> Result<()> {
-        let (len, wanted) =
-            (lines.all.keys.len() / lines.count, lines.all.indices.len() / lines.count);
+        let len = lines.all.keys.len() / lines.count;
+        let wanted = lines.all.indices.len() / lines.count;
         let groups = (2 * (wanted + 1)).min(len).next_multiple_of(GROUPS);
         let purpose = || format!("find the top {wanted} of {len} elements");
         let keys = grow(&mut self.keys, len.min(CHUNK).next_multiple_of(groups), purpose)?;
         let bests = grow(&mut self.bests, groups, purpose)?;
         let leasts = grow(&mut self.leasts, len.div_ceil(keys.len()), purpose)?;
-        // Only ties, or a line with the period of the groups, could give more than this.
+        // More keys than this are within the limit only if there are ties, or if the line has a
+        // pattern that repeats as the groups do.
         let kept = grow(&mut self.kept, len.min(4 * groups), purpose)?;
         let settled_before = self.settled;
         for line in lines.each() {
-            let gives_up = self.tied >= self.settled + 4;
-            if !gives_up && settle(line, [keys, bests, leasts], kept) {
+            let gives_up = self.tied >= self.settled + MOST_EXCESS_TIES;
+            if !gives_up && settle(line, Buffers { keys, bests, leasts, kept }) {
                 self.settled += 1;
             } else {
                 self.tied += 1;
@@ -79,13 +106,14 @@ impl<K: Key + Ord, E: Entry> Selector<K, E> {
     }
 }
 
-/// Writes a line's results, unless it finds ties among its best.
+/// Writes a line's results, unless it finds ties among its best. Returns whether it wrote them.
 fn settle<K: Key + Ord, E: Entry>(
     line: Line,
-    [keys, bests, leasts]: [&mut [K]; 3],
-    kept: &mut [E],
+    Buffers { keys, bests, leasts, kept }: Buffers<K, E>,
 ) -> bool {
-    let (len, wanted, level) = (line.keys.len(), line.indices.len(), line.keys.level);
+    let len = line.keys.len();
+    let wanted = line.indices.len();
+    let level = line.keys.level;
     let chunk = keys.len();
     let read = |start: usize, keys: &mut [K]| {
         let (some, rest) = keys.split_at_mut(chunk.min(len - start));
@@ -98,7 +126,8 @@ fn settle<K: Key + Ord, E: Entry>(
         *least = dispatch!(level, |simd| improve_bests(simd, Span::of(keys), bests));
     }
     let (better, &mut limit, _) = bests.select_nth_unstable(wanted.min(len - 1));
-    // Ties among these all but promise ties among the best, so a long line is not read again.
+    // If the best groups tie, the best elements almost surely do. A long line is then left open at
+    // once, and not read again.
     if len > chunk {
         better.sort_unstable();
         if better.windows(2).any(|pair| pair[0] == pair[1]) || better.last() == Some(&limit) {
@@ -110,7 +139,8 @@ fn settle<K: Key + Ord, E: Entry>(
         if len > chunk {
             read(start, keys);
         }
-        let (positions, room) = (start..len.min(start + chunk), &mut kept[count..]);
+        let positions = start..len.min(start + chunk);
+        let room = &mut kept[count..];
         let Some(more) = dispatch!(level, |simd| collect(simd, keys, positions, limit, room))
         else {
             return false;
@@ -135,7 +165,8 @@ fn settle<K: Key + Ord, E: Entry>(
 /// group `i % bests.len()`.
 #[inline(always)]
 fn improve_bests<S: Simd, K: Key + Ord>(simd: S, keys: Span<K>, bests: &mut [K]) -> K {
-    let (lanes, groups) = (K::Vector::<S>::LEN, bests.len());
+    let lanes = K::Vector::<S>::LEN;
+    let groups = bests.len();
     let mut least = K::Vector::<S>::splat(simd, K::MAX);
     for first in (0..groups).step_by(lanes) {
         let mut best = K::Vector::<S>::splat(simd, K::MAX);
@@ -159,7 +190,9 @@ fn collect<S: Simd, K: Key, E: Entry>(
     limit: K,
     kept: &mut [E],
 ) -> Option<usize> {
-    let (lanes, len, mut count) = (K::Vector::<S>::LEN, positions.len(), 0);
+    let lanes = K::Vector::<S>::LEN;
+    let len = positions.len();
+    let mut count = 0;
     for first in (0..len).step_by(lanes) {
         let some: K::Vector<S> = Span::of(keys).load(simd, first);
         let mut bits = some.simd_le(limit).to_bitmask() & ((1 << lanes.min(len - first)) - 1);
