@@ -1,6 +1,15 @@
 //! Random numbers, made from a Mersenne Twister's draws exactly as torch makes them.
 //!
-//! The stream is serial, so these run on one thread. The gain is from working on a block at a time.
+//! ```text
+//! for each element:
+//!     out = convert(the twister's next one or two draws of 32 bits)
+//! ```
+//!
+//! - Each draw follows from the state that the last one left, so all of this runs on one thread.
+//! - The gain is from working on a chunk at a time: one loop makes all of its draws, and another
+//!   converts them. Both vectorise.
+//! - The conversions avoid what has no vector instruction, such as integer division and the C
+//!   library's logarithm, and still give torch's bits.
 
 mod normal;
 mod twister;
@@ -20,8 +29,8 @@ use symsum_base::tensor::error::{Result, ensure};
 use symsum_base::tensor::view::ViewMut;
 
 /// Elements made at a time, so that their draws stay in the first cache.
-const BLOCK: usize = 2048;
-/// Normal numbers that are made together.
+const CHUNK: usize = 2048;
+/// Torch makes this many normal numbers together, from as many draws.
 const GROUP: usize = 16;
 /// From a range of this many integers on, torch makes each from two draws.
 pub const WIDE_RANGE: u64 = 1 << 28;
@@ -45,7 +54,7 @@ impl Distribution {
     /// Refuses what torch would, and whatever else has no kernel.
     #[doc(hidden)]
     pub fn check(self, dtype: DType, len: usize) -> Result<()> {
-        let is_modest = |a: f64, b: f64| a.abs() < 1e37 && b.abs() < 1e37;
+        let is_modest = |first: f64, second: f64| first.abs() < 1e37 && second.abs() < 1e37;
         let suits = match self {
             Self::Bernoulli(chance) => (0.0..=1.0).contains(&chance),
             Self::Uniform(from, to) => {
@@ -82,19 +91,23 @@ impl Distribution {
         }
     }
 
-    /// `draws` has those of `out`, and at least a [`GROUP`] more of anything.
+    /// Turns draws into the elements of `out`. After the draws for those, `draws` must have at
+    /// least a [`GROUP`] more, whose values do not matter.
     fn convert(self, level: SimdLevel, dtype: DType, draws: &[u32], out: SpanMut<u8>) {
         let len = out.len() / dtype.size();
         // Two draws make a number of 64 bits.
-        let (singles, pairs) = (Span::of(draws).part(0, len), Span::of(draws).cast::<u64>());
+        let singles = Span::of(draws).part(0, len);
+        let pairs = Span::of(draws).cast::<u64>();
         dispatch!(level, |simd| match self {
             Self::Bernoulli(chance) => with_width!(dtype.size(), |K| {
-                let (limit, one) = ((chance * 2f64.powi(53)).ceil() as i64, K::wrap(dtype.one()));
+                let limit = (chance * 2f64.powi(53)).ceil() as i64;
+                let one = K::wrap(dtype.one());
                 let make = |pair| if low_53(pair) < limit { one } else { 0 };
                 out.cast().set_each(1, pairs.part(0, len), make)
             }),
             Self::Uniform(from, to) if dtype == DType::F32 => {
-                let (from, to) = (from as f32, to as f32);
+                let from = from as f32;
+                let to = to as f32;
                 let make = |draw| Some(unit_f32(draw).mul_add(to - from, from));
                 out.cast()
                     .set_each(1, singles, |draw| make(draw).filter(|&x| x != to).unwrap_or(from))
@@ -106,10 +119,11 @@ impl Distribution {
                 })
             }
             Self::Normal(mean, deviation) =>
-                normals(simd, [mean as f32, deviation as f32], draws, out.cast()),
+                normals(simd, mean as f32, deviation as f32, draws, out.cast()),
             Self::Exponential(rate) => exponentials(-1.0 / rate, pairs.part(0, len), out.cast()),
             Self::Integers(from, to) => with_width!(dtype.size(), |K| {
-                let (range, out) = (to.abs_diff(from), out.cast::<K>());
+                let range = to.abs_diff(from);
+                let out = out.cast::<K>();
                 let shifted = |rest: u64| K::wrap(from.wrapping_add(rest as i64));
                 if self.draws(dtype) == 1 {
                     out.set_each(1, singles, |draw| shifted(remainder(draw, range as u32).into()))
@@ -130,14 +144,16 @@ pub fn draw(
     distribution: Distribution,
     out: &mut ViewMut,
 ) -> Result<()> {
-    let (dtype, len) = (out.as_view().dtype(), out.as_view().len());
+    let dtype = out.as_view().dtype();
+    let len = out.as_view().len();
     distribution.check(dtype, len)?;
     ensure!(out.as_view().is_contiguous() && len > 0, "out is empty or not contiguous");
     ensure!(twister.is_valid(), "the generator's state is not one that a generator reaches");
-    let (twister, level) = (std::sync::Mutex::new(twister), context.simd);
+    let twister = std::sync::Mutex::new(twister);
+    let level = context.simd;
     let fill = |out: &mut ViewMut| {
         let bands =
-            Bands { order: &[0], lens: [out.as_view().len(), BLOCK], cost: Cost::of_bytes(0) };
+            Bands { order: &[0], lens: [out.as_view().len(), CHUNK], cost: Cost::of_bytes(0) };
         bands.fill(&context.with_executor(&Serial), &[out], &|draws: &mut Vec<u32>, range, to| {
             let count = range.len() * distribution.draws(dtype);
             draws.resize(count + 2 * GROUP, 0);
@@ -148,7 +164,8 @@ pub fn draw(
     let mut out = out.bools_as_bytes();
     let mut out = out.reshape(&[len]);
     fill(&mut out);
-    // Torch draws for a last group that is not whole, and then again for one that ends with it.
+    // If the last group is not whole, torch takes draws for it all the same. Then it makes the last
+    // `GROUP` elements again, from new draws.
     if matches!(distribution, Distribution::Normal(..)) && len % GROUP != 0 {
         fill(&mut out.narrow(0, len - GROUP..len));
     }
@@ -161,15 +178,17 @@ fn low_53(pair: u64) -> i64 {
     (pair.rotate_left(32) & ((1 << 53) - 1)) as i64
 }
 
+/// A number in `[0, 1)`, from the low 24 bits of a draw.
 #[inline(always)]
 fn unit_f32(draw: u32) -> f32 {
     (draw & ((1 << 24) - 1)) as i32 as f32 / (1 << 24) as f32
 }
 
-/// In two parts, since AVX2 converts no integer of 64 bits.
+/// A number in `[0, 1)`, from the low 53 bits of two draws. AVX2 cannot convert an integer of 64
+/// bits to a float, so the upper 52 bits and the last one are each placed in a mantissa.
 #[inline(always)]
 fn unit_f64(pair: u64) -> f64 {
-    // The bits of a float from 2^52 to 2^53 hold its excess over the first.
+    // The mantissa of a float between 2^52 and 2^53 is the amount by which it exceeds 2^52.
     let float = |whole: i64| f64::from_bits(whole as u64 | 0x433 << 52) - (1u64 << 52) as f64;
     let bits = low_53(pair);
     (2.0 * float(bits >> 1) + float(bits & 1)) / (1u64 << 53) as f64
@@ -178,14 +197,17 @@ fn unit_f64(pair: u64) -> f64 {
 /// `draw % range`, for a range under 2^28, by way of floats, which vectorise.
 #[inline(always)]
 fn remainder(draw: u32, range: u32) -> u32 {
-    let (draw, range) = (f64::from(draw), f64::from(range));
-    // The half keeps the quotient clear of an integer, by far more than it is rounded.
+    let draw = f64::from(draw);
+    let range = f64::from(range);
+    // Adding a half keeps the quotient further from any integer than rounding could move it, so its
+    // floor is exact.
     let rest = draw - ((draw + 0.5) * range.recip()).floor() * range;
     (rest + (1u64 << 52) as f64).to_bits() as u32
 }
 
+/// Makes normal numbers, two groups at a time.
 #[inline(always)]
-fn normals<S: Simd>(simd: S, [mean, deviation]: [f32; 2], draws: &[u32], out: SpanMut<f32>) {
+fn normals<S: Simd>(simd: S, mean: f32, deviation: f32, draws: &[u32], out: SpanMut<f32>) {
     for at in (0..out.len()).step_by(2 * GROUP) {
         let mut units = [0.0; 2 * GROUP];
         SpanMut::of_mut(&mut units).set_each(1, Span::of(&draws[at..at + 2 * GROUP]), unit_f32);
@@ -198,11 +220,12 @@ fn normals<S: Simd>(simd: S, [mean, deviation]: [f32; 2], draws: &[u32], out: Sp
 }
 
 /// Torch rounds `scale * log1p(-u)` from float64. Our logarithm is close enough to give the same
-/// float32, except beside a tie. There it gives NaN, and the C library's is asked instead.
+/// float32, except beside a tie. There a first loop leaves NaN, and a second asks the C library.
 #[inline(always)]
 fn exponentials(scale: f64, pairs: Span<u64>, out: SpanMut<f32>) {
+    /// A bound on the relative error of [`log`], with a factor of ten to spare.
     const DOUBT: f64 = 1e-12;
-    let mut rounded = [0.0f32; BLOCK];
+    let mut rounded = [0.0f32; CHUNK];
     let rounded = &mut rounded[..pairs.len()];
     SpanMut::of_mut(rounded).set_each(
         1,
@@ -210,7 +233,8 @@ fn exponentials(scale: f64, pairs: Span<u64>, out: SpanMut<f32>) {
         #[inline(always)]
         |pair| {
             let near = scale * log(1.0 - unit_f64(pair));
-            let (low, high) = ((near * (1.0 - DOUBT)) as f32, (near * (1.0 + DOUBT)) as f32);
+            let low = (near * (1.0 - DOUBT)) as f32;
+            let high = (near * (1.0 + DOUBT)) as f32;
             if low == high && near > 0.0 { low } else { f32::NAN }
         },
     );
@@ -222,14 +246,14 @@ fn exponentials(scale: f64, pairs: Span<u64>, out: SpanMut<f32>) {
     }
 }
 
-/// For a positive normal `x`, within 1e-13 of the result.
+/// The natural logarithm of a positive normal `x`, with a relative error under 1e-13.
 #[inline(always)]
 fn log(x: f64) -> f64 {
     // x is 2^power times a fraction within a factor of √2 of 1.
     let biased = (x.to_bits() + (1f64.to_bits() - FRAC_1_SQRT_2.to_bits())) >> 52;
     let fraction = f64::from_bits(x.to_bits().wrapping_sub(biased.wrapping_sub(1023) << 52));
     let power = f64::from_bits(biased | 0x433 << 52) - ((1u64 << 52) + 1023) as f64;
-    // The logarithm of that is 2 atanh(s).
+    // The logarithm of the fraction is 2 atanh(s) = 2 (s + s^3 / 3 + s^5 / 5 + ...).
     let s = (fraction - 1.0) / (fraction + 1.0);
     let mut sum = 0.0f64;
     for odd in [15.0, 13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0] {

@@ -1,14 +1,22 @@
 //! The Box-Muller transform in float32, rounded at each step as torch's is with AVX2.
 //!
-//! Torch takes the logarithm, sine and cosine by Cephes' polynomials. Other coefficients, or another
-//! choice of which products are fused, would be as accurate but would not give its bits.
+//! ```text
+//! for each group of 16 uniform numbers u, and each i in 0..8:
+//!     radius = sqrt(-2 * log(1 - u[i]));  angle = 2π * u[i + 8]
+//!     out[i] = radius * cos(angle);  out[i + 8] = radius * sin(angle)
+//! ```
+//!
+//! Two groups are taken at once, so that their radii fill one vector and their angles another.
+//!
+//! Torch takes the logarithm, sine and cosine by Cephes' polynomials. Other coefficients, or
+//! another choice of which products are fused, would be as accurate but would not give its bits.
 
 use std::f32::consts::{FRAC_1_SQRT_2, TAU};
 
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, i32x16};
 
-/// From the highest power down.
+/// The polynomials' coefficients, here and below, go from the highest power down.
 const LOG: [f32; 9] = [
     7.037_683_6e-2,
     -1.151_461e-1,
@@ -39,8 +47,8 @@ fn polynomial<S: Simd>(x: f32x16<S>, coefficients: &[f32]) -> f32x16<S> {
 fn log<S: Simd>(x: f32x16<S>) -> f32x16<S> {
     let bits: i32x16<S> = x.bitcast();
     let fraction: f32x16<S> = (bits & 0x007f_ffff | 0x3f00_0000).bitcast();
-    let (power, is_low) =
-        (((bits >> 23) - 126).to_float::<f32x16<S>>(), fraction.simd_lt(FRAC_1_SQRT_2));
+    let power = ((bits >> 23) - 126).to_float::<f32x16<S>>();
+    let is_low = fraction.simd_lt(FRAC_1_SQRT_2);
     let power = is_low.select(power - 1.0, power);
     let x = is_low.select(fraction + fraction, fraction) - 1.0;
     let square = x * x;
@@ -51,6 +59,7 @@ fn log<S: Simd>(x: f32x16<S>) -> f32x16<S> {
 /// For `angle` in `[0, 2π]`.
 #[inline(always)]
 fn cosine_and_sine<S: Simd>(angle: f32x16<S>) -> [f32x16<S>; 2] {
+    // Take away the nearest even multiple of π / 4. The factor is 4 / π.
     let octants = ((angle * 1.273_239_5).to_int::<i32x16<S>>() + 1) & !1;
     let mut x = angle;
     for part in OCTANT {
@@ -62,7 +71,8 @@ fn cosine_and_sine<S: Simd>(angle: f32x16<S>) -> [f32x16<S>; 2] {
     let sine = (polynomial(square, &SINE) * square).mul_add_precise(x, x);
     // Each quarter turn takes (cosine, sine) to (-sine, cosine).
     let swapped = (octants & 2).simd_eq(2);
-    let (across, up) = (swapped.select(sine, cosine), swapped.select(cosine, sine));
+    let across = swapped.select(sine, cosine);
+    let up = swapped.select(cosine, sine);
     [
         ((octants + 2) & 4).simd_eq(4).select(-across, across),
         (octants & 4).simd_eq(4).select(-up, up),
@@ -73,9 +83,11 @@ fn cosine_and_sine<S: Simd>(angle: f32x16<S>) -> [f32x16<S>; 2] {
 /// first eight give radii and the rest angles.
 #[inline(always)]
 pub(super) fn box_muller<S: Simd>([first, second]: [f32x16<S>; 2]) -> [f32x16<S>; 2] {
-    let (first, second) = (first.split(), second.split());
-    let radii = (log(-first.0.combine(second.0) + 1.0) * -2.0).sqrt();
-    let [cosines, sines] = cosine_and_sine(first.1.combine(second.1) * TAU);
-    let (across, up) = ((radii * cosines).split(), (radii * sines).split());
-    [across.0.combine(up.0), across.1.combine(up.1)]
+    let (first_radii, first_angles) = first.split();
+    let (second_radii, second_angles) = second.split();
+    let radii = (log(-first_radii.combine(second_radii) + 1.0) * -2.0).sqrt();
+    let [cosines, sines] = cosine_and_sine(first_angles.combine(second_angles) * TAU);
+    let (first_across, second_across) = (radii * cosines).split();
+    let (first_up, second_up) = (radii * sines).split();
+    [first_across.combine(first_up), second_across.combine(second_up)]
 }

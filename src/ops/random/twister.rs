@@ -1,4 +1,13 @@
 //! The Mersenne Twister MT19937, with its state as torch keeps it.
+//!
+//! ```text
+//! for each draw:
+//!     if all 624 words have been used:  renew them, and set next = 0
+//!     draw = temper(words[next]);  next += 1
+//! ```
+//!
+//! The test is taken out of the loop: all the words that are left are tempered at once, with
+//! vectors.
 
 use symsum_base::simd::{SimdLevel, dispatch};
 
@@ -56,11 +65,13 @@ impl SymsumTwister {
     }
 }
 
+/// Replaces all the words by the next ones.
+///
 /// No word depends on a new one that is fewer than 227 places back, so these loops vectorise.
 #[inline(always)]
 fn renew(words: &mut [u32; N]) {
-    let twist = |own: u32, after: u32| {
-        let joined = own & 1 << 31 | after & !(1 << 31);
+    let twist = |word: u32, after: u32| {
+        let joined = word & 1 << 31 | after & !(1 << 31);
         joined >> 1 ^ (after & 1).wrapping_neg() & 0x9908_b0df
     };
     for at in 0..N - M {
@@ -72,6 +83,7 @@ fn renew(words: &mut [u32; N]) {
     words[N - 1] = words[M - 1] ^ twist(words[N - 1], words[0]);
 }
 
+/// Scrambles a word of state into a draw.
 #[inline(always)]
 fn temper(word: u32) -> u32 {
     let word = word ^ word >> 11;
