@@ -20,9 +20,9 @@ fn every_access_stops_at_the_bounds() {
     type Access = fn(Span<i32>, SpanMut<i32>, usize);
     let accesses: [Access; 13] = [
         |from, _, past| _ = from.chunk(past.saturating_add(1), 4),
-        |from, _, past| _ = from.rows(0, [3, 4], [(2, past.saturating_add(1)), (3, 2)]),
-        |from, _, past| _ = from.rows(1, [past.saturating_add(2); 2], [(2, 5)]),
-        |from, _, past| _ = from.rows(0, [3, 4], [(2, 5)]).get([past.saturating_add(1)]),
+        |from, _, past| _ = from.rows_with_spare(0, 3, 4, [(2, past.saturating_add(1)), (3, 2)]),
+        |from, _, past| _ = from.rows(1, past.saturating_add(2), [(2, 5)]),
+        |from, _, past| _ = from.rows_with_spare(0, 3, 4, [(2, 5)]).get([past.saturating_add(1)]),
         |from, _, past| _ = from.get(past.saturating_add(7)),
         |from, _, past| _ = from.part(past.saturating_add(2), 6),
         |from, _, past| _ = from.skip(past).load::<_, i32x4<_>>(BASELINE, 4),

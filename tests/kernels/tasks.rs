@@ -1,6 +1,6 @@
 //! Each family cuts ordinary shapes into enough tasks for a machine with many cores. That needs no
 //! cores: an executor only notes what it is handed. A reduction's tasks can differ in size, so
-//! `src/driver/reduce/plan` also tests what each of those reads.
+//! `src/base/driver/reduce/plan` also tests what each of those reads.
 
 use std::sync::Mutex;
 

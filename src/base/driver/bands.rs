@@ -23,8 +23,10 @@ type Fill<'a, T> = &'a (dyn Fn(&mut T, Range<usize>, &[SpanMut<u8>]) + Sync);
 pub struct Bands<'a> {
     /// The axes, outermost first.
     pub order: &'a [usize],
-    /// No band crosses a multiple of the first length, or exceeds the second.
-    pub lens: [usize; 2],
+    /// No band crosses a multiple of this, such as the elements of an image.
+    pub period: usize,
+    /// The most elements in a band.
+    pub len: usize,
     /// The cost of one band.
     pub cost: Cost,
 }
@@ -33,7 +35,7 @@ impl Bands<'_> {
     /// Has `fill` write all of each band of the `outputs`, which have one shape, are not empty and
     /// are not bool. It also gets a `T` for its working memory, which a thread keeps from band to band.
     pub fn fill<T: Default>(&self, context: &Context, outputs: &[&mut ViewMut], fill: Fill<T>) {
-        let [whole, most] = self.lens;
+        let Self { period, len, .. } = *self;
         let first = &outputs[0].view;
         assert!(
             outputs
@@ -46,14 +48,14 @@ impl Bands<'_> {
         // a number.
         let walks: SmallVec<[_; 2]> =
             outputs.iter().map(|out| unsafe { Walk::writing(out, self.order, &[]) }).collect();
-        let cuts = whole.div_ceil(most);
-        context.run(first.len() / whole * cuts, self.cost, &|bands| {
+        let cuts = period.div_ceil(len);
+        context.run(first.len() / period * cuts, self.cost, &|bands| {
             let mut working = T::default();
             let mut stages = [Stage::default(), Stage::default()];
             for band in bands {
-                let base = band / cuts * whole;
-                let start = band % cuts * most;
-                let range = base + start..base + whole.min(start + most);
+                let base = band / cuts * period;
+                let start = band % cuts * len;
+                let range = base + start..base + period.min(start + len);
                 let targets = walks
                     .iter()
                     .zip(&mut stages)

@@ -58,22 +58,37 @@ impl Grid {
         [rows, columns]: [usize; 2],
     ) -> (Cells<T>, Range<usize>) {
         let Self { start, pitch, step } = self;
-        let cells = span.cast::<T>().rows(start, [1; 2], [(rows, pitch), (columns, step)]);
+        let cells = span.cast::<T>().rows(start, 1, [(rows, pitch), (columns, step)]);
         let [start, last] = [[0, 0], [rows - 1, columns - 1]].map(|at| cells.get(at).place(0, 1));
         (Cells { start, pitch, step }, start.addr()..last.addr() + size_of::<T>())
+    }
+}
+
+/// A grid, and the bytes that it lies in.
+#[derive(Clone, Copy)]
+pub struct Placed<'a, const WRITE: bool> {
+    span: Span<'a, u8, WRITE>,
+    grid: Grid,
+}
+
+impl<'a, const WRITE: bool> Span<'a, u8, WRITE> {
+    /// One side of a [`copy_grid`].
+    #[inline(always)]
+    pub fn at(self, grid: Grid) -> Placed<'a, WRITE> {
+        Placed { span: self, grid }
     }
 }
 
 /// Copies `[rows, columns]` elements of `width` bytes between two grids, which must lie apart.
 pub fn copy_grid(
     width: usize,
-    from: (Span<u8>, Grid),
-    to: (SpanMut<u8>, Grid),
+    from: Placed<false>,
+    to: Placed<true>,
     size @ [rows, columns]: [usize; 2],
 ) {
     with_width!(width, |T| if rows > 0 && columns > 0 {
-        let (from, read) = from.1.inside::<T, _>(from.0, size);
-        let (to, written) = to.1.inside(to.0, size);
+        let (from, read) = from.grid.inside::<T, _>(from.span, size);
+        let (to, written) = to.grid.inside(to.span, size);
         assert!(read.end <= written.start || written.end <= read.start, "a copy overlaps itself");
         Transfer { from, to, rows, columns }.run();
     })

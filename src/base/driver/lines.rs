@@ -9,7 +9,7 @@
 
 use std::sync::OnceLock;
 
-use super::{Bands, Span, SpanMut, Stage, Walk};
+use super::{Bands, Room, Span, SpanMut, Stage, Walk};
 use crate::runtime::context::Context;
 use crate::runtime::cost::Cost;
 use crate::tensor::error::{Result, ensure};
@@ -50,12 +50,13 @@ pub fn each_line<T: Default>(
     let bytes = COST_OF_A_BYTE * batch * read * x.dtype().size();
     let bands = Bands {
         order: &order,
-        lens: [outputs[0].view.len(), batch * written],
+        period: outputs[0].view.len(),
+        len: batch * written,
         cost: Cost::of_bytes(bytes),
     };
     bands.fill(context, outputs, &|(working, stage): &mut (T, Stage), range, to| {
         let range = range.start / written * read..range.end / written * read;
-        if let Err(error) = work(working, walk.read(0, [0, range.len()], range, stage), to) {
+        if let Err(error) = work(working, walk.read(0, Room::of(range.len()), range, stage), to) {
             failure.get_or_init(|| error);
         }
     });

@@ -14,7 +14,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Shared, Span, SpanMut, Stage, Walk};
+use super::{Room, Shared, Span, SpanMut, Stage, Walk};
 use crate::runtime::context::Context;
 use crate::runtime::cost::Cost;
 use crate::runtime::executor::joined;
@@ -74,7 +74,7 @@ pub fn map<const N: usize, M: Map<N>>(
         return Ok(());
     }
     each_chunk(context, &inputs, out, MAP_LANES, &|walk, range, stages, to| {
-        let room = [0, range.len().next_multiple_of(MAP_LANES)];
+        let room = Room::of(range.len().next_multiple_of(MAP_LANES));
         let read = |(input, stage)| walk.read(input, room, range.clone(), stage);
         take_steps(&stages.iter_mut().enumerate().map(read).collect::<SmallVec<[_; 4]>>(), to);
     });

@@ -26,4 +26,4 @@ pub use shared::{Shared, Shares, TASKS};
 pub use span::{Rows, Span, SpanMut};
 pub use stage::{Stage, Target};
 pub use transpose::transpose;
-pub use walk::Walk;
+pub use walk::{Room, Walk};

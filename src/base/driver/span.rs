@@ -86,21 +86,32 @@ impl<'a, T: Copy, const WRITE: bool> Span<'a, T, WRITE> {
         Self { start: self.start.wrapping_add(index * len), len, ..self }
     }
 
-    /// Evenly spaced rows, the first of which starts at `at`. Each axis is a count and a pitch. The bounds
-    /// of all the rows are checked here, at once. They have the second of `lens` as their length if the
-    /// last row has room for that, and otherwise the first.
+    /// Evenly spaced rows of `len`, the first of which starts at `at`. Each axis is a count and a pitch.
+    /// The bounds of all the rows are checked here, at once.
     #[inline(always)]
     pub fn rows<const D: usize>(
         self,
         at: usize,
-        lens: [usize; 2],
+        len: usize,
+        axes: [(usize, usize); D],
+    ) -> Rows<'a, T, D, WRITE> {
+        self.rows_with_spare(at, len, len, axes)
+    }
+
+    /// The same, but the rows have the length `wanted` if the last of them has room for that.
+    #[inline(always)]
+    pub fn rows_with_spare<const D: usize>(
+        self,
+        at: usize,
+        len: usize,
+        wanted: usize,
         axes: [(usize, usize); D],
     ) -> Rows<'a, T, D, WRITE> {
         let mut last = at;
         for (count, pitch) in axes {
             last = count.saturating_sub(1).saturating_mul(pitch).saturating_add(last);
         }
-        let len = self.part(last, lens[usize::from(self.holds(last, lens[1]))]).len;
+        let len = self.part(last, if self.holds(last, wanted) { wanted } else { len }).len;
         Rows { first: self.part(at, len), axes }
     }
 
@@ -244,7 +255,7 @@ impl<'a, T: Copy> SpanMut<'a, T> {
     /// Writes what `make` makes of each item, to every `step`th element from the first.
     #[inline(always)]
     pub fn set_each<U: Copy>(self, step: usize, items: Span<U>, make: impl Fn(U) -> T) {
-        let to = self.rows(0, [items.len.min(1); 2], [(items.len, step)]).first.start;
+        let to = self.rows(0, items.len.min(1), [(items.len, step)]).first.start;
         // SAFETY: these are the items, and there is a place for each.
         let set = |at: usize, item: usize| unsafe {
             to.add(at).write_unaligned(make(items.start.add(item).read_unaligned()))

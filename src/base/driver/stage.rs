@@ -54,7 +54,7 @@ impl Stage {
         let address = from.addresses().start + grid.start * width;
         let contents = Some(Contents::Rows { address, pitch: grid.pitch, step: grid.step, size });
         self.holding(contents, rows * columns * width + VECTOR_BYTES, |to| {
-            copy_grid(width, (from.span(), grid), (to, Grid::packed(columns)), size);
+            copy_grid(width, from.span().at(grid), to.at(Grid::packed(columns)), size);
         })
     }
 
@@ -144,7 +144,7 @@ impl<'a> Target<'a> {
         let Some(Staged { buffer, to }) = self.staged else { return };
         let Destination { tensor, width, home } = to;
         let copy = |in_tensor, in_buffer, size| {
-            copy_grid(width, (buffer, in_buffer), (tensor, in_tensor), size)
+            copy_grid(width, buffer.at(in_buffer), tensor.at(in_tensor), size)
         };
         match home {
             Home::Range(flat, range) => flat.grids(range, copy),

@@ -11,19 +11,39 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x4, f32x8};
 
-use super::{Grid, Span, SpanMut, copy_grid};
+use super::{Grid, Span, copy_grid};
 use crate::simd::{SimdLevel, dispatch};
 
-/// Writes the `[rows, columns]` of `from` as the columns and rows of `to`. Each comes with its pitch.
+/// Rows of float32 that start `pitch` apart.
+#[derive(Clone, Copy)]
+pub struct Pitched<'a, const WRITE: bool> {
+    span: Span<'a, f32, WRITE>,
+    pitch: usize,
+}
+
+impl<'a, const WRITE: bool> Span<'a, f32, WRITE> {
+    /// One side of a [`transpose`].
+    #[inline(always)]
+    pub fn with_pitch(self, pitch: usize) -> Pitched<'a, WRITE> {
+        Pitched { span: self, pitch }
+    }
+}
+
+/// Writes the `[rows, columns]` of `from` as the columns and rows of `to`.
 pub fn transpose(
     level: SimdLevel,
-    from: (Span<f32>, usize),
-    to: (SpanMut<f32>, usize),
+    from: Pitched<false>,
+    to: Pitched<true>,
     size @ [rows, columns]: [usize; 2],
 ) {
     if rows < 8 || columns < 4 {
-        let turned = Grid { start: 0, pitch: 1, step: to.1 };
-        return copy_grid(4, (from.0.cast(), Grid::packed(from.1)), (to.0.cast(), turned), size);
+        let turned = Grid { start: 0, pitch: 1, step: to.pitch };
+        return copy_grid(
+            4,
+            from.span.cast().at(Grid::packed(from.pitch)),
+            to.span.cast().at(turned),
+            size,
+        );
     }
     dispatch!(level, |simd| in_registers(simd, from, to, size))
 }
@@ -32,12 +52,12 @@ pub fn transpose(
 #[inline(always)]
 fn in_registers<S: Simd>(
     simd: S,
-    (from, from_pitch): (Span<f32>, usize),
-    (to, to_pitch): (SpanMut<f32>, usize),
+    from: Pitched<false>,
+    to: Pitched<true>,
     [rows, columns]: [usize; 2],
 ) {
-    let from = from.rows(0, [4; 2], [(rows, from_pitch), (columns - 3, 1)]);
-    let to = to.rows(0, [8; 2], [(columns, to_pitch), (rows - 7, 1)]);
+    let from = from.span.rows(0, 4, [(rows, from.pitch), (columns - 3, 1)]);
+    let to = to.span.rows(0, 8, [(columns, to.pitch), (rows - 7, 1)]);
     for row in (0..rows).step_by(8).map(|row| row.min(rows - 8)) {
         for column in (0..columns).step_by(4).map(|column| column.min(columns - 4)) {
             // The halves of a vector hold rows that are four apart, so no shuffle crosses its middle.

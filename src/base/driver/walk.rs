@@ -14,6 +14,23 @@ use crate::tensor::view::{View, ViewMut};
 /// The most elements of a broadcast row that a stage holds whole, beside those of a chunk.
 const PERIOD: usize = 4096;
 
+/// How a span that is read holds its range, for a kernel that reads a little on either side of it.
+#[derive(Clone, Copy)]
+pub struct Room {
+    /// The elements before the range.
+    pub margin: usize,
+    /// All the elements of the span.
+    pub len: usize,
+}
+
+impl Room {
+    /// So many elements, from the start of the range.
+    #[inline(always)]
+    pub fn of(len: usize) -> Self {
+        Self { margin: 0, len }
+    }
+}
+
 /// Hands out the same range of each operand as a span: where it lies if it is contiguous, and
 /// otherwise in a [`Stage`].
 pub struct Walk<'a> {
@@ -96,14 +113,14 @@ impl<'a> Walk<'a> {
     pub fn read<'s>(
         &'s self,
         input: usize,
-        [margin, room]: [usize; 2],
+        Room { margin, len: room }: Room,
         range: Range<usize>,
         stage: &'s mut Stage,
     ) -> Span<'s, u8> {
         let Input { view, flat } = &self.inputs[input];
         match range.start.checked_sub(margin).and_then(|at| flat.direct(at..at + room)) {
             Some(at) => view.span().part(at, room * flat.width),
-            None => self.copy(input, [margin, room], range, stage),
+            None => self.copy(input, Room { margin, len: room }, range, stage),
         }
     }
 
@@ -111,7 +128,7 @@ impl<'a> Walk<'a> {
     pub fn copy<'s>(
         &'s self,
         input: usize,
-        [margin, room]: [usize; 2],
+        Room { margin, len: room }: Room,
         range: Range<usize>,
         stage: &'s mut Stage,
     ) -> Span<'s, u8> {
@@ -143,7 +160,7 @@ impl<'a> Walk<'a> {
     pub(super) fn gather(&self, input: usize, range: Range<usize>, to: SpanMut<u8>) {
         let Input { view, flat } = &self.inputs[input];
         flat.grids(range, |in_tensor, in_buffer, size| {
-            copy_grid(flat.width, (view.span(), in_tensor), (to, in_buffer), size);
+            copy_grid(flat.width, view.span().at(in_tensor), to.at(in_buffer), size);
         });
     }
 

@@ -18,7 +18,7 @@ use std::ops::Range;
 
 use super::kernel::{Job, Kernel, Shape};
 use super::plan::{CHUNK, Plan};
-use symsum_base::driver::{Stage, TASKS, Walk};
+use symsum_base::driver::{Room, Stage, TASKS, Walk};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::executor::joined;
@@ -45,7 +45,7 @@ pub(super) fn sweep(context: &Context, plan: &Plan, kernel: &dyn Kernel, x: &Vie
                 index * row + by + range.start..index * row + by + range.end
             };
             let room = columns.len().next_multiple_of(plan.lanes);
-            let first = walk.copy(0, [0, room], past(0, &columns), first);
+            let first = walk.copy(0, Room::of(room), past(0, &columns), first);
 
             // With all the columns, a turn takes a chunk of each end. Otherwise it takes these
             // columns of one channel of each end.
@@ -57,9 +57,10 @@ pub(super) fn sweep(context: &Context, plan: &Plan, kernel: &dyn Kernel, x: &Vie
                 };
                 let len = range.len();
                 let to_far = shift + inner;
-                let far = walk.read(0, [0, len], past(to_far, &range), far);
-                let near = walk.read(0, [0, len], past(0, &range), near);
-                let runs = [near, far, far, walk.read(0, [0, len], past(inner, &range), ahead)];
+                let far = walk.read(0, Room::of(len), past(to_far, &range), far);
+                let near = walk.read(0, Room::of(len), past(0, &range), near);
+                let runs =
+                    [near, far, far, walk.read(0, Room::of(len), past(inner, &range), ahead)];
                 let near = walk.write(past(0, &range), len, new_near);
                 let far = walk.write(past(to_far, &range), len, new_far);
                 let job = Job::new(Shape::Ends, len, [runs; 2], [near.span, far.span]);
@@ -68,7 +69,8 @@ pub(super) fn sweep(context: &Context, plan: &Plan, kernel: &dyn Kernel, x: &Vie
                 far.finish();
             }
 
-            let runs = [walk.copy(0, [0, room], past(shift, &columns), near), first, first, first];
+            let runs =
+                [walk.copy(0, Room::of(room), past(shift, &columns), near), first, first, first];
             let middle = walk.write(past(shift, &columns), room, new_near);
             let job = Job::new(Shape::Straight, columns.len(), [runs; 2], [middle.span; 2]);
             kernel.run(context.simd, dtype, &job);

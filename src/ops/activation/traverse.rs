@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::kernel::{Bits, Job, Kernel, Shape};
 use super::plan::{Cut, PER_BYTE, Plan};
 use super::runs::{FirstBits, Runs};
-use symsum_base::driver::{Grid, Shared, Span, Stage, Target, Walk};
+use symsum_base::driver::{Grid, Room, Shared, Span, Stage, Target, Walk};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::tensor::view::{View, ViewMut};
@@ -202,7 +202,12 @@ impl<'a> Traversal<'a> {
         let mut inputs = [[Span::EMPTY; 4]; 2];
         for (input, stages) in stages.inputs.iter_mut().enumerate().take(self.walk.inputs()) {
             for (run, stage) in stages.iter_mut().enumerate().take(runs.read) {
-                inputs[input][run..].fill(self.walk.read(input, [0, room], range_of(run), stage));
+                inputs[input][run..].fill(self.walk.read(
+                    input,
+                    Room::of(room),
+                    range_of(run),
+                    stage,
+                ));
             }
         }
         let stages = stages.outputs.iter_mut().enumerate().take(runs.written);
@@ -228,7 +233,8 @@ impl<'a> Traversal<'a> {
         let read = if copies { Walk::copy } else { Walk::read };
         let mut windows = [Span::EMPTY; 2];
         for (input, [stage, ..]) in stages.iter_mut().enumerate().take(self.walk.inputs()) {
-            windows[input] = read(&self.walk, input, [margin, room], range.clone(), stage);
+            windows[input] =
+                read(&self.walk, input, Room { margin, len: room }, range.clone(), stage);
         }
         windows
     }

@@ -41,11 +41,11 @@ pub fn softmax(
         // The pitch is an odd number of cache lines, so that the rows do not evict each other.
         let pitch = (lines.div_ceil(LANES) | 1) * LANES;
         let (read, write) = workspace.spans(len * pitch);
-        transpose(context.simd, (from.cast(), len), (write, pitch), [lines, len]);
+        transpose(context.simd, from.cast().with_pitch(len), write.with_pitch(pitch), [lines, len]);
         dispatch!(context.simd, |simd| for first in (0..lines).step_by(LANES) {
             normalise(simd, read.skip(first), write.skip(first), len, pitch, logarithm);
         });
-        transpose(context.simd, (read, pitch), (to[0].cast(), len), [len, lines]);
+        transpose(context.simd, read.with_pitch(pitch), to[0].cast().with_pitch(len), [len, lines]);
         Ok(())
     })
 }
@@ -61,8 +61,8 @@ fn normalise<S: Simd>(
     pitch: usize,
     logarithm: bool,
 ) {
-    let read = read.rows(0, [LANES; 2], [(len, pitch)]);
-    let write = write.rows(0, [LANES; 2], [(len, pitch)]);
+    let read = read.rows(0, LANES, [(len, pitch)]);
+    let write = write.rows(0, LANES, [(len, pitch)]);
     // It does not matter whether `max` keeps a NaN: the sum will be NaN either way.
     let mut largest = f32x16::splat(simd, f32::NEG_INFINITY);
     for at in 0..len {

@@ -200,7 +200,8 @@ impl Groups {
     pub fn write(context: &Context, list: &[u32], out: &mut ViewMut) {
         /// Elements that a task copies.
         const BAND: usize = 8192;
-        let bands = Bands { order: &[0], lens: [list.len(), BAND], cost: Cost::of_bytes(8 * BAND) };
+        let bands =
+            Bands { order: &[0], period: list.len(), len: BAND, cost: Cost::of_bytes(8 * BAND) };
         bands.fill(context, &[&mut out.reshape(&[list.len()])], &|(): &mut (), range, to| {
             to[0].cast().set_each(1, Span::of(&list[range]), i64::from);
         });

@@ -12,7 +12,7 @@ use hashbrown::HashSet;
 
 use super::Keys;
 use super::keys::KeyRange;
-use symsum_base::driver::{Bands, Span, SpanMut, Stage, Walk};
+use symsum_base::driver::{Bands, Room, Span, SpanMut, Stage, Walk};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::scratch::filled_buffer;
@@ -94,10 +94,11 @@ pub fn is_in(
     let set = Set::new(Keys::of(members, context.simd), x.len())?;
     let order: Dims = (0..x.sizes().len()).collect();
     let walk = Walk::new(x.sizes(), &order, &[x]);
-    let bands = Bands { order: &order, lens: [x.len(), BAND], cost: Cost::of_bytes(16 * BAND) };
+    let bands =
+        Bands { order: &order, period: x.len(), len: BAND, cost: Cost::of_bytes(16 * BAND) };
     bands.fill(context, &[&mut out.bools_as_bytes()], &|stage: &mut Stage, range, to| {
         let keys = Keys {
-            span: walk.read(0, [0, range.len()], range, stage),
+            span: walk.read(0, Room::of(range.len()), range, stage),
             ..Keys::of(x, context.simd)
         };
         keys.chunks(|start, chunk| set.look_up(chunk, invert, to[0].skip(start)));

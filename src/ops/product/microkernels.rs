@@ -132,11 +132,11 @@ pub(super) fn add_scaled<T: Weight, S: Simd, const K: usize>(
     let steps = columns / LANES;
     let weight_pitch = weights.pitch;
     let (before, after) = SpanMut::both(sums.values);
-    let x = x.values.rows(0, [K; 2], [(rows, x.pitch)]);
-    let weights = weights.values.rows(0, [LANES; 2], [(steps, LANES), (K, weight_pitch)]);
+    let x = x.values.rows(0, K, [(rows, x.pitch)]);
+    let weights = weights.values.rows(0, LANES, [(steps, LANES), (K, weight_pitch)]);
     let axes = [(steps, LANES), (rows, sums.pitch)];
-    let before = before.rows(0, [LANES; 2], axes);
-    let after = after.rows(0, [LANES; 2], axes);
+    let before = before.rows(0, LANES, axes);
+    let after = after.rows(0, LANES, axes);
     for step in 0..steps {
         let mut held = [[Native::<S>::splat(simd, 0.0); MOST_REGISTERS]; K];
         for (k, held) in held.iter_mut().enumerate() {

@@ -41,7 +41,8 @@ pub fn small_products(context: &Context, a: &View, b: &View, out: &mut ViewMut) 
 
     let bands = Bands {
         order: &[0, 1, 2],
-        lens: [out.as_view().len(), BAND * columns],
+        period: out.as_view().len(),
+        len: BAND * columns,
         cost: Cost::of_bytes(32 * BAND),
     };
     bands.fill(context, &[out], &|(): &mut (), range, to| {

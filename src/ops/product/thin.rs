@@ -98,7 +98,7 @@ pub fn thin_product(
     let packed = &mut packed[skip..][..rows * pitch];
     with_type!(dtype, [DType::F32 => f32, DType::F16 => f16, DType::Bf16 => bf16], |T| {
         dispatch!(context.simd, |simd| for (row, packed) in packed.chunks_mut(pitch).enumerate() {
-            let from = x.span().cast().rows(row * x.strides()[0], [1; 2], [(depth, x.strides()[1])]);
+            let from = x.span().cast().rows(row * x.strides()[0], 1, [(depth, x.strides()[1])]);
             for (at, value) in packed[..depth].iter_mut().enumerate() {
                 *value = T::to_real(simd, from.get([at]).get(0));
             }

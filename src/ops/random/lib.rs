@@ -153,7 +153,7 @@ pub fn draw(
     let level = context.simd;
     let fill = |out: &mut ViewMut| {
         let bands =
-            Bands { order: &[0], lens: [out.as_view().len(), CHUNK], cost: Cost::of_bytes(0) };
+            Bands { order: &[0], period: out.as_view().len(), len: CHUNK, cost: Cost::of_bytes(0) };
         bands.fill(&context.with_executor(&Serial), &[out], &|draws: &mut Vec<u32>, range, to| {
             let count = range.len() * distribution.draws(dtype);
             draws.resize(count + 2 * GROUP, 0);

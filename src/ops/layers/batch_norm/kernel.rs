@@ -21,7 +21,7 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use symsum_base::driver::{Bands, Shares, Span, SpanMut, Stage, TASKS, Walk};
+use symsum_base::driver::{Bands, Room, Shares, Span, SpanMut, Stage, TASKS, Walk};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::scratch::{filled_buffer, repeat};
@@ -164,11 +164,12 @@ impl Channels {
         let chunk_len = self.chunk_len(1);
         let bands = Bands {
             order: &self.order,
-            lens: [out.as_view().len(), chunk_len],
+            period: out.as_view().len(),
+            len: chunk_len,
             cost: Cost::of_bytes(chunk_len * size_of::<F>() * inputs.len()),
         };
         bands.fill(context, &[out], &|[x_stage, y_stage]: &mut [Stage; 2], range, to| {
-            let room = [0, range.len()];
+            let room = Room::of(range.len());
             let to = to[0].cast::<F::Stored>();
             let x = walk.read(0, room, range.clone(), x_stage).cast::<F::Stored>();
             let y = (inputs.len() > 1).then(|| walk.read(1, room, range.clone(), y_stage).cast());
@@ -252,8 +253,8 @@ impl Channels {
                 let (products, plain) = totals.split_at_mut(pitch);
                 for start in (part * share..len.min((part + 1) * share)).step_by(chunk_len) {
                     let range = start..len.min(start + chunk_len);
-                    let x = walk.read(0, [0, range.len()], range.clone(), &mut x_stage).cast();
-                    let y = walk.read(1, [0, range.len()], range.clone(), &mut y_stage).cast();
+                    let x = walk.read(0, Room::of(range.len()), range.clone(), &mut x_stage).cast();
+                    let y = walk.read(1, Room::of(range.len()), range.clone(), &mut y_stage).cast();
                     dispatch!(context.simd, |simd| if self.period == 0 {
                         self.pieces(
                             range,

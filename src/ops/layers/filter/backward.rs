@@ -74,8 +74,8 @@ fn run<T: Real>(context: &Context, patches: &Patches, grad: &View) -> Vec<f64> {
                 // Each channel overwrites the same elements, so the margins stay zero.
                 grads.fill(T::default());
                 for channel in patch.channels.clone() {
-                    let from = (grad.span(), patch.grid(channel, grad.strides()));
-                    let to = (SpanMut::of_mut(grads).cast(), Grid::packed(patches.pitch));
+                    let from = grad.span().at(patch.grid(channel, grad.strides()));
+                    let to = SpanMut::of_mut(grads).cast().at(Grid::packed(patches.pitch));
                     copy_grid(size_of::<T>(), from, to, patch.size);
                     let bias = &mut of_biases[channel];
                     let taps = &mut of_taps[channel * taps..];

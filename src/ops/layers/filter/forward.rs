@@ -73,8 +73,8 @@ fn run<T: Real>(context: &Context, patches: &Patches, filters: &Filters, out: &m
                 dispatch!(context.simd, |simd| {
                     correlate(simd, Span::of(pixels), offsets, weights, bias, SpanMut::of_mut(sums))
                 });
-                let from = (Span::of(sums).cast(), Grid::packed(patches.pitch));
-                let to = (to.span(), patch.grid(channel, strides));
+                let from = Span::of(sums).cast().at(Grid::packed(patches.pitch));
+                let to = to.span().at(patch.grid(channel, strides));
                 copy_grid(size_of::<T>(), from, to, patch.size);
             }
         }

@@ -193,8 +193,8 @@ fn copy_padded<T: Real>(
         to.fill(T::default());
     }
     let first = [corner[0], corner[1], planes.in_input, rows.in_input, columns.in_input];
-    let from = (x.span(), grid_at(first, x.strides()));
+    let from = x.span().at(grid_at(first, x.strides()));
     let start = rows.in_slice * pitch + columns.in_slice;
-    let to = (SpanMut::of_mut(to).cast(), Grid { start, pitch, step: 1 });
+    let to = SpanMut::of_mut(to).cast().at(Grid { start, pitch, step: 1 });
     copy_grid(size_of::<T>(), from, to, [planes.len * rows.len, columns.len]);
 }

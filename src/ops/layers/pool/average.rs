@@ -157,15 +157,16 @@ fn each_band(
     // Neighbouring bands both read the rows that their windows share, so a band covers at least
     // twice the height of a window.
     let rows = (BAND * height / area).max((2 * down.size * height).div_ceil(down.pixels));
-    let lens = match rows / height {
+    let [period, band_rows] = match rows / height {
         0 => [height, height.div_ceil(height.div_ceil(rows))],
         images => [count * height, (BAND / area).clamp(1, images) * height],
     };
     let additions = down.windows * across.windows * down.size * across.size;
-    let bytes = (8 * area + additions) * lens[1] / height;
+    let bytes = (8 * area + additions) * band_rows / height;
     let bands = Bands {
         order: &[0, 1, 2],
-        lens: lens.map(|rows| rows * width),
+        period: period * width,
+        len: band_rows * width,
         cost: Cost::of_bytes(bytes),
     };
     bands.fill(context, &[out], &|buffers, range, to| {
@@ -200,8 +201,8 @@ pub fn average_pool(context: &Context, x: &View, how: Averaging, out: &mut ViewM
                 let to = Grid { start: corner + number * image_len, pitch, step: 1 };
                 copy_grid(
                     4,
-                    (x.span(), from),
-                    (SpanMut::of_mut(pixels).cast(), to),
+                    x.span().at(from),
+                    SpanMut::of_mut(pixels).cast().at(to),
                     [high.len, wide.len],
                 );
             }
@@ -277,7 +278,7 @@ pub fn average_pool_backward(
                 let from = Grid { start: corner + number * image_len, pitch, step: 1 };
                 let row = number * rows.len() + high.pixel - rows.start;
                 let grid = pixels_of([down, across], row, wide.pixel);
-                copy_grid(4, (sums.cast(), from), (to.cast(), grid), [high.len, wide.len]);
+                copy_grid(4, sums.cast().at(from), to.cast().at(grid), [high.len, wide.len]);
             }
         }
     });

@@ -12,7 +12,7 @@
 use half::{bf16, f16};
 
 use super::Planes;
-use symsum_base::driver::{Bands, Span, SpanMut, Stage, Walk};
+use symsum_base::driver::{Bands, Room, Span, SpanMut, Stage, Walk};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::tensor::dtype::DType;
@@ -48,7 +48,8 @@ pub fn max_pool_backward(
     let walk = (windows > 0).then(|| Walk::new(small, &order, &[grad, indices]));
     let bands = Bands {
         order: &order,
-        lens: [plane; 2],
+        period: plane,
+        len: plane,
         cost: Cost::of_bytes(plane * dtype.size() + windows * 8),
     };
     bands.fill(context, &[grad_x], &|[grad_stage, index_stage]: &mut [Stage; 2], range, to| {
@@ -57,7 +58,7 @@ pub fn max_pool_backward(
         let Some(walk) = &walk else { return };
         for start in (first..first + windows).step_by(CHUNK.next_multiple_of(depth)) {
             let chunk = start..(start + CHUNK.next_multiple_of(depth)).min(first + windows);
-            let room = [0, chunk.len()];
+            let room = Room::of(chunk.len());
             let terms = Terms {
                 grad: walk.read(0, room, chunk.clone(), grad_stage),
                 indices: walk.read(1, room, chunk, index_stage).cast(),

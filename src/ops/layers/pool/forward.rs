@@ -225,7 +225,7 @@ impl<'a> Pool<'a> {
             let from = start + column * column_stride;
             let at = (phase * self.slots + skipped) * depth;
             let copy = |source: Grid, target: Grid, size| {
-                copy_grid(self.x.dtype().size(), (self.x.span(), source), (to, target), size)
+                copy_grid(self.x.dtype().size(), self.x.span().at(source), to.at(target), size)
             };
             if depth == 1 || (stride == 1 && channel_stride == 1 && column_stride == depth) {
                 let source = Grid {
@@ -274,7 +274,8 @@ fn run<F: Float>(context: &Context, pool: Pool, outputs: &[&mut ViewMut]) {
     let reach = taps.iter().fold(0, |last, tap| tap.offset.max(last)) + 2 * F::LANES;
     let bands = Bands {
         order: &pool.planes.order,
-        lens: [plane, pool.band * pool.width],
+        period: plane,
+        len: pool.band * pool.width,
         cost: Cost::of_bytes(room * size_of::<F>() * size[1]),
     };
     bands.fill(context, outputs, &|buffers: &mut Buffers<F::Stored, Index<F>>, range, to| {

@@ -16,7 +16,7 @@
 use std::ops::{Add, Div, Mul, Range, Sub};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use symsum_base::driver::{Shared, Span, Stage, Walk};
+use symsum_base::driver::{Room, Shared, Span, Stage, Walk};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::simd::{Real, dispatch};
@@ -92,7 +92,7 @@ pub fn sample_volumes(
             let first = task % chunks * CHUNK;
             let start = item * count + first;
             let len = CHUNK.min(count - first);
-            let points = walk.read(0, [0, 3 * len], 3 * start..3 * (start + len), &mut stage);
+            let points = walk.read(0, Room::of(3 * len), 3 * start..3 * (start + len), &mut stage);
             let chunk = Chunk { x, how, item, to, count, points: first..first + len };
             let is_near = with_type!(x.dtype(), [DType::F32 => f32, DType::F64 => f64], |T| {
                 dispatch!(context.simd, |_simd| chunk.sample::<T>(points.cast()))

@@ -70,15 +70,16 @@ pub fn resample(
     let area = (x.len() / count).max(height * width);
     let rows =
         (BAND * height / area).max(LANES * height.div_ceil(down.inputs).min(MOST_ENLARGEMENT));
-    let lens = if rows >= height {
+    let [period, band_rows] = if rows >= height {
         [count * height, rows / height * height]
     } else {
         [height, height.div_ceil(height.div_ceil(rows))]
     };
     let bands = Bands {
         order: &[0, 1, 2],
-        lens: lens.map(|rows| rows * width),
-        cost: Cost::of_bytes(4 * lens[1] * area.div_ceil(height)),
+        period: period * width,
+        len: band_rows * width,
+        cost: Cost::of_bytes(4 * band_rows * area.div_ceil(height)),
     };
     bands.fill(context, &[out], &|[between, turned @ ..]: &mut [Workspace; 3], range, to| {
         let rows = range.start / width..range.end / width;
@@ -129,13 +130,18 @@ fn horizontal(
         let count = most.min(rows - first);
         transpose(
             level,
-            (from.skip(first * inputs), inputs),
-            (write_before, most),
+            from.skip(first * inputs).with_pitch(inputs),
+            write_before.with_pitch(most),
             [count, inputs],
         );
         let columns = InputRows { values: read_before, first: 0, pitch: most };
         combine_rows(level, taps, 0..outputs, columns, write_after, count);
-        transpose(level, (read_after, most), (to.skip(first * outputs), outputs), [outputs, count]);
+        transpose(
+            level,
+            read_after.with_pitch(most),
+            to.skip(first * outputs).with_pitch(outputs),
+            [outputs, count],
+        );
     }
 }
 

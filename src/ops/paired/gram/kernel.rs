@@ -107,7 +107,7 @@ fn tiles<S: Simd, R: Real, const MR: usize, const TRANSPOSED: bool>(
     let k_stride = if TRANSPOSED { SIDE } else { 1 };
     for row in (0..rows).step_by(MR) {
         let scalar_panel =
-            scalars.rows(row * row_stride, [(MR - 1) * row_stride + 1; 2], [(depth, k_stride)]);
+            scalars.rows(row * row_stride, (MR - 1) * row_stride + 1, [(depth, k_stride)]);
         for column in (0..columns).step_by(nr) {
             let corner = row * SIDE + column;
             let len = (MR - 1) * SIDE + nr;
@@ -117,7 +117,7 @@ fn tiles<S: Simd, R: Real, const MR: usize, const TRANSPOSED: bool>(
             {
                 *minuend = minuends.part(corner, len).load(simd, i * SIDE);
             }
-            let vector_panel = vectors.rows(column, [nr; 2], [(depth, SIDE)]);
+            let vector_panel = vectors.rows(column, nr, [(depth, SIDE)]);
             for first in (0..depth).step_by(STRETCH) {
                 let mut tile = zeros;
                 for k in first..depth.min(first + STRETCH) {

@@ -122,8 +122,8 @@ impl<R: Real> Packed<R> {
         let room = self.numbers.reserve(rows.next_multiple_of(MAX_MR) * SIDE, R::default());
         let (packed, to) = SpanMut::both(room);
         if !T::IS_HALF || matrix.view.dtype() == R::DTYPE {
-            let from = (matrix.view.span(), grid);
-            copy_grid(size_of::<R>(), from, (to.cast(), Grid::packed(SIDE)), size);
+            let from = matrix.view.span().at(grid);
+            copy_grid(size_of::<R>(), from, to.cast().at(Grid::packed(SIDE)), size);
             return packed;
         }
         let halves = self.halves.rows(matrix.view, grid, size).cast::<T::Stored>();

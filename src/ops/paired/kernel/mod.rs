@@ -48,7 +48,7 @@ impl<'a, T: Float> Batch<'a, T> {
     /// A function from a pair's number to its rows. All their bounds are checked here, at once.
     #[inline(always)]
     fn pairs(&self) -> impl Fn(usize) -> Pair<'a, T> + Copy + use<'a, T> {
-        let rows = |it: Side<'a, T>| it.span.rows(0, [self.width; 2], [(self.pairs, it.pitch)]);
+        let rows = |it: Side<'a, T>| it.span.rows(0, self.width, [(self.pairs, it.pitch)]);
         let (x1, x2) = (rows(self.sides[0]), rows(self.sides[1]));
         move |index| Pair { index, rows: [x1.get([index]), x2.get([index])] }
     }

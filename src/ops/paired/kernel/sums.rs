@@ -139,7 +139,7 @@ pub(crate) fn add_columns<S: Simd, T: Float>(
 ) {
     let (from, to) = SpanMut::both(&mut sums[..pairs.next_multiple_of(T::LANES)]);
     let len = |side: Columns<T>| if side.repeated { 1 } else { pairs };
-    let all_columns = sides.map(|side| side.span.rows(0, [len(side); 2], [(columns, side.stride)]));
+    let all_columns = sides.map(|side| side.span.rows(0, len(side), [(columns, side.stride)]));
     // Two columns at a time make four streams. An odd last column is read twice, and added once.
     for first in (0..columns).step_by(2) {
         let both =

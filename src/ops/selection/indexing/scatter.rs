@@ -219,9 +219,9 @@ impl Scatter<'_> {
         let rows = self.out.sizes()[0];
         let pitch = self.out.strides()[0];
         let strides = self.source.strides();
-        let before = before.rows(0, [W; 2], [(rows, pitch)]);
-        let after = after.rows(0, [W; 2], [(rows, pitch)]);
-        let source = source.rows(0, [1; 2], [(count, strides[0]), (W, strides[1])]);
+        let before = before.rows(0, W, [(rows, pitch)]);
+        let after = after.rows(0, W, [(rows, pitch)]);
+        let source = source.rows(0, 1, [(count, strides[0]), (W, strides[1])]);
         for (at, row) in (0..count).map(|at| (at, row(at))).filter(|&(_, row)| row < rows) {
             let mut values: [T; W] = before.get([row]).arrays().get(0);
             for (column, value) in values.iter_mut().enumerate() {

@@ -15,7 +15,7 @@
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use super::moves::{Move, Pair};
-use symsum_base::driver::{Bands, Span, Stage, Walk};
+use symsum_base::driver::{Bands, Room, Span, Stage, Walk};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::simd::dispatch;
@@ -75,12 +75,13 @@ pub fn take_elements(
     let each = Move { at: [0; 2], repeats: Axis::UNIT, match_stride: 1, row: Axis::UNIT };
     let walk = Walk::new(&[count], &[0], &indices);
     let width = x.dtype().size();
-    let bands = Bands { order: &[0], lens: [count, BAND], cost: Cost::of_bytes(64 * BAND) };
+    let bands = Bands { order: &[0], period: count, len: BAND, cost: Cost::of_bytes(64 * BAND) };
     bands.fill(context, &[out], &|Buffers { stage, places }: &mut Buffers, range, to| {
         places.clear();
         places.resize(range.len(), 0);
         for (axis, (&size, stride)) in x.sizes().iter().zip(x.strides()).enumerate() {
-            let indices = walk.read(axis, [0, range.len()], range.clone(), stage).cast::<i64>();
+            let indices =
+                walk.read(axis, Room::of(range.len()), range.clone(), stage).cast::<i64>();
             dispatch!(context.simd, |_simd| add_places(places, indices, size, *stride));
         }
         Pair::<false> { from: x.span(), to: to[0], width }.rows(places, each);
@@ -112,7 +113,7 @@ pub fn check_rows(context: &Context, indices: &View, rows: usize) -> Result<bool
         let mut stage = Stage::default();
         let mut bounds = (i64::MAX, i64::MIN);
         for range in bands.map(|band| band * BAND..count.min((band + 1) * BAND)) {
-            let some = walk.read(0, [0, range.len()], range, &mut stage).cast::<i64>();
+            let some = walk.read(0, Room::of(range.len()), range, &mut stage).cast::<i64>();
             let widen =
                 move |(low, high): (i64, i64), at| (low.min(some.get(at)), high.max(some.get(at)));
             bounds = dispatch!(context.simd, |_simd| (0..some.len()).fold(bounds, widen));
@@ -141,11 +142,15 @@ pub fn take_checked(context: &Context, x: &View, indices: &View, out: &mut ViewM
     let band = BAND.div_ceil(width);
     // Each row may cost a cache line.
     let bytes = band * (width * size).max(64);
-    let bands =
-        Bands { order: &[0, 1], lens: [count * width, band * width], cost: Cost::of_bytes(bytes) };
+    let bands = Bands {
+        order: &[0, 1],
+        period: count * width,
+        len: band * width,
+        cost: Cost::of_bytes(bytes),
+    };
     bands.fill(context, &[out], &|Buffers { stage, places }: &mut Buffers, range, to| {
         let range = range.start / width..range.end / width;
-        let indices = walk.read(0, [0, range.len()], range, stage).cast::<i64>();
+        let indices = walk.read(0, Room::of(range.len()), range, stage).cast::<i64>();
         places.clear();
         places.resize(indices.len(), 0);
         dispatch!(context.simd, |_simd| add_places(places, indices, rows, pitch));

@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicUsize, Ordering, compiler_fence};
 use fearless_simd::prelude::*;
 
 use super::predicate::{BITS, Form, KEY, KeyRange, MAGNITUDE};
-use symsum_base::driver::{Shared, Span, SpanMut, Stage, Walk};
+use symsum_base::driver::{Room, Shared, Span, SpanMut, Stage, Walk};
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::simd::{Key, STREAMS, dispatch};
@@ -95,7 +95,7 @@ pub(super) fn scan(
             let elements = segment * SEGMENT..x.len().min((segment + 1) * SEGMENT);
             let len = elements.len();
             let quarter = elements.len().div_ceil(64 * STREAMS);
-            let from = walk.read(0, [0, 64 * STREAMS * quarter], elements, &mut stage);
+            let from = walk.read(0, Room::of(64 * STREAMS * quarter), elements, &mut stage);
             let mut words = [0; WORDS];
             test_streams(
                 from,
@@ -130,7 +130,7 @@ impl KeyRange {
             // Each lane counts its own matches, and is emptied before a byte could overflow.
             for start in (0..SEGMENT).step_by(64 * lanes) {
                 let mut tallies = [K::Vector::<S>::splat(simd, K::default()); STREAMS];
-                let streams = from.rows(start, [64 * lanes; 2], [(STREAMS, 64 * apart)]);
+                let streams = from.rows(start, 64 * lanes, [(STREAMS, 64 * apart)]);
                 for turn in 0..64 {
                     for (stream, tally) in tallies.iter_mut().enumerate() {
                         let keys = streams.get([stream]).vector(simd, turn);
@@ -146,8 +146,8 @@ impl KeyRange {
         };
 
         let flip = if self.invert { u64::MAX } else { 0 };
-        let streams = from.rows(0, [64; 2], [(STREAMS, 64 * apart), (len, 64)]);
-        let words = words.rows(0, [len; 2], [(STREAMS, apart)]);
+        let streams = from.rows(0, 64, [(STREAMS, 64 * apart), (len, 64)]);
+        let words = words.rows(0, len, [(STREAMS, apart)]);
         for i in 0..len {
             for (stream, count) in counts.iter_mut().enumerate() {
                 let elements = streams.get([stream, i]);

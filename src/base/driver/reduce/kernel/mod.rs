@@ -66,8 +66,8 @@ pub(super) fn accumulate<R: Reducer>(reducer: R, job: &Job<R::Partial>) {
                 let input = job.input.cast();
                 let axis = |axis: Axis<2>| (axis.size, axis.strides[INPUT]);
                 let axes = [axis(batch.steps), axis(batch.piles), axis(batch.streams)];
-                let lens = [batch.len, batch.len.next_multiple_of(R::Partial::LANES)];
-                let rows = input.rows(batch.start.offset, lens, axes);
+                let whole = batch.len.next_multiple_of(R::Partial::LANES);
+                let rows = input.rows_with_spare(batch.start.offset, batch.len, whole, axes);
                 let loops = Loops { simd, reducer, input, rows, job };
                 let piles = batch.piles.size;
                 for turn in 0..if batch.one_by_one { piles } else { 1 } {
