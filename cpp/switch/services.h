@@ -91,8 +91,9 @@ class Services {
     if (!x.defined() && count == 1 && has_one_order(*inputs)) {
       // What the iterator would choose, and sooner, which shows on a small call.
       const Tensor like = owner(inputs->handle);
-      const auto strides = inputs->dense ? like.strides().vec()
-                                         : at::infer_dense_strides(like.sizes(), like.strides());
+      const auto strides = like.is_non_overlapping_and_dense()
+                               ? like.strides().vec()
+                               : at::infer_dense_strides(like.sizes(), like.strides());
       *made = keep(result,
                    at::detail::empty_strided_cpu(like.sizes(), strides, abi::scalar_type(dtype)));
       return;
@@ -156,8 +157,9 @@ class Services {
 
   /// Whether a tensor's strides leave no doubt of the order of its axes.
   static bool has_one_order(const SymsumOperand& x) {
-    const at::IntArrayRef sizes(x.tensor.sizes, x.tensor.rank);
-    return x.handle && std::ranges::all_of(sizes, [](int64_t size) { return size > 1; });
+    const auto is_long = [](int64_t size) { return size > 1; };
+    return x.handle &&
+           std::ranges::all_of(static_cast<c10::TensorImpl*>(x.handle)->sizes(), is_long);
   }
 
   static Tensor owner(void* handle) {

@@ -73,6 +73,14 @@ def test_a_functions_bits_depend_on_neither_size_nor_form(name, least):
             assert_equal(function(whole), function(whole.float()))
 
 
+@pytest.mark.parametrize("function", [*FUNCTIONS.values(), torch.isnan])
+def test_an_image_with_a_batch_of_one_keeps_torchs_strides(function):
+    x = torch.rand(30, 30, 3).permute(2, 0, 1)[None]
+    expected = function(x).stride()
+    with symsum.accelerate(min_elements=0):
+        assert function(x).stride() == expected
+
+
 PATTERNS = {
     "ascending": lambda n: torch.arange(n).float(),
     "descending": lambda n: -torch.arange(n).double(),
