@@ -27,6 +27,7 @@ TORCH_LIBRARY_FRAGMENT(symsum, library) {
   // Before a fork, handlers run in the reverse of this order: threads end, and then locks are
   // taken.
   symsum_memory_guard_forks();
+  caller::guard_forks();
   for (const auto define : {activation::define, info::define, paired::define, reduce::define,
                             search::define, selection::define, overrides::define}) {
     define(library);

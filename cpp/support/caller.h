@@ -18,9 +18,10 @@
 #include <ATen/ops/new_empty_strided_ops.h>
 #include <ATen/ops/resize_ops.h>
 #include <link.h>
+#include <pthread.h>
 #include <unwind.h>
 
-#include <algorithm>
+#include <mutex>
 
 namespace symsum::caller {
 
@@ -65,6 +66,15 @@ inline bool is_torchs(uintptr_t address) {
   return address - code.first < code.second;
 }
 
+/// Held while the stack is read, and across a fork. An older libgcc takes the loader's lock to read
+/// it, which a child must not inherit held.
+inline std::mutex& walk_mutex = *new std::mutex;
+
+inline void guard_forks() {
+  const auto unlock = [] { walk_mutex.unlock(); };
+  pthread_atfork([] { walk_mutex.lock(); }, unlock, unlock);
+}
+
 /// Whether the memory is for the result of a kernel. If not, the program itself has called `empty`
 /// or one of its kin, or is making a bare storage.
 [[gnu::noinline]] inline bool is_a_kernel() {
@@ -74,6 +84,7 @@ inline bool is_torchs(uintptr_t address) {
     int frames_to_find_torch = 8;
     bool in_torch = false, in_empty = false, after_entry = false;
   } walk;
+  const std::lock_guard lock(walk_mutex);
   _Unwind_Backtrace(
       [](_Unwind_Context* frame, void* state) {
         Walk& walk = *static_cast<Walk*>(state);
