@@ -5,6 +5,7 @@
 // block.
 #pragma once
 
+#include <ATen/native/Resize.h>
 #include <ATen/ops/empty_like_native.h>
 #include <ATen/ops/empty_like_ops.h>
 #include <ATen/ops/empty_native.h>
@@ -16,6 +17,7 @@
 #include <ATen/ops/new_empty_ops.h>
 #include <ATen/ops/new_empty_strided_native.h>
 #include <ATen/ops/new_empty_strided_ops.h>
+#include <ATen/ops/resize_as_ops.h>
 #include <ATen/ops/resize_ops.h>
 #include <link.h>
 #include <pthread.h>
@@ -35,7 +37,8 @@ inline bool is_entry_of_empty(uintptr_t function) {
   using namespace at::_ops;
   return is_one_of<&empty_memory_format::call, &empty_strided::call, &empty_like::call,
                    &empty_permuted::call, &new_empty::call, &new_empty_strided::call,
-                   &resize_::call>(function);
+                   &empty_out::call, &resize_::call, &resize_as_::call,
+                   &at::native::resize_bytes_cpu, &at::native::resize_bytes_nocuda>(function);
 }
 
 /// Whether it is the kernel of one, which TorchScript and `torch.ops` reach by another way.
