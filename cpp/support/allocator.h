@@ -21,9 +21,9 @@ inline void* from_pool(size_t bytes) {
   // Programs rely on a large `torch.empty` to be zeros that take no memory, as it is with glibc. So
   // does torch's own fused SGD.
   const bool fresh = bytes >= kAlwaysMapped && !caller::is_a_kernel();
-  bool lacks_huge_pages = false;
-  void* data = symsum_memory_allocate(bytes, fresh, &lacks_huge_pages);
-  if (lacks_huge_pages && caller::is_a_kernel()) symsum_memory_will_fill(data);
+  bool needs_purpose = false;
+  void* data = symsum_memory_allocate(bytes, fresh, &needs_purpose);
+  if (needs_purpose) symsum_memory_declare(data, bytes >= kAlwaysMapped || caller::is_a_kernel());
   return data;
 }
 

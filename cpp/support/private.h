@@ -276,11 +276,12 @@ extern "C" {
 #endif // __cplusplus
 
 // `bytes` bytes from the pool, or NULL if there are none. With `fresh`, they are a new mapping.
-// Sets whether `symsum_memory_will_fill` would do anything for them.
-void *symsum_memory_allocate(size_t bytes, bool fresh, bool *lacks_huge_pages);
+// Sets whether `symsum_memory_declare` could do anything for them.
+void *symsum_memory_allocate(size_t bytes, bool fresh, bool *needs_purpose);
 
-// Says that all of a new block is about to be written, so that it can have huge pages at once.
-void symsum_memory_will_fill(void *data);
+// Says whether all of a new block is about to be written. If so it gets huge pages at once, and if
+// not it may lose its old contents, so call this before anything is written to it.
+void symsum_memory_declare(void *data, bool will_be_filled);
 
 // Frees `data` if it came from the pool, and returns whether it did.
 bool symsum_memory_free(void *data);

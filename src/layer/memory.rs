@@ -6,22 +6,24 @@ use std::panic::catch_unwind;
 use crate::memory;
 
 /// `bytes` bytes from the pool, or NULL if there are none. With `fresh`, they are a new mapping.
-/// Sets whether `symsum_memory_will_fill` would do anything for them.
+/// Sets whether `symsum_memory_declare` could do anything for them.
 #[unsafe(no_mangle)]
 pub extern "C" fn symsum_memory_allocate(
     bytes: usize,
     fresh: bool,
-    lacks_huge_pages: &mut bool,
+    needs_purpose: &mut bool,
 ) -> *mut c_void {
     let block = catch_unwind(|| memory::allocate(bytes, fresh)).ok().flatten().unwrap_or_default();
-    *lacks_huge_pages = block.lacks_huge_pages;
+    *needs_purpose = block.needs_purpose;
     std::ptr::with_exposed_provenance_mut(block.address)
 }
 
-/// Says that all of a new block is about to be written, so that it can have huge pages at once.
+/// Says whether all of a new block is about to be written. If so it gets huge pages at once, and if
+/// not it may lose its old contents, so call this before anything is written to it.
 #[unsafe(no_mangle)]
-pub extern "C" fn symsum_memory_will_fill(data: *mut c_void) {
-    _ = catch_unwind(|| memory::will_fill(data.addr()));
+pub unsafe extern "C" fn symsum_memory_declare(data: *mut c_void, will_be_filled: bool) {
+    // SAFETY: promised by the caller.
+    _ = catch_unwind(|| unsafe { memory::declare(data.addr(), will_be_filled) });
 }
 
 /// Frees `data` if it came from the pool, and returns whether it did.

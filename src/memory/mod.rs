@@ -67,9 +67,13 @@ pub(crate) fn allocate(bytes: usize, fresh: bool) -> Option<Allocated> {
     })
 }
 
-/// Puts the block at `address` on huge pages now, since all of it is about to be written.
-pub(crate) fn will_fill(address: usize) {
-    state().pool.will_fill(address);
+/// Says whether all of the new block at `address` is about to be written.
+///
+/// # Safety
+/// Nothing has been written to it yet.
+pub(crate) unsafe fn declare(address: usize, will_be_filled: bool) {
+    // SAFETY: promised by the caller.
+    unsafe { state().pool.declare(address, will_be_filled) };
 }
 
 /// Frees the block at `address`, and returns whether it was the pool's.

@@ -28,6 +28,8 @@ const PADDING: usize = 64;
 /// Each page that moves may become a mapping of its own, and Linux allows a process 65,530. So above
 /// this many bytes in use, idle pages are released instead.
 const MOVING_LIMIT: usize = 16384 * HUGE_PAGE;
+/// From this size, glibc gives every block a new mapping, whatever has been freed before.
+const ALWAYS_MAPPED: usize = 32 << 20;
 /// To give back a gap breaks up its huge page. For a narrower one, that is the last resort.
 const WIDE_GAP: usize = HUGE_PAGE / 8;
 
@@ -41,20 +43,27 @@ fn slack(peak: usize) -> usize {
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Allocated {
     pub address: usize,
-    /// Whether it covers a whole huge page that has not been promoted.
-    pub lacks_huge_pages: bool,
+    /// Whether [`Pool::declare`] could do anything for it.
+    pub needs_purpose: bool,
 }
 
 struct Block {
     end: usize,
     /// Whether it is a mapping of its own, which is never reused.
     is_fresh: bool,
+    /// Whether it has memory that was resident already, and is larger than any block that has been
+    /// recycled. If it is a buffer that stays mostly empty, it must not keep that memory.
+    is_suspect: bool,
 }
 
 pub(super) struct Pool {
     /// Each block, by its start.
     blocks: BTreeMap<usize, Block>,
+    /// That of all but the fresh blocks.
     bytes_in_use: usize,
+    /// The longest block under [`ALWAYS_MAPPED`] that has been freed. As glibc does, the pool takes
+    /// that for a sign that blocks of such sizes come and go, and are worth recycling.
+    largest_recycled: usize,
     /// The most that has been in use at once, since all free memory was last released.
     peak: usize,
     /// All that is mapped, and in no block.
@@ -73,6 +82,7 @@ impl Pool {
         Self {
             blocks: BTreeMap::new(),
             bytes_in_use: 0,
+            largest_recycled: 128 << 10,
             peak: 0,
             free: Extents::new(),
             dirty: Extents::new(),
@@ -84,30 +94,48 @@ impl Pool {
 
     pub fn allocate(&mut self, bytes: usize, is_fresh: bool) -> Option<Allocated> {
         let len = bytes.checked_add(PADDING)?.checked_next_multiple_of(system::page_size())?;
-        let block = match is_fresh {
-            true => system::map(len.checked_next_multiple_of(HUGE_PAGE)?)?,
-            false => self.free.take_best_fit(len).or_else(|| self.grow(len))?,
-        };
+        if is_fresh {
+            let block = system::map(len.checked_next_multiple_of(HUGE_PAGE)?)?;
+            self.blocks.insert(block.start, Block { end: block.end, is_fresh, is_suspect: false });
+            // It may never be written, so it raises no peak. But it may, so the pool makes room.
+            self.stay_near_peak(block.len());
+            return Some(Allocated { address: block.start, needs_purpose: false });
+        }
+        let block = self.free.take_best_fit(len).or_else(|| self.grow(len))?;
         for page in pages_touching(&block) {
             self.idle.remove(&page);
             self.withheld.remove(&page);
         }
-        self.dirty.remove(block.clone());
-        self.blocks.insert(block.start, Block { end: block.end, is_fresh });
-        self.bytes_in_use += block.len();
+        let is_suspect = self.dirty.remove(block.clone()) && len > self.largest_recycled;
+        self.blocks.insert(block.start, Block { end: block.end, is_fresh, is_suspect });
+        self.bytes_in_use += len;
         self.peak = self.peak.max(self.bytes_in_use);
         self.promotions.promote_full(&block);
-        let (unused, slack) = (self.peak - self.bytes_in_use, slack(self.peak));
-        if self.dirty.bytes() > unused + slack {
-            self.trim(unused + slack / 2);
-        }
+        self.stay_near_peak(0);
         let lacks_huge_pages = self.promotions.awaited_within(&block).next().is_some();
-        Some(Allocated { address: block.start, lacks_huge_pages })
+        Some(Allocated { address: block.start, needs_purpose: is_suspect || lacks_huge_pages })
     }
 
-    pub fn will_fill(&mut self, address: usize) {
-        if let Some(block) = self.blocks.get(&address) {
-            self.promotions.promote_within(&(address..block.end));
+    /// Readies a new block, which either `will_be_filled` or may be written only here and there.
+    ///
+    /// # Safety
+    /// Nothing has been written to it yet.
+    pub unsafe fn declare(&mut self, address: usize, will_be_filled: bool) {
+        let Some(&Block { end, is_suspect, .. }) = self.blocks.get(&address) else { return };
+        if will_be_filled {
+            self.promotions.promote_within(&(address..end));
+        } else if is_suspect {
+            self.promotions.demote(&(address..end));
+            // SAFETY: promised by the caller.
+            unsafe { system::discard(address..end) };
+        }
+    }
+
+    /// Gives free memory back if, with so many bytes more in use, it would be far above the peak.
+    fn stay_near_peak(&mut self, more: usize) {
+        let unused = (self.peak - self.bytes_in_use).saturating_sub(more);
+        if self.dirty.bytes() > unused + slack(self.peak) {
+            self.trim(unused + slack(self.peak) / 2);
         }
     }
 
@@ -175,12 +203,16 @@ impl Pool {
     /// # Safety
     /// Nothing uses that block again.
     pub unsafe fn free(&mut self, address: usize, now: Instant) -> bool {
-        let Some(Block { end, is_fresh }) = self.blocks.remove(&address) else { return false };
-        self.bytes_in_use -= end - address;
+        let Some(Block { end, is_fresh, .. }) = self.blocks.remove(&address) else { return false };
         if is_fresh {
             // SAFETY: the block was a mapping of its own, and the caller has done with it.
             unsafe { system::unmap(address..end) };
             return true;
+        }
+        let len = end - address;
+        self.bytes_in_use -= len;
+        if len < ALWAYS_MAPPED {
+            self.largest_recycled = self.largest_recycled.max(len);
         }
         self.dirty.insert(address..end);
         self.add_free(address..end, now);
@@ -279,9 +311,8 @@ mod tests {
             if blocks.len() < rng.usize(4..24) {
                 let bytes = 2f64.powf(16.0 + 8.5 * rng.f64()) as usize;
                 let address = pool.allocate(bytes, false).unwrap().address;
-                if rng.bool() {
-                    pool.will_fill(address);
-                }
+                // SAFETY: it is new.
+                unsafe { pool.declare(address, rng.bool()) };
                 // SAFETY: they lie in the block.
                 samples(address, bytes).for_each(|word| unsafe { word.write(stamp) });
                 blocks.push((address, bytes, stamp));

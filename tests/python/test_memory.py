@@ -124,6 +124,20 @@ assert held() < 25, held()
 """)
 
 
+@pytest.mark.parametrize(("count", "size"), [(30, 24), (300, 1)])
+def test_a_sparse_buffer_does_not_keep_the_memory_of_a_temporary(run, count, size):
+    run(f"""
+symsum.accelerate()
+buffers = []
+for _ in range({count}):
+    block(40)
+    buffers.append(torch.empty({size} * MIB, dtype=torch.uint8))
+    buffers[-1][:1000] = 1
+symsum.empty_cache()
+assert held() < 20, held()
+""")
+
+
 def test_memory_that_is_filled_gets_huge_pages(run):
     modes = Path("/sys/kernel/mm/transparent_hugepage/enabled")
     if not modes.exists() or "[never]" in modes.read_text():
@@ -192,6 +206,8 @@ assert weight.eq(0.5).all()
 def test_gaps_are_given_back_before_the_pool_grows(run, gap, pairs):
     run(f"""
 symsum.accelerate()
+# Memory that was never written does not count as a peak.
+torch.empty(2000 * MIB, dtype=torch.uint8)
 for turn in range(2):
     pairs = None
     pairs = [(block({gap}), block(1 / 16)) for _ in range({pairs})]
