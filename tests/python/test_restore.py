@@ -1,5 +1,6 @@
 """`restore` from files and folders, from whole training checkpoints, and with a new head."""
 
+import argparse
 import copy
 import json
 
@@ -71,6 +72,8 @@ def test_a_whole_training_checkpoint_is_told_where_its_marks_are(tmp_path):
     assert_refused(target, checkpoint, ValueError, r"in checkpoint\['state_dict'\], so pass that.$")
     message = r"in torch.load\(path\)\['state_dict'\].*prefix, 'net\.'"
     assert_refused(fresh(), tmp_path / "last.ckpt", ValueError, message)
+    torch.save(checkpoint | {"hyper_parameters": argparse.Namespace()}, tmp_path / "last.ckpt")
+    assert_refused(fresh(), tmp_path / "last.ckpt", ValueError, "weights_only=False.*'state_dict'")
     nested = {"model": holder.state_dict(), "ema": {"weights": holder.state_dict()}}
     assert_refused(
         target, nested, ValueError, r"\['model'\] and in checkpoint\['ema'\]\['weights'\]"

@@ -1,6 +1,7 @@
 """Reading a checkpoint from a file, or from a folder that may hold it in shards."""
 
 import json
+import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -53,4 +54,11 @@ def load(
         with safe_open(file, "pt") as opened:
             keys = opened.keys()
             return {key: opened.get_tensor(key) if is_wanted(key) else None for key in keys}
-    return torch.load(file, map_location="cpu", weights_only=True)
+    try:
+        return torch.load(file, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise ValueError(
+            f"'{file}' holds more than tensors, as a whole training checkpoint may, so it is not "
+            "safe to load. If you trust it, call torch.load(path, weights_only=False), and pass "
+            "the state dict in it to restore. Lightning keeps that, and the marks, in 'state_dict'."
+        ) from error
