@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use crate::simd::{Simd, SimdBase, SimdElement, VECTOR_BYTES, prefetch};
+use crate::simd::{Simd, SimdBase, SimdElement, VECTOR_BYTES, prefetch, prefetch_early};
 use crate::tensor::view::View;
 
 /// Elements to read. Every access is checked, in every build. In a loop over [`Self::rows`] or
@@ -50,7 +50,7 @@ impl<'a, T: Copy, const WRITE: bool> Span<'a, T, WRITE> {
     /// For `'a`, the elements are initialised, or with `WRITE` writable. No reference and no other
     /// thread writes one that is read through this span, or uses one that is written through it.
     #[inline(always)]
-    pub(super) unsafe fn from_raw(start: *mut T, len: usize) -> Self {
+    pub unsafe fn from_raw(start: *mut T, len: usize) -> Self {
         Self { start, len, memory: PhantomData }
     }
 
@@ -126,6 +126,12 @@ impl<'a, T: Copy, const WRITE: bool> Span<'a, T, WRITE> {
     #[inline(always)]
     pub fn prefetch(self, at: usize, count: usize) {
         prefetch(self.start.wrapping_add(at).cast(), count * size_of::<T>());
+    }
+
+    /// Starts fetching the cache line at `at`, which may lie anywhere, long before it is needed.
+    #[inline(always)]
+    pub fn prefetch_early(self, at: usize) {
+        prefetch_early(self.start.wrapping_add(at).cast());
     }
 
     /// The same bytes as other numbers, for which any bits are valid.
@@ -310,6 +316,41 @@ impl<T: SimdElement> SpanMut<'_, T> {
             };
         }
         (0..V::LEN).filter(|i| bits >> i & 1 == 1).for_each(|i| to.set(i, lanes.as_ref()[i]));
+    }
+
+    /// Writes the first `count` lanes of a vector of at most 16, and no more.
+    #[inline(always)]
+    pub fn store_first<S: Simd, V>(self, at: usize, count: usize, vector: V)
+    where
+        V: SimdBase<S, Element = T>,
+    {
+        check(count <= V::LEN && V::LEN <= 16);
+        let to = self.part(at, count);
+        let lanes = vector.to_array();
+        #[cfg(target_arch = "x86_64")]
+        if crate::simd::has_avx512(vector.token()) && V::LEN == 16 {
+            use std::arch::x86_64::*;
+            let (from, bits) = (lanes.as_ref().as_ptr(), ((1u32 << count) - 1) as u16);
+            // SAFETY: the CPU has these instructions. They read all 16 lanes, and write only `to`.
+            unsafe {
+                if size_of::<T>() == 4 {
+                    let all = _mm512_loadu_si512(from.cast());
+                    return _mm512_mask_storeu_epi32(to.start.cast(), bits, all);
+                } else if size_of::<T>() == 2 {
+                    let all = _mm256_loadu_si256(from.cast());
+                    return _mm256_mask_storeu_epi16(to.start.cast(), bits, all);
+                }
+            }
+        }
+        // A piece for each bit of the count. Each has a constant size, and so takes no call.
+        let from = Span::of(lanes.as_ref());
+        let mut done = 0;
+        for len in [16, 8, 4, 2, 1] {
+            if count & len != 0 {
+                to.part(done, len).copy_from(from.part(done, len));
+                done += len;
+            }
+        }
     }
 
     /// Writes as much of `vector` as fits. Rows written in ascending order may thus overrun each

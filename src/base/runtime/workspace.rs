@@ -7,7 +7,7 @@ use crate::runtime::scratch::Scratch;
 use crate::simd::SimdElement;
 
 /// The most bytes that a thread keeps. A kernel that needs more takes far longer than to allocate it.
-const MOST_KEPT: usize = 4 << 20;
+const MOST_KEPT: usize = 8 << 20;
 
 thread_local! {
     /// Buffers that no workspace has at the moment.

@@ -19,8 +19,8 @@ pub use key::{Key, KeyMask};
 pub use level::SimdLevel;
 pub use level::{BASELINE, Baseline, Token, dispatch};
 pub use math::{exp, log1p_unit};
-pub use native::{MOST_REGISTERS, Native, register_of, registers};
-pub use single::{log, tanh};
+pub use native::{MOST_REGISTERS, Native, multiply_pairs, register_of, registers};
+pub use single::{exp_of_negative, log, tanh};
 
 /// Bytes in a vector, and in a cache line.
 pub const VECTOR_BYTES: usize = 64;
@@ -53,6 +53,18 @@ pub fn prefetch(address: *const u8, bytes: usize) {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         // SAFETY: a prefetch never faults, and every x86-64 has the instruction.
         unsafe { _mm_prefetch::<_MM_HINT_T0>(address.wrapping_add(64 * line).cast()) };
+    }
+}
+
+/// Starts fetching one cache line into the second cache, for use some microseconds later.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub fn prefetch_early(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        // SAFETY: as above.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) };
     }
 }
 

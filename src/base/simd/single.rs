@@ -1,8 +1,9 @@
-//! `log` and `tanh` in float32, within 1 unit in the last place where multiply-adds are fused.
+//! Functions in float32 alone. `log` and `tanh` are within 1 unit in the last place where
+//! multiply-adds are fused.
 //!
 //! The coefficients are minimax fits, from the lowest power up.
 
-use std::f32::consts::FRAC_1_SQRT_2;
+use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, f64x8, i32x16};
@@ -22,6 +23,17 @@ const LOG: [f64; 9] = [
     0.06748345494270325,
 ];
 
+/// `e^x`, where `x` is within `ln(2) / 2` of 0.
+const EXP: [f64; 7] = [
+    1.0,
+    1.0,
+    0.4999999403953552,
+    0.1666652113199234,
+    0.04166838899254799,
+    0.008368713781237602,
+    0.0013814620906487107,
+];
+
 /// `tanh(x) / x` is the ratio of these two, in `x²`, within 2e-9 of itself up to [`SATURATED`].
 const TANH_ABOVE: [f64; 5] =
     [1.0, 0.1376378396824301, 0.003981012730326212, 3.0992148921166005e-05, 4.867702583487018e-08];
@@ -35,6 +47,21 @@ const TANH_BELOW: [f64; 6] = [
 ];
 /// From here on, `tanh` rounds to 1.
 const SATURATED: f32 = 9.5;
+
+/// `e^x` for an `x` that is not positive, in two thirds of the time of [`exp`](super::exp). It keeps a
+/// NaN, and gives 0 below `lowest`, which is at least -87.
+#[inline(always)]
+pub fn exp_of_negative<S: Simd>(x: f32x16<S>, lowest: f32) -> f32x16<S> {
+    // Adding this rounds to an integer, and leaves it as a biased exponent in the low bits.
+    const MAGIC: f32 = ((3 << 22) + 127) as f32;
+    let power = x.mul_add(LOG2_E, MAGIC);
+    let n = power - MAGIC;
+    let rest = n.mul_add(-LN_2_LOW as f32, n.mul_add(-LN_2_HIGH as f32, x));
+    // Zeroing the power first spares the processor a subnormal product, which is slow.
+    let (zero, is_low) = (f32x16::splat(x.simd, 0.0), x.simd_lt(lowest));
+    let power = is_low.select(zero, f32x16::from_bits(power.to_bits() << 23));
+    is_low.select(zero, series(rest, &EXP, EXP.len()) * power)
+}
 
 #[inline(always)]
 pub fn log<S: Simd>(x: f32x16<S>) -> f32x16<S> {

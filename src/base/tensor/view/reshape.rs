@@ -113,6 +113,13 @@ impl ViewMut<'_> {
         ViewMut { view: self.view.transposed(), memory: PhantomData }
     }
 
+    /// This non-empty tensor with its axes in another `order`.
+    pub fn permuted(&mut self, order: &[usize]) -> ViewMut<'_> {
+        assert!((0..order.len().max(self.view.sizes.len())).all(|axis| order.contains(&axis)));
+        let view = self.view.along(&self.view.sizes, order).expect("it has the same elements");
+        ViewMut { view, memory: PhantomData }
+    }
+
     /// This tensor, as `U8` if it is `Bool`. Only elements of a `Bool` tensor may be written to it.
     pub fn bools_as_bytes(&mut self) -> ViewMut<'_> {
         ViewMut { view: self.view.bools_as_bytes(), memory: PhantomData }
