@@ -173,17 +173,6 @@ typedef struct SymsumArgument {
   SymsumClaim claim;
 } SymsumArgument;
 
-// `out = alpha * a @ b + beta * addend`, for batches of matrices.
-typedef struct SymsumProduct {
-  SymsumTensor a;
-  SymsumTensor b;
-  // It has the shape of `out`, and is not read if `beta` is 0.
-  SymsumTensor addend;
-  float alpha;
-  float beta;
-  SymsumTensor out;
-} SymsumProduct;
-
 // A `topk` along the rows of the matrix `x`, of which only those with some `numbers` are wanted.
 typedef struct SymsumTop {
   SymsumTensor x;
@@ -233,8 +222,6 @@ typedef struct SymsumServices {
   bool (*promote)(void *torch, void *a, void *b, uint32_t *dtype);
   // Runs torch's own kernel, and makes its results the call's.
   bool (*run_kernel)(void *torch);
-  // Writes a batch of products of 16-bit floats, by way of torch's float32 kernel.
-  bool (*multiply_in_float32)(void *torch, const struct SymsumProduct *product);
   // Has torch's `topk` write some rows of the results.
   bool (*top_of_rows)(void *torch, const struct SymsumTop *top);
   // Takes the lock of a generator, or with NULL of the default one, and reads its state.

@@ -2,7 +2,6 @@
 // and run its own kernel. `SymsumServices` says what each does.
 #pragma once
 
-#include <ATen/Context.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/TensorIterator.h>
 #include <ATen/native/Resize.h>
@@ -34,17 +33,12 @@ class Services {
   Services(const Call& call, StandIn stand_in) : call_(call), stand_in_(stand_in) {}
 
   static const SymsumServices* table() {
-    static constexpr SymsumServices table{guard<&Services::allocate>,
-                                          guard<&Services::allocate_for>,
-                                          guard<&Services::writable>,
-                                          guard<&Services::convert>,
-                                          guard<&Services::promote>,
-                                          guard<&Services::run_kernel>,
-                                          guard<&Services::multiply_in_float32>,
-                                          guard<&Services::top_of_rows>,
-                                          guard<&Services::lock_generator>,
-                                          guard<&Services::unlock_generator>,
-                                          guard<&Services::rehearse>};
+    static constexpr SymsumServices table{
+        guard<&Services::allocate>,         guard<&Services::allocate_for>,
+        guard<&Services::writable>,         guard<&Services::convert>,
+        guard<&Services::promote>,          guard<&Services::run_kernel>,
+        guard<&Services::top_of_rows>,      guard<&Services::lock_generator>,
+        guard<&Services::unlock_generator>, guard<&Services::rehearse>};
     return &table;
   }
 
@@ -128,15 +122,6 @@ class Services {
 
   void run_kernel() {
     for (Tensor& ours : std::exchange(results, call_.theirs({}))) scratch_.push_back(ours);
-  }
-
-  void multiply_in_float32(const SymsumProduct* product) {
-    // The user may have let float32 products round their inputs, to fewer bits than a half has.
-    const auto precision =
-        at::globalContext().float32Precision(at::Float32Backend::MKLDNN, at::Float32Op::MATMUL);
-    const bool is_full =
-        precision == at::Float32Precision::IEEE || precision == at::Float32Precision::NONE;
-    is_full ? multiply_in_blocks(*product) : run_kernel();
   }
 
   void top_of_rows(const SymsumTop* top) { top_of_some_rows(*top); }

@@ -99,6 +99,8 @@ inline constexpr Overload kOverloads[] = {
     CPU_KERNEL(addmm, addmm),
     SHARED_KERNEL(mv, mv),
     CPU_KERNEL(bmm, bmm),
+    CPU_KERNEL(baddbmm, baddbmm),
+    CPU_KERNEL(_int_mm, _int_mm),
     SHARED_KERNEL(convolution, convolution_symint),
     SHARED_KERNEL(convolution_backward, convolution_backward_symint),
     CPU_KERNEL(bernoulli__float, bernoulli_),

@@ -140,18 +140,6 @@ pub struct SymsumRehearsal {
     pub len: i64,
 }
 
-/// `out = alpha * a @ b + beta * addend`, for batches of matrices.
-#[repr(C)]
-pub struct SymsumProduct {
-    pub a: SymsumTensor,
-    pub b: SymsumTensor,
-    /// It has the shape of `out`, and is not read if `beta` is 0.
-    pub addend: SymsumTensor,
-    pub alpha: f32,
-    pub beta: f32,
-    pub out: SymsumTensor,
-}
-
 /// A `topk` along the rows of the matrix `x`, of which only those with some `numbers` are wanted.
 #[repr(C)]
 pub struct SymsumTop {
@@ -209,9 +197,6 @@ pub struct SymsumServices {
     ) -> bool,
     /// Runs torch's own kernel, and makes its results the call's.
     pub run_kernel: unsafe extern "C" fn(torch: *mut c_void) -> bool,
-    /// Writes a batch of products of 16-bit floats, by way of torch's float32 kernel.
-    pub multiply_in_float32:
-        unsafe extern "C" fn(torch: *mut c_void, product: &SymsumProduct) -> bool,
     /// Has torch's `topk` write some rows of the results.
     pub top_of_rows: unsafe extern "C" fn(torch: *mut c_void, top: &SymsumTop) -> bool,
     /// Takes the lock of a generator, or with NULL of the default one, and reads its state.

@@ -8,7 +8,7 @@ use super::abi::{
     SYMSUM_SCRATCH, SymsumArgument, SymsumCall, SymsumKind, SymsumOperand, SymsumRehearsal,
 };
 use super::arguments::Arguments;
-use super::{Declined, NEVER, Override, Plan, Planned, ProductTerms, Tensor, Written, require};
+use super::{Declined, NEVER, Override, Plan, Planned, Tensor, Written, require};
 use symsum_base::runtime::context::Context;
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::error::Result;
@@ -305,12 +305,6 @@ impl<'a> Writer<'a> {
     /// arguments, and finds in its results that only torch's order of work gives torch's answer.
     pub fn use_torchs_kernel(&self) -> Result<()> {
         self.raw.run_kernel()
-    }
-
-    /// Writes `alpha * a @ b + beta * addend`, for batches of 16-bit floats. Torch's float32 kernel
-    /// multiplies them, a block at a time. `addend` has the shape of `out`, the call's one result.
-    pub fn multiply_in_float32(&self, terms: ProductTerms, out: &mut ViewMut) -> Result<()> {
-        self.raw.multiply_in_float32(terms, out)
     }
 
     /// Has torch's `topk` write the rows with some `numbers`, from those of the matrix `x`.

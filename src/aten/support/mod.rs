@@ -26,7 +26,6 @@ pub(crate) use reduced::Reduced;
 pub(crate) use sample::Sample;
 pub(crate) use scalar::{Scalar, read_floats, write_floats};
 pub(crate) use selection::{MaskIndex, SHORTEST_MASK, find_set};
-pub(crate) use services::ProductTerms;
 pub(crate) use tensor::{Tensor, Written};
 pub(crate) use window::{WindowArguments, count_windows, sides};
 

@@ -22,6 +22,8 @@ pub struct Profile {
     /// The least depth, and the fewest columns, of those weights.
     pub(crate) thin_depth: usize,
     pub(crate) thin_columns: usize,
+    /// The longest that the shortest side of a product of float32 may be, for the core to beat MKL.
+    pub(crate) longest_short_side: usize,
     /// Whether we beat MKL on all products with a factor of up to 4 × 4, even in float64 or on
     /// strided factors.
     pub(crate) has_slow_small_products: bool,
@@ -39,6 +41,7 @@ const AMD: Profile = Profile {
     thin_rows_in_matmul: 1..=16,
     thin_depth: 64,
     thin_columns: 96,
+    longest_short_side: 512,
     has_slow_small_products: true,
     longest_softmax: 31,
     has_slow_batch_norm_backward: true,
@@ -52,6 +55,7 @@ const INTEL: Profile = Profile {
     thin_rows_in_matmul: 2..=4,
     thin_depth: 384,
     thin_columns: 384,
+    longest_short_side: 256,
     has_slow_small_products: false,
     longest_softmax: 20,
     has_slow_batch_norm_backward: false,
@@ -86,17 +90,17 @@ fn is_amd() -> bool {
     false
 }
 
-/// Whether oneDNN lacks the instructions for a product in this 16-bit float, so that torch's own,
-/// slow loops run.
+/// Whether oneDNN lacks the instructions to multiply this 16-bit float, or `I8`.
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
 pub(crate) fn lacks_product_in(dtype: DType) -> bool {
-    // Recent Intel cores with no AVX-512 convert halves in hardware, and oneDNN uses that.
     #[cfg(target_arch = "x86_64")]
-    return !is_x86_feature_detected!("avxneconvert")
-        && match dtype {
-            DType::F16 => !is_x86_feature_detected!("avx512fp16"),
-            _ => !is_x86_feature_detected!("avx512f"),
-        };
+    return match dtype {
+        DType::I8 => !is_x86_feature_detected!("avx512vnni"),
+        // Recent Intel cores with no AVX-512 convert halves in hardware, and oneDNN uses that.
+        _ if is_x86_feature_detected!("avxneconvert") => false,
+        DType::F16 => !is_x86_feature_detected!("avx512fp16"),
+        _ => !is_x86_feature_detected!("avx512bf16"),
+    };
     #[cfg(not(target_arch = "x86_64"))]
     false
 }

@@ -4,8 +4,7 @@
 //! `abi.rs` say. Every `unsafe` block below rests on that.
 
 use super::abi::{
-    SymsumCall, SymsumKind, SymsumOperand, SymsumProduct, SymsumRehearsal, SymsumServices,
-    SymsumTop,
+    SymsumCall, SymsumKind, SymsumOperand, SymsumRehearsal, SymsumServices, SymsumTop,
 };
 use super::{Tensor, Written};
 use symsum_base::abi::{SymsumExecutor, SymsumTensor};
@@ -13,15 +12,6 @@ use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::error::{Error, Result};
 use symsum_base::tensor::view::{View, ViewMut};
 use symsum_random::SymsumTwister;
-
-/// The terms of `alpha * a @ b + beta * addend`, for batches of matrices.
-pub(crate) struct ProductTerms<'a> {
-    pub a: &'a View<'a>,
-    pub b: &'a View<'a>,
-    pub addend: &'a View<'a>,
-    pub alpha: f32,
-    pub beta: f32,
-}
 
 /// A view for torch to read, or to write if it is that of a `ViewMut`. It must not outlive `x`.
 fn lend(x: &View) -> SymsumTensor {
@@ -106,19 +96,6 @@ impl SymsumCall {
     pub(super) fn run_kernel(&self) -> Result<()> {
         // SAFETY: see above. The tensors that it replaces as results stay alive.
         unsafe { (self.services().run_kernel)(self.torch) }.then_some(()).ok_or_else(torch_raised)
-    }
-
-    pub(super) fn multiply_in_float32(
-        &self,
-        ProductTerms { a, b, addend, alpha, beta }: ProductTerms,
-        out: &mut ViewMut,
-    ) -> Result<()> {
-        let [a, b, addend, out] = [a, b, addend, out.as_view()].map(lend);
-        let product = SymsumProduct { a, b, addend, alpha, beta, out };
-        // SAFETY: the views last for this call, and torch writes only `out`.
-        unsafe { (self.services().multiply_in_float32)(self.torch, &product) }
-            .then_some(())
-            .ok_or_else(torch_raised)
     }
 
     pub(super) fn top_of_rows(

@@ -5,7 +5,7 @@ use symsum::{Window, bf16, f16};
 use symsum_layers::filter::{Filters, filter, filter_gradients};
 use symsum_layers::pool::{Averaging, average_pool, average_pool_backward};
 use symsum_layers::resample::{Outside, Sampling, Taps, resample, sample_volumes};
-use symsum_product::{Addend, small_products, thin_product};
+use symsum_product::{Addend, product, small_products, thin_product};
 use symsum_selection::indexing::{Combine, scatter};
 
 use crate::support::{
@@ -39,31 +39,64 @@ fn get<T: Number, const N: usize>(x: &Tensor<T>, place: [usize; N]) -> f64 {
 }
 
 pub fn thin_matrices(rng: &mut Rng) {
-    [thin::<f32>, thin::<f16>, thin::<bf16>][rng.usize(..3)](rng)
-}
-
-fn thin<T: Number>(rng: &mut Rng) {
     let (rows, long, short) = (rng.usize(1..=16), rng.usize(16..1200), rng.usize(16..70));
     let (depth, columns) = if rng.bool() { (long, short) } else { (short, long) };
-    let (x, weights) =
-        (any::<T>(rng, &[rows, depth]), whole::<T>(rng, &[depth, columns], Layout::Permuted));
-    let sizes = shape_within(rng, &[rows, columns]);
-    let addend = any::<T>(rng, &sizes);
-    let dot = |[i, j]: [usize; 2]| {
-        (0..depth).map(|k| get(&x, [i, k]) * get(&weights, [k, j])).sum::<f64>()
+    let sizes = [rng.usize(1..3), rows, depth, columns];
+    [matrices_of::<f32>, matrices_of::<f16>, matrices_of::<bf16>][rng.usize(..3)](rng, sizes, true)
+}
+
+/// A batch, rows, a depth and columns. One side may be long enough for several blocks or parts.
+fn product_sizes(rng: &mut Rng) -> [usize; 4] {
+    let longest = [[70, 70, 70], [900, 20, 30], [20, 9000, 20], [30, 20, 900], [60, 900, 300]];
+    let [rows, depth, columns] = longest[rng.usize(..5)].map(|most| rng.usize(1..most));
+    [if rows * depth * columns < 100_000 { rng.usize(1..4) } else { 1 }, rows, depth, columns]
+}
+
+pub fn matrices(rng: &mut Rng) {
+    let sizes = product_sizes(rng);
+    [matrices_of::<f32>, matrices_of::<f16>, matrices_of::<bf16>][rng.usize(..3)](rng, sizes, false)
+}
+
+fn matrices_of<T: Number>(rng: &mut Rng, [batch, rows, depth, columns]: [usize; 4], is_thin: bool) {
+    let a = any::<T>(rng, &[batch, rows, depth]);
+    let mut b = any::<T>(rng, &[batch, depth, columns]);
+    while is_thin && !b.strides[1..].contains(&1) {
+        b = any::<T>(rng, &[batch, depth, columns]);
+    }
+    let sizes = [batch, rows, columns];
+    let within = shape_within(rng, &sizes);
+    let (addend, beta) = (any::<T>(rng, &within), [0.0, 1.0, -2.0][rng.usize(..3)]);
+    let dot = |[n, i, j]: [usize; 3]| {
+        (0..depth).map(|k| get(&a, [n, i, k]) * get(&b, [n, k, j])).sum::<f64>()
     };
-    let exact: Vec<f64> = places([rows, columns])
-        .zip(addend.broadcast(&[rows, columns]))
-        .map(|(at, own)| 0.5 * dot(at) - 2.0 * own)
+    let exact: Vec<f64> = places(sizes)
+        .zip(addend.broadcast(&sizes))
+        .map(|(at, term)| 0.5 * dot(at) + if beta == 0.0 { 0.0 } else { beta * term })
         .collect();
-    check_output::<T>(rng, &[rows, columns], &exact, &|_| 0.0, &|context, out| {
-        thin_product(
-            context,
-            [&x.view(), &weights.view()],
-            0.5,
-            Some(Addend { values: &addend.view(), beta: -2.0 }),
-            out,
-        )
+    check_output::<T>(rng, &sizes, &exact, &|_| 0.0, &|context, out| {
+        let values = &addend.view();
+        let addend = (beta != 0.0).then_some(Addend { values, beta: beta as f32 });
+        let kernel = if is_thin { thin_product } else { product };
+        kernel(context, [&a.view(), &b.view()], 0.5, addend, out)
+    });
+}
+
+pub fn integer_matrices(rng: &mut Rng) {
+    let [batch, rows, depth, columns] = product_sizes(rng);
+    let depth = depth + usize::from(depth % 2 == 1 && rng.bool());
+    let mut factor = |sizes: [usize; 3]| {
+        let layout = Layout::any(rng);
+        Tensor::<i8>::random(rng, &sizes, layout, |rng| {
+            [-128, 127, rng.i8(..)][rng.usize(..3)].into()
+        })
+    };
+    let (a, b) = (factor([batch, rows, depth]), factor([batch, depth, columns]));
+    let sizes = [batch, rows, columns];
+    let exact: Vec<f64> = places(sizes)
+        .map(|[n, i, j]| (0..depth).map(|k| get(&a, [n, i, k]) * get(&b, [n, k, j])).sum())
+        .collect();
+    check_output::<i32>(rng, &sizes, &exact, &|_| 0.0, &|context, out| {
+        product(context, [&a.view(), &b.view()], 1.0, None, out)
     });
 }
 

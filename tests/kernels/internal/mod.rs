@@ -29,6 +29,8 @@ cases!(
     draws::draws,
     linear::averages,
     linear::filters,
+    linear::integer_matrices,
+    linear::matrices,
     linear::resampling,
     linear::scatters,
     linear::small_matrices,

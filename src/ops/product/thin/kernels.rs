@@ -26,11 +26,6 @@ const PREFETCH_DISTANCE: usize = 24 * LANES;
 
 /// A type that weights are stored in. Once inlined, only the lanes that are used are converted.
 pub(super) trait Weight: Float<Real = f32> {
-    #[inline(always)]
-    fn to_real<S: Simd>(simd: S, value: Self::Stored) -> f32 {
-        Self::widen(Self::Raw::splat(simd, value))[0]
-    }
-
     /// One register's share of the first [`LANES`] weights, as float32.
     #[inline(always)]
     fn load<S: Simd>(simd: S, from: Span<Self::Stored>, register: usize) -> Native<S> {

@@ -1,7 +1,7 @@
 //! A few rows times a large matrix of weights, which is read once, in the order of its memory.
 //!
 //! ```text
-//! for each row, and each column of the weights:
+//! for each item of the batch, each row, and each column of the weights:
 //!     sum = 0
 //!     for k in 0..depth:  sum += x[row, k] * weights[k, column]
 //!     out[row, column] = alpha * sum + beta * addend[row, column]
@@ -14,20 +14,24 @@
 //!   their rows are, each row is scaled and added to the sums ([`Product::scaled_rows`]).
 //! - The depth is taken a block at a time, which all the rows use while it is in cache.
 
+mod kernels;
+
 use std::ops::Range;
 
 use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 use half::{bf16, f16};
 
-use crate::microkernels::{KR, LANES, MR, Matrix, NR, Sums, Weight, add_dots, add_scaled};
-use symsum_base::driver::{Shared, Span};
+use crate::driver::{Addend, check_shapes};
+use crate::pack::copy;
+use crate::strided::{Buffer, Input, Output, even_share};
+use kernels::{KR, LANES, MR, Matrix, NR, Sums, Weight, add_dots, add_scaled};
+use symsum_base::driver::Span;
 use symsum_base::runtime::context::Context;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::executor::joined;
-use symsum_base::runtime::scratch::filled_buffer;
 use symsum_base::runtime::workspace::Workspace;
-use symsum_base::simd::dispatch;
+use symsum_base::simd::{SimdLevel, dispatch};
 use symsum_base::tensor::dtype::{DType, with_type};
 use symsum_base::tensor::error::{Result, ensure};
 use symsum_base::tensor::view::{View, ViewMut};
@@ -51,22 +55,15 @@ const JOINED_ROWS: usize = 128;
 const FEWEST_JOINED: usize = 12;
 const MOST_JOINED: usize = 64;
 
-/// What is added to a product, once that has been multiplied by `alpha`.
-pub struct Addend<'a> {
-    /// It broadcasts to the result.
-    pub values: &'a View<'a>,
-    /// What it is multiplied by.
-    pub beta: f32,
-}
-
-/// The first axis along which a matrix of weights is contiguous, and long enough for a step.
+/// The first of the last two axes along which weights are contiguous, and long enough for a step.
 pub fn long_axis(weights: &View) -> Option<usize> {
-    (0..2).find(|&axis| weights.strides()[axis] == 1 && weights.sizes()[axis] >= LANES)
+    let first = weights.sizes().len() - 2;
+    (0..2)
+        .find(|axis| weights.strides()[first + axis] == 1 && weights.sizes()[first + axis] >= LANES)
 }
 
-/// `out = alpha * x @ weights + addend`, summed in float32. All are `F32`, `F16` or `Bf16`.
-///
-/// `x` has at most 16 rows. The weights are contiguous along an axis of at least 16.
+/// The same as [`product`](crate::product) for floats, where each matrix of `x` has at most 16 rows,
+/// and the weights are contiguous along an axis of at least 16.
 pub fn thin_product(
     context: &Context,
     [x, weights]: [&View; 2],
@@ -74,46 +71,61 @@ pub fn thin_product(
     addend: Option<Addend>,
     out: &mut ViewMut,
 ) -> Result<()> {
+    check_shapes(x, weights, addend, out.as_view())?;
     let dtype = x.dtype();
     x.expect_kind("x", dtype == DType::F32 || dtype.is_half(), "float32 or a half")?;
-    ensure!(x.sizes().len() == 2 && weights.sizes().len() == 2, "they are not two matrices");
-    let rows = x.sizes()[0];
-    let depth = x.sizes()[1];
-    let columns = weights.sizes()[1];
-    ensure!((1..=THIN).contains(&rows) && !weights.is_empty(), "x is not thin, or one is empty");
-    weights.expect_dtype("weights", dtype)?;
-    weights.expect_shape("weights", &[depth, columns])?;
     out.as_view().expect_dtype("out", dtype)?;
-    out.as_view().expect_shape("out", &[rows, columns])?;
-    if let Some(addend) = &addend {
-        addend.values.expect_dtype("addend", dtype)?;
-        addend.values.expect_broadcast("addend", &[rows, columns])?;
-    }
-    ensure!(long_axis(weights).is_some(), "the weights have no long contiguous axis");
+    let x = Input::<3>::of(x);
+    let [batch, rows, depth] = x.sizes;
+    ensure!(rows <= THIN && long_axis(weights).is_some(), "the product is not thin");
+    let by_dots = long_axis(weights) == Some(0);
+    let expanded = addend.map(|addend| addend.values.expand(out.as_view().sizes())).transpose()?;
+    let beta = addend.map_or(0.0, |addend| addend.beta);
+    let weights = Input::<3>::of(weights);
+    // SAFETY: a task writes only the elements of its own columns, in its own item.
+    let out = unsafe { Output::<3>::of(out) };
 
-    // Pack `x` as float32, so that each row starts a cache line of 64 bytes.
-    let pitch = depth.next_multiple_of(LANES);
-    let mut packed = filled_buffer(rows * pitch + LANES, 0f32, || "hold a product's rows".into())?;
-    let skip = packed.as_ptr().addr().wrapping_neg() % 64 / 4;
-    let packed = &mut packed[skip..][..rows * pitch];
-    with_type!(dtype, [DType::F32 => f32, DType::F16 => f16, DType::Bf16 => bf16], |T| {
-        dispatch!(context.simd, |simd| for (row, packed) in packed.chunks_mut(pitch).enumerate() {
-            let from = x.span().cast().rows(row * x.strides()[0], 1, [(depth, x.strides()[1])]);
-            for (at, value) in packed[..depth].iter_mut().enumerate() {
-                *value = T::to_real(simd, from.get([at]).get(0));
+    let columns = weights.sizes[2];
+    let count = columns.div_ceil(TASK_COLUMNS);
+    let terms = TASK_COLUMNS.min(columns) * depth;
+    let cost = Cost::of_bytes(terms * dtype.size())
+        + Cost::of_multiply_adds(terms * rows, size_of::<f32>());
+    let most =
+        if by_dots { JOINED_DOTS } else { (JOINED_ROWS / rows).clamp(FEWEST_JOINED, MOST_JOINED) };
+    // Each packed row of `x` starts a cache line.
+    let packed_pitch = depth.next_multiple_of(LANES);
+    context.run(batch * count, cost, &|tasks| {
+        let most = even_share(tasks.len().min(count), most, 1);
+        let mut workspace = Workspace::default();
+        let memory: &mut [f32] = workspace.reserve(rows * (packed_pitch + 2 * most * TASK_COLUMNS));
+        let (packed, memory) = memory.split_at_mut(rows * packed_pitch);
+        let mut packed_item = None;
+        for (item, tasks) in joined(tasks, count, most) {
+            if packed_item.replace(item) != Some(item) {
+                let to = Buffer::new(packed, [rows, depth], [packed_pitch, 1]);
+                copy(context.simd, x.at(0, item).axes([1, 2]), to);
             }
-        });
-        // SAFETY: a task writes only the elements of its own columns.
-        let to = unsafe { Shared::of(out) };
-        let strides = out.as_view().strides();
-        let product =
-            Product { packed, packed_pitch: pitch, rows, depth, weights, alpha, addend, to, strides };
-        product.run::<T>(context, long_axis(weights) == Some(0))
+            let product = Product {
+                packed,
+                packed_pitch,
+                rows,
+                depth,
+                weights: weights.at(0, item).axes([1, 2]),
+                alpha,
+                addend: expanded.as_ref().map(|all| Input::<3>::of(all).at(0, item).axes([1, 2])),
+                beta,
+                out: out.at(0, item).axes([1, 2]),
+            };
+            let assigned = tasks.start * TASK_COLUMNS..columns.min(tasks.end * TASK_COLUMNS);
+            with_type!(dtype, [DType::F32 => f32, DType::F16 => f16, DType::Bf16 => bf16], |T| {
+                product.run::<T>(context.simd, by_dots, assigned, memory)
+            });
+        }
     });
     Ok(())
 }
 
-/// The operands of one call, as every task sees them.
+/// The operands of one item of the batch.
 struct Product<'a> {
     /// The packed copy of `x`.
     packed: &'a [f32],
@@ -121,13 +133,11 @@ struct Product<'a> {
     rows: usize,
     /// The length of a row of `x`, which is the number of terms in each sum.
     depth: usize,
-    weights: &'a View<'a>,
+    weights: Input<'a, 2>,
     alpha: f32,
-    addend: Option<Addend<'a>>,
-    /// The output's memory.
-    to: Shared<'a, u8>,
-    /// The output's strides.
-    strides: &'a [usize],
+    addend: Option<Input<'a, 2>>,
+    beta: f32,
+    out: Output<'a, 2>,
 }
 
 /// Columns that [`Product::scaled_rows`] takes with whole vectors.
@@ -141,40 +151,29 @@ struct Columns {
 }
 
 impl Product<'_> {
-    /// The packed `x`. It is not a field, since threads cannot share a span.
     #[inline(always)]
     fn x(&self) -> Matrix<'_, f32> {
         Matrix { values: Span::of(self.packed), pitch: self.packed_pitch }
     }
 
-    fn run<T: Weight>(&self, context: &Context, by_dots: bool) {
-        let columns = self.weights.sizes()[1];
-        let count = columns.div_ceil(TASK_COLUMNS);
-        let cost = Cost::of_bytes(TASK_COLUMNS * self.depth * size_of::<T>())
-            + Cost::of_multiply_adds(TASK_COLUMNS * self.depth * self.rows, size_of::<f32>());
-        let most = if by_dots {
-            JOINED_DOTS
-        } else {
-            (JOINED_ROWS / self.rows).clamp(FEWEST_JOINED, MOST_JOINED)
-        };
-        context.run(count, cost, &|tasks| {
-            let mut workspace = Workspace::default();
-            let most = tasks.len().div_ceil(tasks.len().div_ceil(most));
-            for (_, tasks) in joined(tasks, count, most) {
-                let assigned = tasks.start * TASK_COLUMNS..columns.min(tasks.end * TASK_COLUMNS);
-                let pitch = tasks.len() * TASK_COLUMNS;
-                let (sums, spare) =
-                    workspace.reserve(2 * self.rows * pitch).split_at_mut(self.rows * pitch);
-                sums.fill(0.0);
-                dispatch!(context.simd, |simd| {
-                    if by_dots {
-                        self.dots::<T, _>(simd, assigned.clone(), sums, pitch);
-                    } else {
-                        self.scaled_rows::<T, _>(simd, assigned.clone(), sums, spare, pitch);
-                    }
-                    self.finish::<T, _>(simd, assigned, sums, pitch);
-                });
+    /// Works out the `assigned` columns, with `memory` for twice their sums.
+    fn run<T: Weight>(
+        &self,
+        level: SimdLevel,
+        by_dots: bool,
+        assigned: Range<usize>,
+        memory: &mut [f32],
+    ) {
+        let pitch = assigned.len().next_multiple_of(TASK_COLUMNS);
+        let (sums, spare) = memory[..2 * self.rows * pitch].split_at_mut(self.rows * pitch);
+        sums.fill(0.0);
+        dispatch!(level, |simd| {
+            if by_dots {
+                self.dots::<T, _>(simd, assigned.clone(), sums, pitch);
+            } else {
+                self.scaled_rows::<T, _>(simd, assigned.clone(), sums, spare, pitch);
             }
+            self.finish::<T, _>(simd, assigned, sums, pitch);
         });
     }
 
@@ -191,8 +190,8 @@ impl Product<'_> {
         pitch: usize,
     ) {
         let kc = if self.rows > MR { KC_MANY_ROWS } else { KC };
-        let weights = self.weights.span().cast::<T::Stored>();
-        let column_stride = self.weights.strides()[1];
+        let weights = self.weights.to_read().cast::<T::Stored>();
+        let column_stride = self.weights.strides[1];
         let x = self.x();
         let share = assigned.len().div_ceil(NR);
         let whole = self.depth / LANES * LANES;
@@ -248,8 +247,8 @@ impl Product<'_> {
         /// digits. It is a multiple of `KR`.
         const STRETCH: usize = 96;
         let weights = Matrix {
-            values: self.weights.span().cast::<T::Stored>(),
-            pitch: self.weights.strides()[0],
+            values: self.weights.to_read().cast::<T::Stored>(),
+            pitch: self.weights.strides[0],
         };
         // Columns that do not fill a last vector are read as one that ends with them. The sums of
         // its first lanes are not used: at the end, the others are moved down over them.
@@ -294,28 +293,29 @@ impl Product<'_> {
         pitch: usize,
     ) {
         for (row, sums) in sums.chunks(pitch).enumerate() {
-            let to = self.to.span().cast::<T::Stored>().skip(row * self.strides[0]);
+            let to = self.out.to_write().cast::<T::Stored>().skip(row * self.out.strides[0]);
             for column in assigned.clone().step_by(LANES) {
                 let count = LANES.min(assigned.end - column);
                 let mut values =
                     Span::of(sums).load::<S, f32x16<S>>(simd, column - assigned.start) * self.alpha;
-                if let Some(Addend { values: addend, beta }) = self.addend {
-                    let [down, across] = [0, 1].map(|axis| addend.broadcast_stride(axis, 2));
-                    let from = addend.span().cast();
+                if let Some(addend) = &self.addend {
+                    let [down, across] = addend.strides;
+                    let from = addend.to_read().cast();
                     let at = row * down + column * across;
                     let raw = if across == 1 {
                         from.load_some(simd, at, count)
                     } else {
                         from.gather(simd, at, across, count)
                     };
-                    values = T::widen(raw).mul_add(beta, values);
+                    values = T::widen(raw).mul_add(self.beta, values);
                 }
                 let values = T::narrow(values);
-                if count == LANES && self.strides[1] == 1 {
-                    to.store(column, values);
+                if self.out.strides[1] == 1 {
+                    to.store_first(column, count, values);
                 } else {
-                    (0..count)
-                        .for_each(|lane| to.set((column + lane) * self.strides[1], values[lane]));
+                    (0..count).for_each(|lane| {
+                        to.set((column + lane) * self.out.strides[1], values[lane])
+                    });
                 }
             }
         }
