@@ -246,6 +246,8 @@ typedef struct SymsumCall {
   bool in_place;
   // Whether only torch's bits will do.
   bool exact;
+  // Whether a convolution may use Winograd's method.
+  bool winograd;
   // Replaces every threshold, unless it is negative.
   int64_t min_elements;
   // Torch's default dtype.

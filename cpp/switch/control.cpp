@@ -80,7 +80,7 @@ Row& find_row(const std::string& name) {
   }
   TORCH_CHECK_VALUE(false, "accelerate: '", name,
                     "' is not an op under the switch. They are: ", c10::Join(", ", names(false)),
-                    "; and memory, for the pool");
+                    "; and memory, for the pool, and winograd");
 }
 
 /// Guards the history. It is held across a fork, so that a child never finds it locked.
@@ -109,6 +109,7 @@ void change(c10::function_ref<void()> how) {
   if (now.exact) exact_only = true;
   for (const Target* row : rows()) row->row->skipped = skips(row->ours.name);
   min_elements = now.min_elements.value_or(-1);
+  winograd = !skips("winograd");
   exact_only = now.exact;
   enabled = now.enabled;
   memory::use_pool(now.enabled && !skips("memory"));
@@ -118,7 +119,8 @@ void change(c10::function_ref<void()> how) {
 std::tuple<int64_t, bool, Names, Least, bool> set(bool on, Names skip, Least least, bool exact) {
   for (const std::string& name : skip) {
     // `kthvalue` is always torch's, so there is nothing to skip.
-    if (name != "isfinite" && name != "memory" && name != "kthvalue") find_row(name);
+    const auto others = {"isfinite", "kthvalue", "memory", "winograd"};
+    if (std::ranges::count(others, name) == 0) find_row(name);
   }
   TORCH_CHECK_VALUE(least.value_or(0) >= 0, "accelerate: min_elements must not be negative, got ",
                     *least);

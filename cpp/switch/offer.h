@@ -13,7 +13,7 @@
 namespace symsum::overrides {
 
 /// The settings in effect. Calls read them with no lock.
-inline std::atomic<bool> enabled = false, comparing = false, exact_only = false;
+inline std::atomic<bool> enabled = false, comparing = false, exact_only = false, winograd = true;
 /// Negative unless the user has set it.
 inline std::atomic<int64_t> min_elements = -1;
 
@@ -79,6 +79,7 @@ struct Target {
                                call.outs,
                                call.in_place,
                                exact,
+                               winograd,
                                min_elements,
                                code_of(c10::get_default_dtype_as_scalartype()),
                                {TORCH_VERSION_MAJOR, TORCH_VERSION_MINOR},

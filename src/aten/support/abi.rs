@@ -229,6 +229,8 @@ pub struct SymsumCall {
     pub in_place: bool,
     /// Whether only torch's bits will do.
     pub exact: bool,
+    /// Whether a convolution may use Winograd's method.
+    pub winograd: bool,
     /// Replaces every threshold, unless it is negative.
     pub min_elements: i64,
     /// Torch's default dtype.

@@ -110,6 +110,11 @@ impl<'a> Call<'a> {
         require(is_exact || !self.raw.exact, Declined::NotExact)
     }
 
+    /// Whether the user lets a convolution use Winograd's method.
+    pub(crate) fn allows_winograd(&self) -> bool {
+        self.raw.winograd
+    }
+
     /// Whether the op writes to its first argument.
     pub(crate) fn is_in_place(&self) -> bool {
         self.raw.in_place

@@ -1,23 +1,16 @@
-//! `convolution` with few channels, and its backward pass. A neural network's, which have many, are
-//! left to torch.
+//! Convolutions of few channels, such as blurs and edge detectors, in one to three dimensions.
 
-use super::support::abi::SymsumFormat;
-use super::support::{
-    Call, Declined, Dims, Override, Plan, Planned, Tensor, read_floats, require, write_floats,
+use super::{Backward, Settings};
+use crate::support::abi::SymsumFormat;
+use crate::support::{
+    Call, Declined, Dims, Plan, Planned, Tensor, read_floats, require, write_floats,
 };
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::view::View;
 use symsum_layers::filter::{Filters, MOST_TAPS, filter, filter_gradients};
 
-pub(super) const OVERRIDES: &[Override] = &[
-    Override::inexact(c"convolution", &["convolution"], plan).at_any_size(),
-    Override::inexact(c"convolution", &["convolution_backward"], plan_backward).at_any_size(),
-];
-
-/// On fewer elements, our fixed cost for a call outweighs the gain. Set on a Zen 2.
-const FEWEST_ELEMENTS: usize = 16;
-/// With more channels than these in the input or in the output, torch's libraries are as fast. Set
-/// on a Zen 3.
+/// With more channels than these in the input or in the output, a network's kernels are as fast.
+/// Set on a Zen 3.
 const MOST_INPUT_CHANNELS: usize = 4;
 const MOST_OUTPUT_CHANNELS: usize = 8;
 /// We pay a fixed cost for each plane of the output. From this many pixels in a plane, we win on
@@ -37,27 +30,17 @@ const SMALLEST_PLANE: usize = 16;
 /// the output. So the input may be only this many times as large. Set on an Ice Lake.
 const MOST_SHRINKAGE: usize = 2;
 
-/// The arguments that a convolution and its backward pass share. Each list has a number for each
-/// axis of a signal, image or volume, or one number for them all.
-struct Settings {
-    stride: Dims,
-    padding: Dims,
-    dilation: Dims,
-    transposed: bool,
-    output_padding: Dims,
-    groups: i64,
-}
-
-impl Settings {
-    /// How many of a call's arguments these are.
-    const COUNT: usize = 6;
-
-    /// Reads them from the argument with the number `first` on.
-    fn read(call: &Call, first: usize) -> Planned<Self> {
-        let (stride, padding, dilation, transposed, output_padding, groups) =
-            call.arguments_from(first)?;
-        Ok(Self { stride, padding, dilation, transposed, output_padding, groups })
-    }
+/// Whether a call is one for these kernels, if for any.
+pub(super) fn is_filter(x: &Tensor, weight: &Tensor, settings: &Settings) -> bool {
+    let (inputs, outputs) = (x.sizes()[1], weight.sizes()[0]);
+    weight.sizes()[1] == 1
+        && settings.groups == inputs as i64
+        && outputs % inputs == 0
+        && inputs <= MOST_INPUT_CHANNELS
+        && outputs <= MOST_OUTPUT_CHANNELS
+        && settings.stride.iter().chain(&settings.dilation).all(|&number| number == 1)
+        && !settings.transposed
+        && !x.dtype().is_half()
 }
 
 /// A convolution that suits the kernel, with signals and images treated as flat volumes.
@@ -72,23 +55,12 @@ struct Shape {
 
 impl Shape {
     fn new(call: &Call, x: &Tensor, weight: &Tensor, settings: Settings) -> Planned<Self> {
-        call.at_least(x.len(), FEWEST_ELEMENTS)?;
-        let Settings { stride, padding, dilation, transposed, output_padding, groups } = settings;
+        let Settings { stride, padding, dilation, output_padding, .. } = settings;
         let rank = x.sizes().len();
-        require((3..=5).contains(&rank) && weight.sizes().len() == rank, Declined::Refused)?;
-        let inputs = x.sizes()[1];
         let outputs = weight.sizes()[0];
-        let is_filter = weight.sizes()[1] == 1 && groups == inputs as i64 && outputs % inputs == 0;
-        require(
-            is_filter && inputs <= MOST_INPUT_CHANNELS && outputs <= MOST_OUTPUT_CHANNELS,
-            Declined::TorchIsFast,
-        )?;
         let fits = |list: &Dims| list.len() == 1 || list.len() == rank - 2;
-        let is_plain = stride.iter().chain(&dilation).all(|&number| number == 1)
-            && output_padding.iter().all(|&number| number == 0);
         require(
-            is_plain
-                && !transposed
+            output_padding.iter().all(|&number| number == 0)
                 && [&stride, &padding, &dilation, &output_padding].into_iter().all(fits),
             Declined::Arguments,
         )?;
@@ -158,9 +130,12 @@ fn volumes<'a>(x: &View<'a>) -> Planned<View<'a>> {
     Ok(wide.along(wide.sizes(), &axes)?)
 }
 
-fn plan<'a>(call: &'a Call) -> Plan<'a> {
-    let (x, weight, bias): (Tensor, Tensor, Option<Tensor>) = call.arguments()?;
-    let settings = Settings::read(call, 3)?;
+pub(super) fn plan<'a>(
+    call: &'a Call,
+    [x, weight]: [Tensor<'a>; 2],
+    bias: Option<Tensor<'a>>,
+    settings: Settings,
+) -> Plan<'a> {
     let Shape { size, padding, taps, out: sizes } = Shape::new(call, &x, &weight, settings)?;
     if let Some(bias) = &bias {
         bias.expect_dtype("bias", x.dtype())?;
@@ -175,16 +150,8 @@ fn plan<'a>(call: &'a Call) -> Plan<'a> {
     })
 }
 
-fn plan_backward<'a>(call: &'a Call) -> Plan<'a> {
-    let (grad, x, weight, _bias_sizes): (Tensor, Tensor, Tensor, Dims) = call.arguments()?;
-    let settings = Settings::read(call, 4)?;
-    let (wanted,): (Vec<bool>,) = call.arguments_from(4 + Settings::COUNT)?;
-    // Asked for the bias's gradient without the weight's, some of torch's libraries return both.
-    let (&[of_input, of_taps @ true, of_biases] | &[of_input @ true, of_taps, of_biases @ false]) =
-        &wanted[..]
-    else {
-        return Err(Declined::Arguments);
-    };
+pub(super) fn plan_backward<'a>(call: &'a Call, backward: Backward<'a>) -> Plan<'a> {
+    let Backward { grad, x, weight, settings, wanted: [of_input, of_taps, of_biases] } = backward;
     let Shape { size, padding, mut taps, out } = Shape::new(call, &x, &weight, settings)?;
     let area = |sizes: &[usize]| sizes[2..].iter().product::<usize>();
     call.wins_if(area(x.sizes()) <= MOST_SHRINKAGE * area(&out))?;

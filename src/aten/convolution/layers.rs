@@ -1,0 +1,209 @@
+//! A network's convolutions, of signals or images. A signal is taken for an image of height 1.
+
+use super::{Backward, Settings as Arguments};
+use crate::support::abi::SymsumFormat;
+use crate::support::{
+    Call, Declined, Dims, Plan, Planned, Tensor, Writer, lacks_product_in, require,
+};
+use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::error::Result;
+use symsum_base::tensor::layout;
+use symsum_base::tensor::view::{View, ViewMut};
+use symsum_convolution::{
+    MOST_TAPS, Settings, Winograd, convolve, convolve_transposed, weight_gradient,
+};
+use symsum_reductions::sum;
+
+/// The most that a stride, a dilation or a padding may be, and the most pixels under a depthwise
+/// filter. These bound the kernels' working memory.
+const FARTHEST: usize = 1 << 12;
+
+/// A convolution that the kernels can take.
+struct Layer {
+    settings: Settings,
+    is_transposed: bool,
+    /// The output's sizes, as those of images.
+    out: [usize; 4],
+    /// Whether the tensors are batches of signals.
+    is_flat: bool,
+    /// The layout of every result.
+    format: SymsumFormat,
+}
+
+impl Layer {
+    fn new(call: &Call, x: &Tensor, weight: &Tensor, arguments: &Arguments) -> Planned<Self> {
+        let dtype = x.dtype();
+        require(
+            (dtype == DType::F32 || dtype.is_half()) && weight.dtype() == dtype,
+            Declined::DType,
+        )?;
+        require(x.sizes().len() < 5 && !weight.is_empty(), Declined::Arguments)?;
+        let is_flat = x.sizes().len() == 3;
+        let pair = |list: &Dims, of_flat: isize| {
+            let pair = match list[..] {
+                [across] if is_flat => [of_flat, across],
+                [both] => [both; 2],
+                [down, across] if !is_flat => [down, across],
+                _ => return Err(Declined::Refused),
+            };
+            let is_near = pair.iter().all(|number| (of_flat..=FARTHEST as isize).contains(number));
+            require(is_near, Declined::Arguments).map(|()| pair.map(|number| number as usize))
+        };
+        let settings = Settings {
+            stride: pair(&arguments.stride, 1)?,
+            padding: pair(&arguments.padding, 0)?,
+            dilation: pair(&arguments.dilation, 1)?,
+            groups: usize::try_from(arguments.groups)
+                .ok()
+                .filter(|&groups| groups > 0)
+                .ok_or(Declined::Refused)?,
+            winograd: if call.allows_winograd() { Winograd::WhereItPays } else { Winograd::Never },
+        };
+        let extra = pair(&arguments.output_padding, 0)?;
+        let is_transposed = arguments.transposed;
+        let [batch, channels, height, width] = image_sizes(x);
+        let [first, second, taps @ ..] = image_sizes(weight);
+        let other = second.saturating_mul(settings.groups);
+        let (inputs, outputs) = if is_transposed { (first, other) } else { (other, first) };
+        require(inputs == channels && first % settings.groups == 0, Declined::Refused)?;
+        require(taps[0] * taps[1] <= MOST_TAPS, Declined::Arguments)?;
+
+        let mut out = [batch, outputs, 0, 0];
+        let mut covered = 1;
+        for (axis, len) in [height, width].into_iter().enumerate() {
+            let (stride, zeros) = (settings.stride[axis], 2 * settings.padding[axis]);
+            let reach = (taps[axis] - 1) * settings.dilation[axis] + 1;
+            covered *= reach.max(stride);
+            require(extra[axis] < if is_transposed { stride } else { 1 }, Declined::Arguments)?;
+            let len = match is_transposed {
+                true => (len - 1)
+                    .checked_mul(stride)
+                    .and_then(|len| (len + reach + extra[axis]).checked_sub(zeros)),
+                false => (len + zeros).checked_sub(reach).map(|rest| rest / stride + 1),
+            };
+            out[2 + axis] = len.filter(|&len| len > 0).ok_or(Declined::Refused)?;
+        }
+        let is_depthwise = [first, second] == [settings.groups, 1];
+        require(!is_depthwise || covered <= FARTHEST, Declined::Arguments)?;
+        Ok(Self { settings, is_transposed, out, is_flat, format: format_of(x, weight)? })
+    }
+
+    /// Makes the numbered result, whose sizes are those of these `images`, and views it as them.
+    fn result<'a>(
+        &self,
+        writer: &Writer<'a>,
+        number: usize,
+        dtype: DType,
+        images: [usize; 4],
+    ) -> Result<ViewMut<'a>> {
+        let sizes = self.sizes_of(images);
+        writer.strided_result(number, dtype, &sizes, &self.format.strides(&sizes))
+    }
+
+    /// The sizes that torch has for some `images`.
+    fn sizes_of(&self, images: [usize; 4]) -> layout::Dims {
+        (0..4).filter(|&axis| axis != 2 || !self.is_flat).map(|axis| images[axis]).collect()
+    }
+
+    fn check_it_wins(&self, call: &Call, x: &Tensor, weight: &Tensor) -> Planned<()> {
+        let _ = weight;
+        call.wins_with_avx2(!x.dtype().is_half() || lacks_product_in(x.dtype()))
+    }
+}
+
+/// The layout that all of torch's libraries give the results.
+fn format_of(x: &Tensor, weight: &Tensor) -> Planned<SymsumFormat> {
+    if x.sizes().len() == 3 {
+        // Torch makes signals contiguous. But it may then take the weights for channels-last images.
+        let is_row_major = weight.strides()[1] >= weight.strides()[2] * weight.sizes()[2];
+        return require(is_row_major, Declined::UnusualTensor).map(|()| SymsumFormat::Contiguous);
+    }
+    let is_last = [x, weight].iter().any(|tensor| tensor.suggested == SymsumFormat::ChannelsLast);
+    Ok(if is_last { SymsumFormat::ChannelsLast } else { SymsumFormat::Contiguous })
+}
+
+fn image_sizes(x: &View) -> [usize; 4] {
+    let sizes = x.sizes();
+    [sizes[0], sizes[1], if sizes.len() == 4 { sizes[2] } else { 1 }, sizes[sizes.len() - 1]]
+}
+
+/// Where the axes of images are, once a batch of signals has been given a first axis of length 1.
+const SIGNALS_AS_IMAGES: [usize; 4] = [1, 2, 0, 3];
+
+fn images<'a>(x: &View<'a>) -> View<'a> {
+    if x.sizes().len() == 4 {
+        return x.clone();
+    }
+    let wide = x.with_rank(4);
+    wide.along(wide.sizes(), &SIGNALS_AS_IMAGES).expect("it has the same elements")
+}
+
+/// Has a `kernel` write to `out` as images.
+fn write_images(
+    mut out: ViewMut,
+    kernel: impl FnOnce(&mut ViewMut) -> Result<bool>,
+) -> Result<bool> {
+    match out.as_view().sizes().len() {
+        4 => kernel(&mut out),
+        _ => kernel(&mut out.with_rank(4).permuted(&SIGNALS_AS_IMAGES)),
+    }
+}
+
+pub(super) fn plan<'a>(
+    call: &'a Call,
+    [x, weight]: [Tensor<'a>; 2],
+    bias: Option<Tensor<'a>>,
+    arguments: Arguments,
+) -> Plan<'a> {
+    let layer = Layer::new(call, &x, &weight, &arguments)?;
+    layer.check_it_wins(call, &x, &weight)?;
+    let dtype = x.dtype();
+    if let Some(bias) = &bias {
+        bias.expect_dtype("bias", dtype)?;
+        bias.expect_shape("bias", &layer.out[1..2])?;
+    }
+    call.then(&[dtype], move |writer| {
+        let kernel = if layer.is_transposed { convolve_transposed } else { convolve };
+        let is_finite = write_images(layer.result(writer, 0, dtype, layer.out)?, |out| {
+            kernel(
+                &writer.context,
+                [&images(&x), &images(&weight)],
+                bias.as_deref(),
+                layer.settings,
+                out,
+            )
+        })?;
+        if is_finite { Ok(()) } else { writer.use_torchs_kernel() }
+    })
+}
+
+pub(super) fn plan_backward<'a>(call: &'a Call, backward: Backward<'a>) -> Plan<'a> {
+    let Backward { grad, x, weight, settings, wanted: [of_input, of_weight, of_bias] } = backward;
+    let layer = Layer::new(call, &x, &weight, &settings)?;
+    layer.check_it_wins(call, &x, &weight)?;
+    let dtype = x.dtype();
+    grad.expect_dtype("grad", dtype)?;
+    grad.expect_shape("grad", &layer.sizes_of(layer.out))?;
+    call.then(&[dtype; 3], move |writer| {
+        let (context, settings) = (&writer.context, layer.settings);
+        let [grad, x, weight] = [&grad, &x, &weight].map(|tensor| images(tensor));
+        let mut is_finite = true;
+        if of_input {
+            let kernel = if layer.is_transposed { convolve } else { convolve_transposed };
+            is_finite &= write_images(layer.result(writer, 0, dtype, image_sizes(&x))?, |out| {
+                kernel(context, [&grad, &weight], None, settings, out)
+            })?;
+        }
+        if of_weight && is_finite {
+            let operands = if layer.is_transposed { [&grad, &x] } else { [&x, &grad] };
+            is_finite &=
+                write_images(layer.result(writer, 1, dtype, image_sizes(&weight))?, |out| {
+                    weight_gradient(context, operands, settings, out)
+                })?;
+        }
+        if of_bias && is_finite {
+            sum(context, &grad, &[0, 2, 3], &mut writer.result(2, dtype, &layer.out[1..2])?)?;
+        }
+        if is_finite { Ok(()) } else { writer.use_torchs_kernel() }
+    })
+}

@@ -1,0 +1,178 @@
+//! Any convolution as a matrix product.
+//!
+//! ```text
+//! sums[output channel, pixel] = weights[output channel, k] @ planes[k, pixel]
+//! ```
+//!
+//! Here `k` is an input channel and a tap. The weights are the left factor, and are read where they
+//! lie. Row `k` of the right factor is not copied out: it is an offset into a patch's [`planes`].
+
+mod gradient;
+mod planes;
+
+use std::ops::Range;
+
+use crate::geometry::Forward;
+use crate::patches::{Patch, Patches};
+pub(crate) use gradient::weight_gradient;
+use planes::{LINE, Planes};
+use symsum_base::driver::Span;
+use symsum_base::runtime::cost::Cost;
+use symsum_base::runtime::executor::joined;
+use symsum_base::runtime::workspace::Workspace;
+use symsum_base::tensor::dtype::DType;
+use symsum_product::{
+    Ahead, Block, Buffer, Factor, Input, MR, STRIP, Starts, chunks, copy, even_share,
+};
+
+/// The outputs of one channel in a patch.
+const PATCH: usize = 512;
+/// The elements of the planes that are loaded at a time. Their 256 KiB stay in the second cache.
+const PLANES: usize = 64 << 10;
+/// The most terms in a block, unless one channel has more.
+const MOST_TERMS: usize = 1536;
+/// The output channels of a task.
+const SLICE: usize = 2 * MR;
+/// The most slices that a thread joins. Their sums take about 480 × 512 × 4 bytes, or 1 MiB.
+const MOST_JOINED: usize = 40;
+
+/// Patches whose planes fit the cache, even if every one of so many `taps` has a phase of its own.
+fn patches(pixels: [usize; 3], taps: usize) -> Patches {
+    let area = (4 * PLANES / taps).min(PATCH);
+    Patches::new(pixels, area, area, LINE)
+}
+
+pub(crate) fn convolve(call: &Forward) {
+    let [groups, outputs, inputs, height, width] = call.weights.sizes;
+    let patches = patches(call.pixels(), height * width);
+    let slices = outputs.div_ceil(SLICE);
+    let results = patches.area() * SLICE.min(outputs);
+    let cost = Cost::of_multiply_adds(results * inputs * height * width, size_of::<f32>())
+        + Cost::of_bytes(8 * results);
+    call.context.run(groups * patches.count() * slices, cost, &|tasks| {
+        let (mut workspace, mut starts) = (Workspace::default(), Vec::new());
+        for (number, slices) in joined(tasks, slices, MOST_JOINED) {
+            let task = Task {
+                call,
+                group: number / patches.count(),
+                patch: &patches.get(number % patches.count()),
+                outputs: slices.start * SLICE..outputs.min(slices.end * SLICE),
+            };
+            task.run(&mut workspace, &mut starts);
+        }
+    });
+}
+
+/// One patch of some output channels.
+struct Task<'a> {
+    call: &'a Forward<'a>,
+    group: usize,
+    patch: &'a Patch,
+    /// They are numbered within the group.
+    outputs: Range<usize>,
+}
+
+impl Task<'_> {
+    fn run(&self, workspace: &mut Workspace, starts: &mut Vec<usize>) {
+        let Self { call, group, patch, .. } = *self;
+        let level = call.context.simd;
+        let weights = call.weights.at(0, group).axes([1, 2, 3, 4]);
+        let [outputs, inputs, height, width] = weights.sizes;
+        let taps = height * width;
+        let planes = Planes::new(call.slides, patch);
+        let at_once = (PLANES / planes.channel_pitch()).min(MOST_TERMS / taps).max(1);
+        let at_once = even_share(inputs, at_once, 1);
+        let starts = if taps == 1 {
+            Starts::Even(planes.channel_pitch())
+        } else {
+            planes.list_starts(at_once, call.is_reversed, starts);
+            Starts::Listed(starts)
+        };
+        // If all the channels are loaded at once, the strips take turns in the same sums.
+        let sums_rows = if at_once == inputs { STRIP } else { self.outputs.len() };
+        let pitch = planes.len.next_multiple_of(LINE);
+        let buffer_len = planes.buffer_len(at_once);
+        let memory: &mut [f32] =
+            workspace.reserve(buffer_len + sums_rows * pitch + STRIP * at_once * taps);
+        let (buffer, memory) = memory.split_at_mut(buffer_len);
+        let (sums, spare) = memory.split_at_mut(sums_rows * pitch);
+        planes.clear(call.x, buffer);
+
+        for channels in chunks(0..inputs, at_once) {
+            planes.load(level, call.x, offset(&channels, group * inputs), buffer);
+            for strip in chunks(self.outputs.clone(), STRIP) {
+                let first = (strip.start - self.outputs.start) % sums_rows * pitch;
+                let sums = &mut sums[first..][..strip.len() * pitch];
+                let in_output = offset(&strip, group * outputs);
+                let all = Buffer::new(sums, [strip.len(), pitch], [pitch, 1]);
+                let bias = call.bias.filter(|_| channels.start == 0);
+                if let Some(bias) = bias {
+                    copy(
+                        level,
+                        bias.narrow(0, in_output.clone()).axes([0, 0]).repeated(1, pitch),
+                        all,
+                    );
+                }
+                let filters = weights.narrow(0, strip).narrow(1, channels.clone());
+                let matrix = as_matrix(filters);
+                let (left, ahead) = match &matrix {
+                    Some(matrix) => {
+                        let in_place = matrix.dtype == DType::F32;
+                        (Factor::left(level, matrix, spare), Ahead::of(matrix, in_place))
+                    }
+                    None => (self.pack(filters, spare), None),
+                };
+                let block = Block {
+                    left,
+                    right: Factor { values: Span::of(buffer), starts, step: 1 },
+                    depth: channels.len() * taps,
+                    sums: all.narrow(1, 0..planes.len),
+                    scale: 1.0,
+                    adds: bias.is_some() || channels.start > 0,
+                    ahead,
+                };
+                block.multiply(level);
+                if channels.end == inputs {
+                    let out = patch.of(call.out, in_output);
+                    let [item, row, column] = planes.strides;
+                    copy(level, all.laid_out(out.sizes, [item, pitch, row, column]), out);
+                    // Lanes past the last output may never have been written.
+                    if planes.len < pitch {
+                        sums.chunks_exact_mut(pitch).for_each(|row| row[planes.len..].fill(0.0));
+                    }
+                    call.verdict.check(level, sums);
+                }
+            }
+        }
+    }
+
+    /// Packs filters whose weights are not evenly spaced. Their channels keep their order in memory.
+    fn pack<'b>(&self, filters: Input<4>, spare: &'b mut [f32]) -> Factor<'b> {
+        let [outputs, inputs, height, width] = filters.sizes;
+        let depth = inputs * height * width;
+        let [pitch, step] =
+            if filters.strides[0] < filters.strides[1] { [1, outputs] } else { [depth, 1] };
+        let packed =
+            Buffer::new(spare, filters.sizes, [pitch, height * width * step, width * step, step]);
+        copy(self.call.context.simd, filters, packed);
+        Factor::of(packed.laid_out([outputs, depth], [pitch, step]))
+    }
+}
+
+fn offset(range: &Range<usize>, by: usize) -> Range<usize> {
+    range.start + by..range.end + by
+}
+
+/// Some filters as a matrix with a row for each output channel, if their strides allow.
+fn as_matrix(filters: Input<4>) -> Option<Input<2>> {
+    let mut matrix = filters.axes([0, 3]);
+    for axis in [2, 1].into_iter().filter(|&axis| filters.sizes[axis] > 1) {
+        if matrix.sizes[1] == 1 {
+            matrix.strides[1] = filters.strides[axis];
+        } else if filters.strides[axis] != matrix.sizes[1] * matrix.strides[1] {
+            return None;
+        }
+        matrix.sizes[1] *= filters.sizes[axis];
+    }
+    Some(matrix)
+}
