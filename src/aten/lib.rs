@@ -9,6 +9,7 @@
 mod any;
 mod argmax;
 mod arithmetic;
+mod attention;
 mod avg_pool;
 mod batch_norm;
 mod compare;
@@ -46,6 +47,7 @@ pub const OVERRIDES: &[&[Override]] = &[
     any::OVERRIDES,
     argmax::OVERRIDES,
     arithmetic::OVERRIDES,
+    attention::OVERRIDES,
     avg_pool::OVERRIDES,
     batch_norm::OVERRIDES,
     compare::OVERRIDES,
