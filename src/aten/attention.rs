@@ -1,9 +1,11 @@
 //! The flash attention that `scaled_dot_product_attention` uses on the CPU, and its backward pass.
 
-use super::support::{Call, Declined, Override, Plan, Planned, Tensor, lacks_product_in, require};
+use super::support::{
+    Call, Declined, Operand, Override, Plan, Planned, Tensor, lacks_product_in, require,
+};
 use symsum_attention::{Attention, Saved, attend, attend_backward};
 use symsum_base::tensor::dtype::DType;
-use symsum_base::tensor::layout::{Dims, memory_order, packed};
+use symsum_base::tensor::layout::{Dims, packed};
 use symsum_base::tensor::view::View;
 
 pub(super) const OVERRIDES: &[Override] = &[
@@ -73,24 +75,16 @@ fn heads_inside(sizes: &[usize]) -> Dims {
     packed(sizes, [0, 2, 1, 3].into_iter().take(sizes.len()))
 }
 
-/// The strides of `empty_like(x)`, unless `x` has gaps and leaves the order of its axes in doubt.
-fn strides_like(x: &Tensor) -> Planned<Dims> {
-    if x.is_dense {
-        return Ok(Dims::from_slice(x.strides()));
-    }
-    let order = memory_order(x.sizes(), x.strides());
-    let is_strict = order.windows(2).all(|pair| x.strides()[pair[0]] > x.strides()[pair[1]]);
-    require(is_strict && !x.strides().contains(&0), Declined::UnusualTensor)?;
-    Ok(packed(x.sizes(), order.into_iter()))
-}
-
 fn plan<'a>(call: &'a Call) -> Plan<'a> {
     let operands = Operands::read(call, 0, 3)?;
-    let strides = strides_like(&operands.queries)?;
     let dtype = operands.queries.dtype();
     call.then(&[dtype, DType::F32], move |writer| {
-        let sizes = operands.queries.sizes();
-        let mut out = writer.strided_result(0, dtype, sizes, &strides)?;
+        let (queries, sizes) = (&operands.queries, operands.queries.sizes());
+        // It is laid out as by `empty_like`.
+        let mut out = match queries.is_dense {
+            true => writer.strided_result(0, dtype, sizes, queries.strides())?,
+            false => writer.result_like(0, dtype, &[Operand::Tensor(queries)])?,
+        };
         let mut log_totals =
             writer.strided_result(1, DType::F32, &sizes[..3], &heads_inside(&sizes[..3]))?;
         let is_finite = attend(&writer.context, &operands.attention(), &mut out, &mut log_totals)?;
