@@ -49,8 +49,9 @@ struct Overload {
     const auto found = c10::Dispatcher::singleton().findOp({op, variant});
     if (!found || !found->hasKernelForDispatchKey(key)) return "this torch has no such kernel";
     if (belongs_to_another(*found)) return "another library overrides it";
-    // Autograd, checkpoints and export see the parts of an op that torch decomposes.
-    if (found->hasKernelForDispatchKey(Key::CompositeImplicitAutograd)) {
+    // Autograd, checkpoints and export see the parts of an op that torch decomposes. It never does
+    // so on the CPU if the op has a kernel for that.
+    if (key != Key::CPU && found->hasKernelForDispatchKey(Key::CompositeImplicitAutograd)) {
       return "this torch composes it of other ops";
     }
     library.impl(name().c_str(), torch::dispatch(key, adapter()));

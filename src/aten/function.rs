@@ -1,4 +1,4 @@
-//! `sqrt`, `exp`, `log`, `tanh`, and `gelu` by way of `tanh`.
+//! `sqrt`, `exp`, `log`, `tanh`, `gelu` and `silu`, and the backward passes of the last two.
 //!
 //! Our last bit is not always torch's. An element's result must not depend on the tensor around it,
 //! so these have no thresholds: they take a call of any size, layout and form, or none at all.
@@ -9,7 +9,7 @@ use super::support::{
     Call, Declined, Operand, Override, Plan, Planned, Planner, Tensor, Written, profile, require,
 };
 use symsum_base::tensor::dtype::DType;
-use symsum_selection::elementwise::{Function, apply, apply_in_place};
+use symsum_selection::elementwise::{Function, Slope, apply, apply_in_place, differentiate};
 
 pub(super) const OVERRIDES: &[Override] = &[
     from_mkl(c"sqrt", &["sqrt", "sqrt_", "sqrt.out"], |call| plan(call, Function::Sqrt)),
@@ -17,6 +17,16 @@ pub(super) const OVERRIDES: &[Override] = &[
     from_mkl(c"log", &["log", "log_", "log.out"], |call| plan(call, Function::Log)),
     from_mkl(c"tanh", &["tanh", "tanh_", "tanh.out"], |call| plan(call, Function::Tanh)),
     in_every_form(c"gelu", &["gelu", "gelu_", "gelu.out"], plan_gelu),
+    in_every_form(c"silu", &["silu", "silu_", "silu.out"], |call| plan(call, Function::Silu)),
+    Override::inexact(c"gelu", &["gelu_backward", "gelu_backward.grad_input"], |call| {
+        require(read_gelu(call, 2)? == Function::Gelu, Declined::Arguments)?;
+        plan_backward(call, Slope::Gelu)
+    })
+    .at_any_size(),
+    Override::inexact(c"silu", &["silu_backward", "silu_backward.grad_input"], |call| {
+        plan_backward(call, Slope::Silu)
+    })
+    .at_any_size(),
 ];
 
 /// An override that takes calls of any size, and with any `out=`.
@@ -32,9 +42,27 @@ const fn from_mkl(name: &'static CStr, overloads: &'static [&str], plan: Planner
 }
 
 fn plan_gelu<'a>(call: &'a Call) -> Plan<'a> {
-    let (approximate,): (&str,) = call.arguments_from(1)?;
-    require(approximate == "tanh", Declined::Arguments)?;
-    plan(call, Function::TanhGelu)
+    plan(call, read_gelu(call, 1)?)
+}
+
+/// The form of `gelu` that the argument with this `number` names.
+fn read_gelu(call: &Call, number: usize) -> Planned<Function> {
+    match call.arguments_from(number)? {
+        ("none",) => Ok(Function::Gelu),
+        ("tanh",) => Ok(Function::TanhGelu),
+        _ => Err(Declined::Arguments),
+    }
+}
+
+fn plan_backward<'a>(call: &'a Call, slope: Slope) -> Plan<'a> {
+    let (grad, x): (Tensor, Tensor) = call.arguments()?;
+    call.broadcast_at_least([&grad, &x], 1)?;
+    require([grad.dtype(), x.dtype()] == [DType::F32; 2], Declined::DType)?;
+    call.wins_with_avx2(true)?;
+    call.then(&[DType::F32], move |writer| {
+        let mut out = writer.elementwise_result(DType::F32, &[&grad, &x].map(Operand::Tensor))?;
+        differentiate(&writer.context, slope, &grad, &x, &mut out)
+    })
 }
 
 fn plan<'a>(call: &'a Call, function: Function) -> Plan<'a> {
@@ -43,8 +71,9 @@ fn plan<'a>(call: &'a Call, function: Function) -> Plan<'a> {
     let in_place = call.is_in_place();
     // This declines only an empty tensor.
     call.at_least(x.len(), 1)?;
-    // Unlike the others, `gelu` converts neither its input nor its result.
-    let converts = function != Function::TanhGelu && !in_place;
+    // Unlike the others, an activation converts neither its input nor its result.
+    let is_activation = matches!(function, Function::Gelu | Function::TanhGelu | Function::Silu);
+    let converts = !is_activation && !in_place;
     let is_promoted = converts && !x.dtype().is_float() && call.default_dtype()? == DType::F32;
     require(x.dtype() == DType::F32 || is_promoted, Declined::DType)?;
     call.wins_with_avx2(true)?;

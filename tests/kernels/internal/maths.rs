@@ -32,13 +32,25 @@ mod bounds {
 
     /// Each function, its float64 form, and its bound in units in the last place.
     type Bound = (Function, fn(f64) -> f64, f64);
-    const BOUNDS: [Bound; 5] = [
+    const BOUNDS: [Bound; 7] = [
         (Function::Sqrt, f64::sqrt, 0.5),
         (Function::Exp, f64::exp, 1.0),
         (Function::Log, f64::ln, 1.0),
         (Function::Tanh, f64::tanh, 0.6),
         (Function::TanhGelu, gelu, 3.0),
+        (Function::Gelu, |x| x * normal_distribution(x), 3.0),
+        (Function::Silu, |x| x / (1.0 + (-x).exp()), 4.0),
     ];
+
+    /// By the series `1/2 + density(x) (x + x³/3 + x⁵/15 + ...)`.
+    fn normal_distribution(x: f64) -> f64 {
+        if x.abs() > 8.0 {
+            return f64::from(x > 0.0);
+        }
+        let terms = (0..150)
+            .scan(x, |term, k| Some(std::mem::replace(term, *term * x * x / f64::from(2 * k + 3))));
+        0.5 + (-x * x / 2.0).exp() / std::f64::consts::TAU.sqrt() * terms.sum::<f64>()
+    }
 
     fn gelu(x: f64) -> f64 {
         x / 2.0 * (1.0 + ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())
@@ -71,11 +83,14 @@ mod bounds {
                             continue;
                         }
                         // In torch's GELU of a negative number, all the digits below those of x cancel.
-                        let size = if function == Function::TanhGelu && x < 0.0 {
-                            x / 2.0
-                        } else {
-                            exact as f32
-                        };
+                        // Far below zero, SiLU becomes 0 a little before it underflows.
+                        let is_gelu = matches!(function, Function::Gelu | Function::TanhGelu);
+                        let size =
+                            if (is_gelu && x < 0.0) || (function == Function::Silu && x < -87.0) {
+                                x / 2.0
+                            } else {
+                                exact as f32
+                            };
                         let unit =
                             f32::from_bits(size.to_bits() & 0x7f80_0000).max(f32::MIN_POSITIVE);
                         let error = (f64::from(found) - exact).abs()

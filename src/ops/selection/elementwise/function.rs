@@ -8,20 +8,20 @@
 //! The vector forms of `exp`, `log` and `tanh` are in [`symsum_base::simd`]. The function is chosen
 //! once for each step, outside the loop over its vectors.
 
-use std::f32::consts::{FRAC_2_SQRT_PI, SQRT_2};
+use std::f32::consts::{FRAC_2_SQRT_PI, LN_2, SQRT_2};
 
 use fearless_simd::f32x16;
 
 use symsum_base::driver::map::{MAP_LANES, Map, map, map_in_place};
 use symsum_base::driver::{Span, SpanMut};
 use symsum_base::runtime::context::Context;
-use symsum_base::simd::{Simd, SimdBase, SimdFloat, exp, log, tanh};
+use symsum_base::simd::{Select, Simd, SimdBase, SimdFloat, exp, exp_of_negative, log, tanh};
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::error::Result;
 use symsum_base::tensor::view::{View, ViewMut};
 
-/// A function of one number. Where multiply-adds are fused, all but the last are within 1 unit in
-/// the last place.
+/// A function of one number. Where multiply-adds are fused, the first four are within 1 unit
+/// in the last place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Function {
     /// The square root.
@@ -34,6 +34,33 @@ pub enum Function {
     Tanh,
     /// `x (1 + tanh(√(2/π) (x + 0.044715 x³))) / 2`.
     TanhGelu,
+    /// `x` times the probability that a standard normal number is under it.
+    Gelu,
+    /// `x / (1 + e^-x)`.
+    Silu,
+}
+
+/// An activation whose gradient has a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Slope {
+    /// That of [`Function::Gelu`].
+    Gelu,
+    /// That of [`Function::Silu`].
+    Silu,
+}
+
+/// Writes `grad` times the `slope` at `x` to `out`, whose shape they broadcast to. All are `F32`.
+pub fn differentiate(
+    context: &Context,
+    slope: Slope,
+    grad: &View,
+    x: &View,
+    out: &mut ViewMut,
+) -> Result<()> {
+    [grad, x, out.as_view()]
+        .into_iter()
+        .try_for_each(|view| view.expect_dtype("a tensor", DType::F32))?;
+    map(context, slope, [grad, x], out)
 }
 
 /// Writes `function` of each element of `x` to `out`. Both are `F32`.
@@ -69,10 +96,67 @@ impl Map<1> for Function {
             Self::Exp => each!(|x| exp(x)),
             Self::Log => each!(|x| log(x)),
             Self::Tanh => each!(|x| tanh(x)),
+            Self::Gelu => each!(|x| x * normal_distribution(x)),
+            Self::Silu => each!(|x| x * sigmoid(x)),
             // (1 + tanh(u)) / 2 is 1 / (1 + e^(-2u)), in which nothing cancels.
             Self::TanhGelu => {
                 each!(|x| x / (exp(x * (x * x).mul_add(-SLOPE * 0.044715, -SLOPE)) + 1.0))
             }
         }
     }
+}
+
+impl Map<2> for Slope {
+    const WIDTHS: ([usize; 2], usize) = ([4; 2], 4);
+
+    #[inline(always)]
+    fn step<S: Simd>(self, simd: S, [grad, from]: [Span<u8>; 2], out: SpanMut<u8>) {
+        /// The normal density at 0, which is `1 / √(2π)`.
+        const PEAK: f32 = FRAC_2_SQRT_PI / (2.0 * SQRT_2);
+        for at in (0..MAP_LANES).step_by(f32x16::<S>::LEN) {
+            let x: f32x16<S> = from.cast().load(simd, at);
+            let slope = match self {
+                // Further out, the density would only make subnormal gradients.
+                Self::Gelu => {
+                    (x * PEAK).mul_add(exp_of_negative(x * x * -0.5, -40.0), normal_distribution(x))
+                }
+                Self::Silu => {
+                    let sigmoid = sigmoid(x);
+                    sigmoid * x.mul_add(-sigmoid + 1.0, 1.0)
+                }
+            };
+            out.cast().store(at, slope * grad.cast().load::<S, f32x16<S>>(simd, at));
+        }
+    }
+}
+
+#[inline(always)]
+fn sigmoid<S: Simd>(x: f32x16<S>) -> f32x16<S> {
+    let small = exp_of_negative(-x.abs(), -87.0);
+    x.simd_lt(0.0).select(small, f32x16::splat(x.simd, 1.0)) / (small + 1.0)
+}
+
+/// The probability that a standard normal number is under `x`, within 1e-7.
+#[inline(always)]
+fn normal_distribution<S: Simd>(x: f32x16<S>) -> f32x16<S> {
+    /// The logarithm of the tail beyond a distance of up to 6: a minimax fit, from the highest power down.
+    const LOG_TAIL: [f32; 9] = [
+        -9.904_92e-7,
+        1.633_676e-5,
+        -8.127_78e-5,
+        -1.981_672_5e-4,
+        5.013_131e-3,
+        -3.645_533e-2,
+        -0.318_281_2,
+        -0.797_886_8,
+        -LN_2,
+    ];
+    let distance = x.abs().min(6.0);
+    let mut log_tail = f32x16::splat(x.simd, LOG_TAIL[0]);
+    for coefficient in &LOG_TAIL[1..] {
+        log_tail = log_tail.mul_add(distance, *coefficient);
+    }
+    // Just short of 6, the tail becomes 0.
+    let tail = exp_of_negative(log_tail, -20.0);
+    x.simd_lt(0.0).select(tail, -tail + 1.0)
 }

@@ -12,7 +12,7 @@ pub use arithmetic::add;
 pub use arithmetic::{Arithmetic, arithmetic};
 pub use compare::compare;
 pub use copy::copy;
-pub use function::{Function, apply, apply_in_place};
+pub use function::{Function, Slope, apply, apply_in_place, differentiate};
 pub use logic::{Logic, logic};
 pub use mark::{classify, mark};
 pub use select::select;
