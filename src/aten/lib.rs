@@ -27,6 +27,7 @@ mod max_pool;
 mod min_max;
 mod nonzero;
 mod norm;
+mod normalise;
 mod product;
 mod random;
 mod resample;
@@ -65,6 +66,7 @@ pub const OVERRIDES: &[&[Override]] = &[
     min_max::OVERRIDES,
     nonzero::OVERRIDES,
     norm::OVERRIDES,
+    normalise::OVERRIDES,
     product::OVERRIDES,
     random::OVERRIDES,
     resample::OVERRIDES,
