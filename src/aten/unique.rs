@@ -7,6 +7,7 @@ use symsum_base::tensor::dtype::{DType, with_width};
 use symsum_base::tensor::error::Result;
 use symsum_base::tensor::view::View;
 use symsum_order::{Groups, LONGEST, is_in};
+use symsum_selection::elementwise::{FEW, is_among};
 use symsum_selection::indexing::take_checked;
 
 pub(super) const OVERRIDES: &[Override] = &[
@@ -24,8 +25,8 @@ const MOST_COLUMNS: usize = 16;
 const FEWEST_ROWS: usize = 8;
 /// On fewer elements of `isin`, our fixed cost for a call outweighs the gain. Set on a Zen 3.
 const FEWEST_ELEMENTS_OF_ISIN: usize = 4096;
-/// Torch compares each element with every member, which is quick if they are fewer than this. Set
-/// on a Zen 3.
+/// Torch compares each element with every member. That beats looking floats up if the members are
+/// fewer than this. Set on a Zen 3.
 const FEWEST_MEMBERS: usize = 4;
 
 fn plan_elements<'a>(call: &'a Call) -> Plan<'a> {
@@ -118,9 +119,11 @@ fn plan_is_in<'a>(call: &'a Call) -> Plan<'a> {
     require(!assume_unique && !members.is_empty(), Declined::Arguments)?;
     let dtype = x.dtype();
     require(members.dtype() == dtype && dtype != DType::Bool && !dtype.is_half(), Declined::DType)?;
-    call.wins_if((FEWEST_MEMBERS..=x.len()).contains(&members.len()))?;
+    let is_few = !dtype.is_float() && members.len() <= FEW;
+    call.wins_if(is_few || (FEWEST_MEMBERS..=x.len()).contains(&members.len()))?;
     call.then(&[DType::Bool], move |writer| {
         let mut out = writer.result(0, DType::Bool, x.sizes())?;
-        is_in(&writer.context, &x, &writer.contiguous(&members)?, invert, &mut out)
+        let kernel = if is_few { is_among } else { is_in };
+        kernel(&writer.context, &x, &writer.contiguous(&members)?, invert, &mut out)
     })
 }

@@ -20,6 +20,9 @@
 // this header, or an earlier one.
 #define SYMSUM_ABI_VERSION 2
 
+// The most members. Every element is compared with this many, so fewer are repeated.
+#define FEW 4
+
 // How a call ended. One that failed for its arguments wrote nothing. After `INTERNAL`,
 // `INTERRUPTED` or `OUT_OF_MEMORY`, its outputs may be partly written.
 enum SymsumStatus

@@ -1,5 +1,6 @@
 //! The operators that are a [`symsum_base::driver::map::Map`].
 
+mod among;
 mod arithmetic;
 mod compare;
 mod copy;
@@ -8,6 +9,7 @@ mod logic;
 mod mark;
 mod select;
 
+pub use among::{FEW, is_among};
 pub use arithmetic::add;
 pub use arithmetic::{Arithmetic, arithmetic};
 pub use compare::compare;
