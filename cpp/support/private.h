@@ -143,6 +143,10 @@ typedef struct SymsumOverride {
   SymsumExactness exact;
   // Unless the user has set a threshold, it takes no call on fewer elements.
   size_t floor;
+  // Whether it takes calls through `symsum_short_call`.
+  bool has_short_path;
+  // Whether their results are bools, and not float32.
+  bool gives_bools;
 } SymsumOverride;
 
 // One of torch's tensors.
@@ -260,6 +264,19 @@ typedef struct SymsumCall {
   void *torch;
 } SymsumCall;
 
+// An elementwise call on `len` contiguous float32.
+typedef struct SymsumShortCall {
+  size_t len;
+  const void *first;
+  // It has `second_len` elements: `len`, or one for them all, or none.
+  const void *second;
+  size_t second_len;
+  // Whether it is the form of `gelu` that uses `tanh`.
+  bool by_tanh;
+  // It is `first`, or overlaps neither input.
+  void *out;
+} SymsumShortCall;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -292,6 +309,12 @@ struct SymsumOverride symsum_find_override(const char *overload);
 SymsumStatus symsum_override(const void *handle,
                              const struct SymsumCall *call,
                              const char **declined);
+
+// Offers a call to an override that has a short path. If that declines, nothing is written, and
+// `is_taken` stays as it is.
+SymsumStatus symsum_short_call(const void *handle,
+                               const struct SymsumShortCall *call,
+                               bool *is_taken);
 
 // Sets `name` to that of the profile of thresholds, which has `len` bytes and no terminator.
 SymsumStatus symsum_profile(const char **name, size_t *len);

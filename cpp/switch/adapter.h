@@ -2,6 +2,7 @@
 #pragma once
 
 #include "offer.h"
+#include "short.h"
 
 namespace symsum::overrides {
 
@@ -26,6 +27,19 @@ class Adapter<Op, theirs, Return(Arguments...)> {
     if constexpr (kIsSort) {
       // Our sort is stable. So that the order of ties does not depend on who sorts, torch's is too.
       if (target.may_differ()) std::get<1>(std::tie(arguments...)) = true;
+    }
+    if constexpr (std::is_same_v<std::decay_t<Return>, Tensor> && kWritten == kInPlace &&
+                  sizeof...(Arguments) <= 3) {
+      if (ShortCall call;
+          target.ours.has_short_path && (call.add(std::as_const(arguments)) && ...)) {
+        if (Tensor result = call.run(target, kInPlace); result.defined()) {
+          if constexpr (kInPlace) {
+            return std::get<0>(std::tie(arguments...));
+          } else {
+            return result;
+          }
+        }
+      }
     }
     SizeBound size;
     (size.add(std::as_const(arguments)), ...);

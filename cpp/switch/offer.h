@@ -44,6 +44,13 @@ struct Target {
     return size.elements() < ours.floor && min_elements < 0 && !comparing;
   }
 
+  /// Whether the settings let the short path take a call on so many `elements`. `compare` times
+  /// only the calls that are planned.
+  bool may_take(int64_t elements) const {
+    return enabled && !comparing && !row->skipped && min_elements <= elements &&
+           (!exact_only || ours.exact == SYMSUM_EXACTNESS_ALWAYS);
+  }
+
   /// Whether the program gets results that need not be torch's from this override.
   bool may_differ() const {
     return enabled && !comparing && !exact_only && allowed == Allowed::kAll && !row->skipped;

@@ -1,14 +1,24 @@
-//! `+`, `-`, `*` and `/`, for the broadcasts on which torch's inner loop is short.
+//! `+`, `-`, `*` and `/`: for small tensors, and for the broadcasts on which torch's inner loop is short.
 
-use super::support::{Call, Declined, InnerLoop, Operand, Override, Plan, Scalar, Tensor, require};
+use super::support::{
+    Call, Declined, InnerLoop, Operand, Override, Plan, Scalar, ShortPath, Tensor, require,
+};
 use symsum_base::tensor::dtype::DType;
 use symsum_selection::elementwise::{Arithmetic, arithmetic};
 
+macro_rules! operation {
+    ($name:literal, $op:literal, $operation:ident) => {{
+        let overloads = &[concat!($op, ".Tensor"), concat!($op, "_.Tensor")];
+        Override::exact($name, overloads, |call| plan(call, Arithmetic::$operation))
+            .with_short_path(ShortPath::Arithmetic(Arithmetic::$operation))
+    }};
+}
+
 pub(super) const OVERRIDES: &[Override] = &[
-    Override::exact(c"add", &["add.Tensor"], |call| plan(call, Arithmetic::Add)),
-    Override::exact(c"sub", &["sub.Tensor"], |call| plan(call, Arithmetic::Sub)),
-    Override::exact(c"mul", &["mul.Tensor"], |call| plan(call, Arithmetic::Mul)),
-    Override::exact(c"div", &["div.Tensor"], |call| plan(call, Arithmetic::Div)),
+    operation!(c"add", "add", Add),
+    operation!(c"sub", "sub", Sub),
+    operation!(c"mul", "mul", Mul),
+    operation!(c"div", "div", Div),
 ];
 
 /// On fewer elements, our fixed cost for a call outweighs the gain. Set on a Zen 4.
@@ -17,6 +27,7 @@ const FEWEST_ELEMENTS: usize = 32768;
 const LONGEST_INNER_LOOP: usize = 4;
 
 fn plan<'a>(call: &'a Call, operation: Arithmetic) -> Plan<'a> {
+    require(!call.is_in_place(), Declined::TorchIsFast)?;
     let (a, b, alpha): (Tensor, Tensor, Option<Scalar>) = call.arguments()?;
     call.broadcast_at_least([&a, &b], FEWEST_ELEMENTS)?;
     let dtype = a.dtype();

@@ -1,7 +1,8 @@
 //! The six comparisons, with a scalar or with a tensor.
 
 use super::support::{
-    Call, Declined, InnerLoop, NEVER, Operand, Override, Plan, Planned, Scalar, Tensor, require,
+    Call, Declined, InnerLoop, NEVER, Operand, Override, Plan, Planned, Scalar, ShortPath, Tensor,
+    require,
 };
 use symsum_base::tensor::dtype::DType;
 use symsum_selection::elementwise::{compare, mark};
@@ -16,6 +17,7 @@ macro_rules! comparison {
             concat!($op, ".Tensor_out"),
         ];
         Override::exact($name, overloads, |call| plan(call, Comparison::$comparison))
+            .with_short_path(ShortPath::Comparison(Comparison::$comparison))
     }};
 }
 

@@ -6,27 +6,39 @@
 use std::ffi::CStr;
 
 use super::support::{
-    Call, Declined, Operand, Override, Plan, Planned, Planner, Tensor, Written, profile, require,
+    Call, Declined, Operand, Override, Plan, Planned, Planner, ShortPath, Tensor, Written, profile,
+    require,
 };
 use symsum_base::tensor::dtype::DType;
 use symsum_selection::elementwise::{Function, Slope, apply, apply_in_place, differentiate};
 
+macro_rules! function {
+    ($kind:ident, $name:literal, $op:literal, $function:ident) => {{
+        let overloads = &[$op, concat!($op, "_"), concat!($op, ".out")];
+        $kind($name, overloads, |call| plan(call, Function::$function))
+            .with_short_path(ShortPath::Function(Function::$function))
+    }};
+}
+
 pub(super) const OVERRIDES: &[Override] = &[
-    from_mkl(c"sqrt", &["sqrt", "sqrt_", "sqrt.out"], |call| plan(call, Function::Sqrt)),
-    from_mkl(c"exp", &["exp", "exp_", "exp.out"], |call| plan(call, Function::Exp)),
-    from_mkl(c"log", &["log", "log_", "log.out"], |call| plan(call, Function::Log)),
-    from_mkl(c"tanh", &["tanh", "tanh_", "tanh.out"], |call| plan(call, Function::Tanh)),
-    in_every_form(c"gelu", &["gelu", "gelu_", "gelu.out"], plan_gelu),
-    in_every_form(c"silu", &["silu", "silu_", "silu.out"], |call| plan(call, Function::Silu)),
+    function!(from_mkl, c"sqrt", "sqrt", Sqrt),
+    function!(from_mkl, c"exp", "exp", Exp),
+    function!(from_mkl, c"log", "log", Log),
+    function!(from_mkl, c"tanh", "tanh", Tanh),
+    function!(in_every_form, c"silu", "silu", Silu),
+    in_every_form(c"gelu", &["gelu", "gelu_", "gelu.out"], plan_gelu)
+        .with_short_path(ShortPath::Function(Function::Gelu)),
     Override::inexact(c"gelu", &["gelu_backward", "gelu_backward.grad_input"], |call| {
         require(read_gelu(call, 2)? == Function::Gelu, Declined::Arguments)?;
         plan_backward(call, Slope::Gelu)
     })
-    .at_any_size(),
+    .at_any_size()
+    .with_short_path(ShortPath::Gradient(Slope::Gelu)),
     Override::inexact(c"silu", &["silu_backward", "silu_backward.grad_input"], |call| {
         plan_backward(call, Slope::Silu)
     })
-    .at_any_size(),
+    .at_any_size()
+    .with_short_path(ShortPath::Gradient(Slope::Silu)),
 ];
 
 /// An override that takes calls of any size, and with any `out=`.

@@ -4,6 +4,9 @@ use std::ffi::{CStr, c_char, c_void};
 
 use crate::ffi::status::{SymsumStatus, guard};
 use symsum_aten::{Call, OVERRIDES, Override, Profile, SymsumCall, SymsumExactness};
+use symsum_base::driver::{Short, Span};
+use symsum_base::simd::SimdLevel;
+use symsum_base::tensor::dtype::DType;
 
 /// An override, as the layer knows it.
 #[repr(C)]
@@ -16,6 +19,24 @@ pub struct SymsumOverride {
     pub exact: SymsumExactness,
     /// Unless the user has set a threshold, it takes no call on fewer elements.
     pub floor: usize,
+    /// Whether it takes calls through `symsum_short_call`.
+    pub has_short_path: bool,
+    /// Whether their results are bools, and not float32.
+    pub gives_bools: bool,
+}
+
+/// An elementwise call on `len` contiguous float32.
+#[repr(C)]
+pub struct SymsumShortCall {
+    pub len: usize,
+    pub first: *const c_void,
+    /// It has `second_len` elements: `len`, or one for them all, or none.
+    pub second: *const c_void,
+    pub second_len: usize,
+    /// Whether it is the form of `gelu` that uses `tanh`.
+    pub by_tanh: bool,
+    /// It is `first`, or overlaps neither input.
+    pub out: *mut c_void,
 }
 
 /// The override of an overload of ATen's, such as "sum.dim_IntList".
@@ -24,7 +45,13 @@ pub unsafe extern "C" fn symsum_find_override(overload: *const c_char) -> Symsum
     // SAFETY: the layer passes a string.
     let overload = unsafe { CStr::from_ptr(overload) }.to_string_lossy();
     let found = OVERRIDES.iter().copied().flatten().find(|own| own.overloads.contains(&&*overload));
+    let short_path = found
+        .filter(|own| (own.is_used)())
+        .and_then(|own| own.short_path)
+        .filter(|path| path.is_used());
     SymsumOverride {
+        has_short_path: short_path.is_some(),
+        gives_bools: short_path.is_some_and(|path| path.dtype() == DType::Bool),
         handle: found.map_or(std::ptr::null(), |own| std::ptr::from_ref(own).cast()),
         name: found.map_or(c"", |own| own.name).as_ptr(),
         exact: found.map_or(SymsumExactness::Never, |own| own.exact),
@@ -43,6 +70,32 @@ pub unsafe extern "C" fn symsum_override(
     let to = unsafe { &*handle.cast::<Override>() };
     guard(|| {
         *declined = Call::offer(call, to)?.err().map_or(std::ptr::null(), |why| why.why().as_ptr());
+        Ok(())
+    })
+}
+
+/// Offers a call to an override that has a short path. If that declines, nothing is written, and
+/// `is_taken` stays as it is.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn symsum_short_call(
+    handle: *const c_void,
+    call: &SymsumShortCall,
+    is_taken: &mut bool,
+) -> SymsumStatus {
+    // SAFETY: as above.
+    let to = unsafe { &*handle.cast::<Override>() };
+    guard(|| {
+        let Some(path) = to.short_path else { return Ok(()) };
+        let inputs = [(call.first, call.len), (call.second, call.second_len)];
+        // SAFETY: the layer has checked that the tensors have these elements, and only this thread
+        // uses them.
+        let (inputs, out) = unsafe {
+            let read = |(data, len): (*const c_void, usize)| {
+                Span::from_raw(data.cast_mut().cast(), len * size_of::<f32>())
+            };
+            (inputs.map(read), Span::from_raw(call.out.cast(), call.len * path.dtype().size()))
+        };
+        *is_taken = path.run(Short { level: SimdLevel::selected()?, inputs, out }, call.by_tanh);
         Ok(())
     })
 }

@@ -10,6 +10,7 @@ mod sample;
 mod scalar;
 mod selection;
 mod services;
+mod short;
 mod tensor;
 mod window;
 
@@ -26,6 +27,7 @@ pub(crate) use reduced::Reduced;
 pub(crate) use sample::Sample;
 pub(crate) use scalar::{Scalar, read_floats, write_floats};
 pub(crate) use selection::{MaskIndex, SHORTEST_MASK, find_set};
+pub use short::ShortPath;
 pub(crate) use tensor::{Tensor, Written};
 pub(crate) use window::{WindowArguments, count_windows, sides};
 
@@ -54,6 +56,8 @@ pub struct Override {
     /// Whether its plan decides which `out=` it can write. Others are offered only a dense one of
     /// their own dtype, which shares no storage.
     pub checks_its_out: bool,
+    /// What it does with small, contiguous float32, before any plan.
+    pub short_path: Option<ShortPath>,
 }
 
 pub(crate) type Planner = for<'a> fn(&'a Call<'a>) -> Plan<'a>;
@@ -67,7 +71,16 @@ impl Override {
     ) -> Self {
         let exact = SymsumExactness::Always;
         let floor = USUAL_FLOOR;
-        Self { name, exact, overloads, plan, floor, is_used: || true, checks_its_out: false }
+        Self {
+            name,
+            exact,
+            overloads,
+            plan,
+            floor,
+            is_used: || true,
+            checks_its_out: false,
+            short_path: None,
+        }
     }
 
     /// An override whose results may round differently, or have another sign of zero.
@@ -96,6 +109,11 @@ impl Override {
     /// The same, for one that wins only on some processors. On the others it costs nothing.
     pub const fn only_if(self, is_used: fn() -> bool) -> Self {
         Self { is_used, ..self }
+    }
+
+    /// The same, for one that also has a short path.
+    pub const fn with_short_path(self, path: ShortPath) -> Self {
+        Self { short_path: Some(path), ..self }
     }
 
     /// The same, for one whose plan looks at [`Call::out`].

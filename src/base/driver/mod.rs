@@ -11,6 +11,7 @@ mod lines;
 pub mod map;
 pub mod reduce;
 mod shared;
+mod short;
 mod span;
 mod stage;
 #[cfg(test)]
@@ -23,6 +24,7 @@ pub use bands::Bands;
 pub use copy::{Grid, copy_grid};
 pub use lines::each_line;
 pub use shared::{Shared, Shares, TASKS};
+pub use short::Short;
 pub use span::{Rows, Span, SpanMut};
 pub use stage::{Stage, Target};
 pub use transpose::transpose;

@@ -13,7 +13,7 @@ use std::marker::PhantomData;
 use half::{bf16, f16};
 
 use symsum_base::driver::map::{MAP_LANES, Map, map};
-use symsum_base::driver::{Span, SpanMut};
+use symsum_base::driver::{Short, Span, SpanMut};
 use symsum_base::runtime::context::Context;
 use symsum_base::simd::{Float, Key, Real, Simd, SimdBase};
 use symsum_base::tensor::dtype::{DType, with_width};
@@ -56,6 +56,11 @@ pub fn arithmetic(
         DType::F32 => map(context, Apply::<f32>(operation, PhantomData), [a, b], out),
         _ => map(context, Apply::<f64>(operation, PhantomData), [a, b], out),
     }
+}
+
+/// The same on the two inputs of a short call.
+pub fn short_arithmetic(call: Short, operation: Arithmetic) {
+    call.run(Apply::<f32>(operation, PhantomData));
 }
 
 #[derive(Clone, Copy)]

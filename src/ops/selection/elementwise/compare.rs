@@ -18,7 +18,7 @@ use fearless_simd::{f32x16, f64x8, i16x32};
 use super::logic::combine;
 use crate::search::Comparison;
 use symsum_base::driver::map::{Map, map};
-use symsum_base::driver::{Span, SpanMut};
+use symsum_base::driver::{Short, Span, SpanMut};
 use symsum_base::runtime::context::Context;
 use symsum_base::simd::{Key, KeyMask};
 use symsum_base::tensor::dtype::{DType, with_width};
@@ -34,15 +34,9 @@ pub fn compare(
     b: &View,
     out: &mut ViewMut,
 ) -> Result<()> {
-    use Comparison::*;
     b.expect_dtype("b", a.dtype())?;
     out.as_view().expect_dtype("out", DType::Bool)?;
-    let inputs = if matches!(comparison, Gt | Ge) { [b, a] } else { [a, b] };
-    let wanted = Wanted {
-        less: !matches!(comparison, Eq | Ne),
-        equal: !matches!(comparison, Lt | Gt),
-        invert: comparison == Ne,
-    };
+    let (wanted, inputs) = as_less_or_equal(comparison, [a, b]);
     match a.dtype() {
         DType::Bool => combine(context, inputs, out, |a, b| {
             (wanted.less && !a && b || wanted.equal && a == b) != wanted.invert
@@ -60,6 +54,23 @@ pub fn compare(
             map(context, Compare(Integers(bias), wanted), inputs, out)
         }),
     }
+}
+
+/// The same on the two inputs of a short call.
+pub fn short_comparison(call: Short, comparison: Comparison) {
+    let (wanted, inputs) = as_less_or_equal(comparison, call.inputs);
+    Short { inputs, ..call }.run(Compare(Singles, wanted));
+}
+
+/// The outcomes that a comparison wants, and its operands in the order for those.
+fn as_less_or_equal<T>(comparison: Comparison, [a, b]: [T; 2]) -> (Wanted, [T; 2]) {
+    use Comparison::*;
+    let wanted = Wanted {
+        less: !matches!(comparison, Eq | Ne),
+        equal: !matches!(comparison, Lt | Gt),
+        invert: comparison == Ne,
+    };
+    (wanted, if matches!(comparison, Gt | Ge) { [b, a] } else { [a, b] })
 }
 
 /// Which outcomes make the result true, before it is inverted.

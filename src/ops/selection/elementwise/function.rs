@@ -13,7 +13,7 @@ use std::f32::consts::{FRAC_2_SQRT_PI, LN_2, SQRT_2};
 use fearless_simd::f32x16;
 
 use symsum_base::driver::map::{MAP_LANES, Map, map, map_in_place};
-use symsum_base::driver::{Span, SpanMut};
+use symsum_base::driver::{Short, Span, SpanMut};
 use symsum_base::runtime::context::Context;
 use symsum_base::simd::{Select, Simd, SimdBase, SimdFloat, exp, exp_of_negative, log, tanh};
 use symsum_base::tensor::dtype::DType;
@@ -74,6 +74,16 @@ pub fn apply(context: &Context, function: Function, x: &View, out: &mut ViewMut)
 pub fn apply_in_place(context: &Context, function: Function, x: &mut ViewMut) -> Result<()> {
     x.as_view().expect_dtype("x", DType::F32)?;
     map_in_place(context, function, x)
+}
+
+/// As [`apply`], on the first input of a short call.
+pub fn short_function(call: Short, function: Function) {
+    call.run(function);
+}
+
+/// As [`differentiate`], on the two inputs of a short call.
+pub fn short_gradient(call: Short, slope: Slope) {
+    call.run(slope);
 }
 
 impl Map<1> for Function {
