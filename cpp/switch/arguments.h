@@ -1,6 +1,7 @@
 // An op's arguments as the overrides read them.
 #pragma once
 
+#include <ATen/ExpandUtils.h>
 #include <ATen/core/Generator.h>
 #include <ATen/core/List.h>
 
@@ -59,15 +60,17 @@ class SizeBound {
   void add(const auto&) {}
   void add(const Tensor& x) {
     if (!is_plain(x)) elements_ = kLarge;
-    if (elements_ == kLarge || !x.defined() || x.sizes() == last_) return;
-    last_ = x.sizes();
-    elements_ = std::min(elements_ * std::clamp<size_t>(x.numel(), 1, kLarge), kLarge);
+    if (elements_ == kLarge || !x.defined() || at::is_expandable_to(x.sizes(), last_)) return;
+    const size_t own = std::clamp<size_t>(x.numel(), 1, kLarge);
+    const bool covers_all = elements_ == last_elements_ && at::is_expandable_to(last_, x.sizes());
+    elements_ = std::min(covers_all ? std::max(own, elements_) : elements_ * own, kLarge);
+    last_ = x.sizes(), last_elements_ = own;
   }
 
  private:
   /// Counting stops here, so that it cannot overflow.
   static constexpr size_t kLarge = 1 << 30;
-  size_t elements_ = 1;
+  size_t elements_ = 1, last_elements_ = 1;
   at::IntArrayRef last_;
 };
 

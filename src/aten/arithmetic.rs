@@ -1,24 +1,37 @@
 //! `+`, `-`, `*` and `/`: for small tensors, and for the broadcasts on which torch's inner loop is short.
 
 use super::support::{
-    Call, Declined, InnerLoop, Operand, Override, Plan, Scalar, ShortPath, Tensor, require,
+    Call, Declined, InnerLoop, NEVER, Operand, Override, Plan, Scalar, ShortPath, Tensor, require,
 };
 use symsum_base::tensor::dtype::DType;
 use symsum_selection::elementwise::{Arithmetic, arithmetic};
 
 macro_rules! operation {
-    ($name:literal, $op:literal, $operation:ident) => {{
-        let overloads = &[concat!($op, ".Tensor"), concat!($op, "_.Tensor")];
-        Override::exact($name, overloads, |call| plan(call, Arithmetic::$operation))
+    ($name:literal, $overload:literal, $operation:ident) => {
+        Override::exact($name, &[$overload], |call| plan(call, Arithmetic::$operation))
+            .at_sizes_from(FEWEST_ELEMENTS)
             .with_short_path(ShortPath::Arithmetic(Arithmetic::$operation))
-    }};
+    };
+}
+
+/// In place there is only the short path.
+macro_rules! in_place {
+    ($name:literal, $overload:literal, $operation:ident) => {
+        Override::exact($name, &[$overload], |_| Err(Declined::TorchIsFast))
+            .at_sizes_from(NEVER)
+            .with_short_path(ShortPath::Arithmetic(Arithmetic::$operation))
+    };
 }
 
 pub(super) const OVERRIDES: &[Override] = &[
-    operation!(c"add", "add", Add),
-    operation!(c"sub", "sub", Sub),
-    operation!(c"mul", "mul", Mul),
-    operation!(c"div", "div", Div),
+    operation!(c"add", "add.Tensor", Add),
+    operation!(c"sub", "sub.Tensor", Sub),
+    operation!(c"mul", "mul.Tensor", Mul),
+    operation!(c"div", "div.Tensor", Div),
+    in_place!(c"add", "add_.Tensor", Add),
+    in_place!(c"sub", "sub_.Tensor", Sub),
+    in_place!(c"mul", "mul_.Tensor", Mul),
+    in_place!(c"div", "div_.Tensor", Div),
 ];
 
 /// On fewer elements, our fixed cost for a call outweighs the gain. Set on a Zen 4.
@@ -27,7 +40,6 @@ const FEWEST_ELEMENTS: usize = 32768;
 const LONGEST_INNER_LOOP: usize = 4;
 
 fn plan<'a>(call: &'a Call, operation: Arithmetic) -> Plan<'a> {
-    require(!call.is_in_place(), Declined::TorchIsFast)?;
     let (a, b, alpha): (Tensor, Tensor, Option<Scalar>) = call.arguments()?;
     call.broadcast_at_least([&a, &b], FEWEST_ELEMENTS)?;
     let dtype = a.dtype();

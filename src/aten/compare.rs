@@ -17,6 +17,7 @@ macro_rules! comparison {
             concat!($op, ".Tensor_out"),
         ];
         Override::exact($name, overloads, |call| plan(call, Comparison::$comparison))
+            .at_sizes_from(FEWEST_ELEMENTS)
             .with_short_path(ShortPath::Comparison(Comparison::$comparison))
     }};
 }

@@ -106,6 +106,11 @@ impl Override {
         Self { floor: 0, ..self }
     }
 
+    /// The same, for one whose plan takes no call on fewer elements than this higher `floor`.
+    pub const fn at_sizes_from(self, floor: usize) -> Self {
+        Self { floor, ..self }
+    }
+
     /// The same, for one that wins only on some processors. On the others it costs nothing.
     pub const fn only_if(self, is_used: fn() -> bool) -> Self {
         Self { is_used, ..self }
