@@ -36,8 +36,6 @@ const FEWEST_COLUMNS_OF_HALVES: usize = 96;
 /// a Zen 3.
 const FEWEST_ELEMENTS_FOR_ONE_ROW_IN_LINEAR: usize = 1 << 18;
 const FEWEST_ELEMENTS_FOR_ONE_ROW_IN_MATMUL: usize = 1 << 19;
-/// On up to this many rows, a thin product is quicker than the core. Set on an Ice Lake.
-const FEW_ROWS: usize = 8;
 /// Each thread of a thin product packs all of its few rows, so they may have only so many elements.
 const MOST_THIN_ELEMENTS: usize = 1 << 19;
 
@@ -140,8 +138,8 @@ fn choose(call: &Call, a: &View, b: &View, has_addend: bool) -> Planned<Kernel> 
     let weights = if is_transposed { &transposed(a) } else { b };
     let few = rows.min(columns);
     let is_linear = long_axis(weights).map(|axis| axis == 0);
-    // The core must pack weights that lie as in `x @ weights`, so it takes over later.
-    let most = if is_linear == Some(true) { FEW_ROWS } else { THIN };
+    // Sixteen rows fill the core's registers, and it need not pack the float32 weights of a `linear`.
+    let most = THIN - usize::from(is_linear == Some(true) && dtype == DType::F32);
     if let Some(is_linear) = is_linear.filter(|_| few <= most && few * depth <= MOST_THIN_ELEMENTS)
     {
         check_thin_product_wins(call, few, weights, is_linear)?;

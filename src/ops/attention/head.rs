@@ -8,7 +8,9 @@ use symsum_base::simd::SimdLevel;
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::error::{Result, ensure};
 use symsum_base::tensor::view::View;
-use symsum_product::{Ahead, Block, Buffer, Factor, Input, Strided, chunks, copy, even_share};
+use symsum_product::{
+    Ahead, Block, Buffer, Factor, Input, Region, Strided, chunks, copy, even_share,
+};
 
 /// The most elements in a query. It bounds the working memory.
 pub const WIDEST_HEAD: usize = 1024;
@@ -179,7 +181,12 @@ impl Head<'_> {
             copy(self.level, mask.narrow(1, block.queries.clone()), scores);
         }
         let keys = self.keys.narrow(0, block.keys.clone());
-        let ahead = Ahead::of(&keys, Factor::is_in_place(keys));
+        let later = block.keys.end..self.keys.sizes[0].min(block.keys.end + block.keys.len());
+        let regions =
+            [self.values.narrow(0, block.keys.clone()), self.keys.narrow(0, later)].map(Region::of);
+        let sizes = [keys.sizes[0], keys.sizes[1], block.queries.len()];
+        let ahead = Ahead::during(self.level, sizes, [Some(regions[0]), Some(regions[1]), None]);
+        let ahead = Some(&ahead);
         let right = queries.narrow(1, block.queries.clone());
         let product = Block::with_left(Factor::left(self.level, &keys, spare), right, scores);
         Block { scale: self.scale, adds: self.mask.is_some(), ahead, ..product }

@@ -3,8 +3,9 @@
 
 use std::ops::Range;
 
+use crate::geometry::{Slide, inside};
 use symsum_base::driver::TASKS;
-use symsum_product::Strided;
+use symsum_product::{Input, Strided};
 
 /// The most elements in the parts of a weight gradient, all together: 4 MiB.
 const MOST_IN_PARTS: usize = 1 << 20;
@@ -26,6 +27,26 @@ impl Patch {
     pub fn of<M: Copy>(&self, images: Strided<M, 4>, channels: Range<usize>) -> Strided<M, 4> {
         let [items, rows, columns] = self.0.clone();
         images.narrow(0, items).narrow(1, channels).narrow(2, rows).narrow(3, columns)
+    }
+
+    /// The part of some `channels` of `x` that its taps fall on.
+    pub fn read_of<'a>(
+        &self,
+        x: Input<'a, 4>,
+        slides: [Slide; 2],
+        channels: Range<usize>,
+    ) -> Input<'a, 4> {
+        let read = |axis: usize| {
+            let (slide, outputs) = (slides[axis], &self.0[1 + axis]);
+            inside(
+                -slide.first_place(outputs.start),
+                slide.spread,
+                x.sizes[2 + axis],
+                slide.places(outputs.len()),
+            )
+            .0
+        };
+        Self([self.0[0].clone(), read(0), read(1)]).of(x, channels)
     }
 }
 

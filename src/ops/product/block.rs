@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use crate::microkernel::{MR, kind, most_registers, panel};
+use crate::ahead::Ahead;
+use crate::microkernel::{MR, STRETCH, kind, most_registers, panel};
 use crate::pack::copy;
 use crate::strided::{Buffer, Input};
 use symsum_base::driver::Span;
@@ -75,34 +76,17 @@ impl<'a> Factor<'a> {
     }
 }
 
-/// Rows of a matrix that a later block will need. They are fetched from memory while this block is
-/// multiplied: a cache line of each row, as the same part of the left factor's row is used.
-#[derive(Clone, Copy)]
-pub struct Ahead<'a> {
-    bytes: Span<'a, u8>,
-    /// Where the first of them starts, in bytes as the others are.
-    first: usize,
-    pitch: usize,
-    /// The bytes that make one term.
-    step: usize,
-}
-
-impl<'a> Ahead<'a> {
-    /// What follows a strip of a left factor, if its rows are contiguous: the next tile's rows if it
-    /// is read `in_place`, and otherwise the next strip's.
-    pub fn of(strip: &'a Input<2>, in_place: bool) -> Option<Self> {
-        let size = strip.dtype.size();
-        let pitch = strip.strides[0] * size;
-        let first = pitch * if in_place { MR } else { strip.sizes[0] };
-        // A term of bytes is a pair of them.
-        let step = size.max(2);
-        (strip.strides[1] == 1).then(|| Self { bytes: strip.to_read(), first, pitch, step })
-    }
-
-    #[inline(always)]
-    pub(crate) fn prefetch(self, row: usize, k: usize) {
-        self.bytes.prefetch_early(self.first + row * self.pitch + k * self.step);
-    }
+/// The rows of a left factor to prefetch while a `strip` of it is multiplied by so many `columns`. They
+/// are the next strip's; or with just one panel, and no packing, those two tiles further on.
+pub fn rows_ahead(
+    level: SimdLevel,
+    strip: &Range<usize>,
+    end: usize,
+    columns: usize,
+    is_packed: bool,
+) -> Range<usize> {
+    let lead = if is_packed || columns > panel_width(level) { strip.len() } else { 2 * MR };
+    end.min(strip.start + lead)..end.min(strip.end + lead)
 }
 
 /// `sums = scale * left @ right`, or with `adds`, `sums += scale * left @ right`.
@@ -125,7 +109,9 @@ pub struct Block<'a> {
     /// Whether the sums hold anything yet.
     pub adds: bool,
     /// What to prefetch meanwhile.
-    pub ahead: Option<Ahead<'a>>,
+    pub ahead: Option<&'a Ahead>,
+    /// The terms that are added up in a register before they join the sums. Fewer give a smaller error.
+    pub stretch: usize,
 }
 
 impl<'a> Block<'a> {
@@ -139,7 +125,16 @@ impl<'a> Block<'a> {
     #[inline(always)]
     pub fn with_left(left: Factor<'a>, right: Buffer<'a, 2>, sums: Buffer<'a, 2>) -> Self {
         let depth = right.sizes[0];
-        Self { left, right: Factor::of(right), depth, sums, scale: 1.0, adds: false, ahead: None }
+        Self {
+            left,
+            right: Factor::of(right),
+            depth,
+            sums,
+            scale: 1.0,
+            adds: false,
+            ahead: None,
+            stretch: STRETCH,
+        }
     }
 
     /// Works the product out.

@@ -12,7 +12,8 @@
 
 use std::ops::Range;
 
-use crate::block::{Ahead, Block, Factor, STRIP, lanes, panels};
+use crate::ahead::{Ahead, Region};
+use crate::block::{Block, Factor, STRIP, lanes, panels, rows_ahead};
 use crate::pack::{copy, copy_pairs};
 use crate::parts::{Parts, sum_of_parts};
 use crate::plan::{Blocking, Tasks, is_better_transposed};
@@ -162,8 +163,19 @@ impl Share<'_> {
                     for rows in chunks(block.clone(), STRIP) {
                         let first = (rows.start - block.start) % sums_rows * nc;
                         let sums = &mut sums[first..][..rows.len() * nc];
-                        let place = [rows, columns.clone()];
-                        self.strip(place, terms.clone(), right, sums, spare);
+                        // The last strip fetches the next block of the right factor.
+                        let next = match terms.end < depth {
+                            _ if rows.end < block.end => None,
+                            true => Some((terms.end, columns.start)),
+                            false => Some((0, columns.end)),
+                        };
+                        let next = next.map(|(term, column)| {
+                            let right = self.right.narrow(0, term..depth.min(term + kc * packing));
+                            Region::of(right.narrow(1, column..self.out.sizes[1].min(column + nc)))
+                        });
+                        let place = [rows, terms.clone(), columns.clone()];
+                        let ahead = self.ahead(place.clone(), next);
+                        self.strip(place, &ahead, right, sums, spare);
                     }
                 }
             }
@@ -208,11 +220,24 @@ impl Share<'_> {
         }
     }
 
+    /// What to fetch during a strip: later rows of the left factor, the strip's place in the result if
+    /// it will be written now, and `more`.
+    fn ahead(&self, [rows, terms, columns]: [Range<usize>; 3], more: Option<Region>) -> Ahead {
+        let sizes =
+            [rows.len(), terms.len().div_ceil(1 + usize::from(self.of_integers())), columns.len()];
+        let is_packed = !Factor::is_in_place(self.left);
+        let later = rows_ahead(self.level, &rows, self.left.sizes[0], columns.len(), is_packed);
+        let is_last = terms.end == self.left.sizes[1];
+        let left = Region::of(self.left.narrow(0, later).narrow(1, terms));
+        let out = is_last.then(|| Region::of(self.out.narrow(0, rows).narrow(1, columns)));
+        Ahead::during(self.level, sizes, [Some(left), out, more])
+    }
+
     /// Adds some `terms` to the `sums` of a strip of the result.
     fn strip(
         &self,
-        [rows, columns]: [Range<usize>; 2],
-        terms: Range<usize>,
+        [rows, terms, columns]: [Range<usize>; 3],
+        ahead: &Ahead,
         right: &mut [f32],
         sums: &mut [f32],
         spare: &mut [f32],
@@ -234,7 +259,6 @@ impl Share<'_> {
         let sums = Buffer::new(sums, sizes, strides);
         let adds = addend.is_some() || terms.start > 0;
         let strip = self.left.narrow(0, rows.clone()).narrow(1, terms.clone());
-        let mut ahead = Ahead::of(&strip, Factor::is_in_place(strip));
         let left = if self.of_integers() {
             let pairs = terms.len().div_ceil(2);
             let packed = Buffer::new(spare, [rows.len(), pairs], [pairs, 1]);
@@ -245,7 +269,7 @@ impl Share<'_> {
         };
         for (columns, panel) in self.panels(right, terms.len(), columns.len()) {
             let plain = Block::with_left(left, panel, sums.narrow(1, columns));
-            let block = Block { scale: self.alpha, adds, ahead: ahead.take(), ..plain };
+            let block = Block { scale: self.alpha, adds, ahead: Some(ahead), ..plain };
             if self.of_integers() { block.multiply_pairs(level) } else { block.multiply(level) }
         }
         if terms.end == self.left.sizes[1] {

@@ -10,6 +10,7 @@
 //! Two kinds of product are bound by memory, and have loops of their own: [`thin_product`] and
 //! [`small_products`].
 
+mod ahead;
 mod block;
 mod driver;
 mod microkernel;
@@ -20,7 +21,8 @@ mod small;
 mod strided;
 mod thin;
 
-pub use block::{Ahead, Block, Factor, STRIP, Starts, lanes, panel_width, panels};
+pub use ahead::{Ahead, Region};
+pub use block::{Block, Factor, STRIP, Starts, lanes, panel_width, panels, rows_ahead};
 pub use driver::{Addend, product};
 pub use microkernel::MR;
 pub use pack::{are_finite, copy};

@@ -8,7 +8,7 @@
 //! - A tile of MR × NR sums stays in registers. Each step loads a row of the right factor, and
 //!   multiplies it by one number from each row of the left factor, copied to every lane.
 //! - So only the right factor must be contiguous. The left one can be read where it lies.
-//! - A tile is added to the sums after each [`STRETCH`] of terms, and starts again from zero.
+//! - A tile is added to the sums after each stretch of terms, and starts again from zero.
 //! - The right factor and the sums have room for whole registers, so there is no code for edges.
 
 use std::ops::Range;
@@ -16,16 +16,17 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use crate::block::{Block, Starts};
+use symsum_base::driver::Rows;
 use symsum_base::simd::{Native, multiply_pairs};
 
 /// The rows of a full tile. With AVX2 a row is 2 registers, so 12 sums, 2 of the right factor and 1
 /// of the left take 15 of the 16. With AVX-512 or NEON a row is 4, and they take 29 of the 32.
 pub const MR: usize = 6;
-/// Terms that are added up in a register before they join the sums. This bounds the rounding
+/// The usual number of terms that are added up in a register before they join the sums. This bounds the rounding
 /// error. Blocks are cut at its multiples, so no cut changes a result's bits.
 pub(crate) const STRETCH: usize = 128;
-/// The terms between prefetches: a cache line of float32.
-const LINE: usize = 16;
+/// The terms between prefetches.
+pub(crate) const TERMS_PER_PREFETCH: usize = 32;
 
 /// The kinds of microkernel, as the values of a constant parameter.
 pub(crate) mod kind {
@@ -103,13 +104,10 @@ fn tiles_inline<S: Simd, const KIND: u8, const ROWS: usize, const REGISTERS: usi
     rows: Range<usize>,
     column: usize,
 ) {
-    let &Block { left, right, depth, sums, scale, adds, ahead } = block;
+    let &Block { left, right, depth, sums, scale, adds, ahead, stretch } = block;
     let lanes = Native::<S>::LEN;
     let width = REGISTERS * lanes;
     let zero = Native::<S>::splat(simd, 0.0);
-    // The bounds are checked here, for a row of the left factor that starts anywhere.
-    let places = left.values.len().saturating_sub((depth - 1) * left.step);
-    let scalars = left.values.rows(0, 1, [(places, 1), (depth, left.step)]);
     let right_values = right.values.skip(column);
     let (pitch, listed) = match right.starts {
         Starts::Even(pitch) => (pitch, &[][..]),
@@ -118,30 +116,28 @@ fn tiles_inline<S: Simd, const KIND: u8, const ROWS: usize, const REGISTERS: usi
     let listed = if KIND == kind::LISTED { &listed[..depth] } else { listed };
     let even = right_values.rows(0, width, [(depth, pitch)]);
     let (before, after) = sums.spans();
-    let axes = [(rows.end, sums.strides[0])];
-    let (before, after) = (before.rows(column, width, axes), after.rows(column, width, axes));
-    // Later panels find in cache what the first has fetched.
-    let ahead = ahead.filter(|_| column == 0);
+    let between_prefetches = if ahead.is_some() { TERMS_PER_PREFETCH } else { stretch };
 
     for first_row in rows.step_by(ROWS) {
-        let mut starts = [0; ROWS];
-        for (row, start) in starts.iter_mut().enumerate() {
-            *start = left.starts.get(first_row + row);
-            assert!(*start < places);
+        // All bounds are checked here, outside the loop over the terms.
+        let row_at = |start: usize| left.values.rows(start, 1, [(depth, left.step)]);
+        let mut scalars = [row_at(left.starts.get(first_row)); ROWS];
+        for (row, scalars) in scalars.iter_mut().enumerate().skip(1) {
+            *scalars = row_at(left.starts.get(first_row + row));
         }
+        let (corner, axes) = (first_row * sums.strides[0] + column, [(ROWS, sums.strides[0])]);
+        let (before, after) = (before.rows(corner, width, axes), after.rows(corner, width, axes));
         let mut k = 0;
         while k < depth {
             let is_added = adds || k > 0;
-            let end = depth.min(k + STRETCH);
+            let end = depth.min(k + stretch);
             let mut tile = [[zero; REGISTERS]; ROWS];
             while k < end {
-                let mut stop = end;
                 if let Some(ahead) = ahead {
-                    stop = end.min(k + LINE);
-                    (0..ROWS).for_each(|row| ahead.prefetch(first_row + row, k));
+                    ahead.advance();
                 }
-                #[expect(clippy::needless_range_loop, reason = "only one kind has a list")]
-                for k in k..stop.min(depth) {
+                let stop = end.min(k + between_prefetches);
+                while k < stop.min(depth) {
                     let from = match KIND {
                         kind::LISTED => right_values.part(listed[k], width),
                         _ => even.get([k]),
@@ -150,8 +146,8 @@ fn tiles_inline<S: Simd, const KIND: u8, const ROWS: usize, const REGISTERS: usi
                     for (at, vector) in vectors.iter_mut().enumerate() {
                         *vector = from.load(simd, at * lanes);
                     }
-                    for (sums, start) in tile.iter_mut().zip(starts) {
-                        let scalar = Native::<S>::splat(simd, scalars.get([start, k]).get(0));
+                    for (sums, scalars) in tile.iter_mut().zip(scalars) {
+                        let scalar = Native::<S>::splat(simd, scalars.get([k]).get(0));
                         for (sum, vector) in sums.iter_mut().zip(vectors) {
                             *sum = match KIND {
                                 kind::PAIRS => add_pairs::<S>(scalar, vector, *sum),
@@ -159,22 +155,38 @@ fn tiles_inline<S: Simd, const KIND: u8, const ROWS: usize, const REGISTERS: usi
                             };
                         }
                     }
-                }
-                k = stop;
-            }
-            for (row, sums) in tile.into_iter().enumerate() {
-                let (before, after) = (before.get([first_row + row]), after.get([first_row + row]));
-                for (at, sum) in sums.into_iter().enumerate() {
-                    let old = if is_added { before.load(simd, at * lanes) } else { zero };
-                    let new: Native<S> = match KIND {
-                        kind::PAIRS => {
-                            (old.bitcast::<S::i32s>() + sum.bitcast::<S::i32s>()).bitcast()
-                        }
-                        _ => sum.mul_add(scale, old),
-                    };
-                    after.store(at * lanes, new);
+                    k += 1;
                 }
             }
+            if is_added {
+                store::<S, KIND, ROWS, REGISTERS>(tile, scale, Some(before), after);
+            } else {
+                store::<S, KIND, ROWS, REGISTERS>(tile, scale, None, after);
+            }
+        }
+    }
+}
+
+/// Writes a tile times `scale`, added to what was there `before`.
+#[inline(always)]
+fn store<S: Simd, const KIND: u8, const ROWS: usize, const REGISTERS: usize>(
+    tile: [[Native<S>; REGISTERS]; ROWS],
+    scale: f32,
+    before: Option<Rows<f32>>,
+    after: Rows<f32, 1, true>,
+) {
+    for (row, sums) in tile.into_iter().enumerate() {
+        for (register, sum) in sums.into_iter().enumerate() {
+            let (simd, at) = (sum.token(), register * Native::<S>::LEN);
+            let old = match before {
+                Some(before) => before.get([row]).load(simd, at),
+                None => Native::<S>::splat(simd, 0.0),
+            };
+            let new: Native<S> = match KIND {
+                kind::PAIRS => (old.bitcast::<S::i32s>() + sum.bitcast::<S::i32s>()).bitcast(),
+                _ => sum.mul_add(scale, old),
+            };
+            after.get([row]).store(at, new);
         }
     }
 }

@@ -10,6 +10,8 @@ use symsum_base::tensor::view::{View, ViewMut};
 #[derive(Clone, Copy)]
 pub struct Strided<M, const N: usize> {
     memory: M,
+    /// The address of that memory, if it is a tensor's. It serves only to prefetch.
+    base: usize,
     /// Where its first element lies.
     start: usize,
     /// What its elements are.
@@ -51,13 +53,27 @@ impl<'a, const N: usize> Buffer<'a, N> {
     #[inline(always)]
     pub fn new(values: &'a mut [f32], sizes: [usize; N], strides: [usize; N]) -> Self {
         let (read, write) = SpanMut::both(values);
-        Self { memory: (read.cast(), write.cast()), start: 0, dtype: DType::F32, sizes, strides }
+        Self {
+            memory: (read.cast(), write.cast()),
+            base: 0,
+            start: 0,
+            dtype: DType::F32,
+            sizes,
+            strides,
+        }
     }
 
     /// The same memory, from the same first element, in another layout.
     #[inline(always)]
     pub fn laid_out<const R: usize>(self, sizes: [usize; R], strides: [usize; R]) -> Buffer<'a, R> {
-        Strided { memory: self.memory, start: self.start, dtype: self.dtype, sizes, strides }
+        Strided {
+            memory: self.memory,
+            base: 0,
+            start: self.start,
+            dtype: self.dtype,
+            sizes,
+            strides,
+        }
     }
 
     /// Its memory from the first element on, to read and to write.
@@ -71,7 +87,7 @@ impl<M: Copy, const N: usize> Strided<M, N> {
     fn describing(memory: M, view: &View) -> Self {
         let [sizes, strides] = [view.sizes(), view.strides()]
             .map(|numbers| numbers.try_into().expect("the rank has been checked"));
-        Self { memory, start: 0, dtype: view.dtype(), sizes, strides }
+        Self { memory, base: view.as_ptr().addr(), start: 0, dtype: view.dtype(), sizes, strides }
     }
 
     /// The part that lies in a `range` along one axis.
@@ -104,10 +120,10 @@ impl<M: Copy, const N: usize> Strided<M, N> {
     /// Some of its axes, in this order. Along the others, only the first element is kept.
     #[inline(always)]
     pub fn axes<const R: usize>(self, order: [usize; R]) -> Strided<M, R> {
-        let Self { memory, start, dtype, .. } = self;
+        let Self { memory, base, start, dtype, .. } = self;
         let sizes = std::array::from_fn(|at| self.sizes[order[at]]);
         let strides = std::array::from_fn(|at| self.strides[order[at]]);
-        Strided { memory, start, dtype, sizes, strides }
+        Strided { memory, base, start, dtype, sizes, strides }
     }
 
     /// The same elements with one more axis: `axis` becomes `groups` equal parts, and the elements
@@ -129,6 +145,10 @@ impl<M: Copy, const N: usize> Strided<M, N> {
     {
         (self.sizes[axis], self.strides[axis]) = (len, 0);
         self
+    }
+
+    pub(crate) fn address(&self) -> usize {
+        self.base + self.start * self.dtype.size()
     }
 
     /// Its memory, from the first element on.

@@ -20,9 +20,9 @@ use symsum_base::driver::Span;
 use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::executor::joined;
 use symsum_base::runtime::workspace::Workspace;
-use symsum_base::tensor::dtype::DType;
 use symsum_product::{
-    Ahead, Block, Buffer, Factor, Input, MR, STRIP, Starts, chunks, copy, even_share,
+    Ahead, Block, Buffer, Factor, Input, MR, Region, STRIP, Starts, chunks, copy, even_share,
+    rows_ahead,
 };
 
 /// The outputs of one channel in a patch.
@@ -51,8 +51,11 @@ pub(crate) fn convolve(call: &Forward) {
         + Cost::of_bytes(8 * results);
     call.context.run(groups * patches.count() * slices, cost, &|tasks| {
         let (mut workspace, mut starts) = (Workspace::default(), Vec::new());
+        let end = tasks.end.div_ceil(slices);
         for (number, slices) in joined(tasks, slices, MOST_JOINED) {
+            let has_next = number + 1 < end && (number + 1) % patches.count() > 0;
             let task = Task {
+                next: has_next.then(|| patches.get((number + 1) % patches.count())),
                 call,
                 group: number / patches.count(),
                 patch: &patches.get(number % patches.count()),
@@ -68,6 +71,8 @@ struct Task<'a> {
     call: &'a Forward<'a>,
     group: usize,
     patch: &'a Patch,
+    /// The patch that this thread will take next.
+    next: Option<Patch>,
     /// They are numbered within the group.
     outputs: Range<usize>,
 }
@@ -113,23 +118,29 @@ impl Task<'_> {
                         all,
                     );
                 }
-                let filters = weights.narrow(0, strip).narrow(1, channels.clone());
+                let filters = weights.narrow(0, strip.clone()).narrow(1, channels.clone());
                 let matrix = as_matrix(filters);
-                let (left, ahead) = match &matrix {
-                    Some(matrix) => {
-                        let in_place = matrix.dtype == DType::F32;
-                        (Factor::left(level, matrix, spare), Ahead::of(matrix, in_place))
-                    }
-                    None => (self.pack(filters, spare), None),
+                let left = match &matrix {
+                    Some(matrix) => Factor::left(level, matrix, spare),
+                    None => self.pack(filters, spare),
                 };
+                let is_packed = matrix.is_none_or(|matrix| !Factor::is_in_place(matrix));
+                let later = rows_ahead(level, &strip, self.outputs.end, planes.len, is_packed);
+                let regions = [
+                    Some(Region::of(weights.narrow(0, later).narrow(1, channels.clone()))),
+                    (channels.end == inputs)
+                        .then(|| Region::of(patch.of(call.out, in_output.clone()))),
+                    self.next_inputs(channels.end, at_once)
+                        .filter(|_| strip.end == self.outputs.end),
+                ];
+                let ahead =
+                    Ahead::during(level, [strip.len(), channels.len() * taps, planes.len], regions);
                 let block = Block {
-                    left,
                     right: Factor { values: Span::of(buffer), starts, step: 1 },
                     depth: channels.len() * taps,
-                    sums: all.narrow(1, 0..planes.len),
-                    scale: 1.0,
                     adds: bias.is_some() || channels.start > 0,
-                    ahead,
+                    ahead: Some(&ahead),
+                    ..Block::with_left(left, all, all.narrow(1, 0..planes.len))
                 };
                 block.multiply(level);
                 if channels.end == inputs {
@@ -144,6 +155,15 @@ impl Task<'_> {
                 }
             }
         }
+    }
+
+    /// What will be loaded once so many channels are `done`.
+    fn next_inputs(&self, done: usize, at_once: usize) -> Option<Region> {
+        let inputs = self.call.weights.sizes[2];
+        let (patch, first) =
+            if done < inputs { (self.patch, done) } else { (self.next.as_ref()?, 0) };
+        let channels = offset(&(first..inputs.min(first + at_once)), self.group * inputs);
+        Some(Region::of(patch.read_of(self.call.x, self.call.slides, channels)))
     }
 
     /// Packs filters whose weights are not evenly spaced. Their channels keep their order in memory.

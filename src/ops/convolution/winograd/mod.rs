@@ -24,7 +24,7 @@ use points::{FILTER_STAGE, Points, at_point, from_filters, from_images, tile_sli
 use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::executor::joined;
 use symsum_base::runtime::workspace::Workspace;
-use symsum_product::{Block, chunks, even_share};
+use symsum_product::{Ahead, Block, Region, chunks, even_share};
 use transforms::kind;
 
 /// With fewer channels in or out, the transforms cost more than they save.
@@ -40,6 +40,15 @@ const LARGE_PATCH: usize = 768 << 10;
 /// The most tiles in a patch, and the most across it.
 const MOST_TILES: usize = 96;
 const WIDEST: usize = 32;
+
+/// The transforms magnify the rounding errors of the sums, so those are made in short stretches. With
+/// these, the error is under 3 times that of oneDNN's direct method.
+fn stretch(inputs: usize) -> usize {
+    if inputs <= 256 { 16 } else { 22 }
+}
+
+/// With more input channels than this, only F(2, 3) keeps that bound.
+const MOST_INPUTS_OF_LARGE_TILES: usize = 512;
 
 /// When Winograd's method is used, for a convolution that it can take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,7 +90,9 @@ pub(crate) fn tile_side(call: &Forward, winograd: Winograd) -> Option<usize> {
         points * tiles * 9 / 8 + transforms + filters * (FILTER_LOAD + FILTER_TRANSFORM * points)
     };
     let direct = 9 * call.pixels().iter().product::<usize>().next_multiple_of(CHANNELS) * 9 / 8;
-    [2, 4].into_iter().min_by_key(|&side| time(side)).filter(|&side| time(side) < direct)
+    let sides =
+        [2, 4].into_iter().filter(|&side| side == 2 || inputs <= MOST_INPUTS_OF_LARGE_TILES);
+    sides.min_by_key(|&side| time(side)).filter(|&side| time(side) < direct)
 }
 
 /// What it takes, in vectors of multiply-adds: to transform one point of 16 channels of a tile, with its
@@ -146,9 +157,11 @@ pub(crate) fn convolve<const M: usize>(call: &Forward) {
                 workspace.reserve::<f32>(lens.iter().sum()).split_at_mut(lens[0]);
             let (sums, memory) = memory.split_at_mut(lens[1]);
             let (stage, filters) = memory.split_at_mut(lens[2]);
+            let end = tasks.end.div_ceil(slices);
             let mut is_kept = vec![false; slots];
             for (number, slices) in joined(tasks, slices, slices) {
                 let tiles = patches.get(number);
+                let patch = pixels_of::<M>(&tiles, call.pixels());
                 let transformed = input_points.over(transformed).narrow(1, 0..tiles.len());
                 from_images::<M, { kind::INPUT }, 0>(
                     level,
@@ -171,14 +184,40 @@ pub(crate) fn convolve<const M: usize>(call: &Forward) {
                         }
                         let left = transformed.narrow(2, read.clone());
                         let sums = sums.narrow(2, 0..written.len().next_multiple_of(CHANNELS));
+                        let is_last = read.end == inputs;
+                        let (next_written, next_read) =
+                            if is_last { (written.end, 0) } else { (written.start, read.end) };
+                        let next_filters = weights
+                            .narrow(0, next_written..outputs.min(next_written + width))
+                            .narrow(1, next_read..inputs.min(next_read + depth));
+                        let next_tiles = (is_last && written.end == outputs && number + 1 < end)
+                            .then(|| patches.get(number + 1));
+                        let regions = [
+                            (!keeps_filters).then(|| Region::of(next_filters)),
+                            is_last.then(|| Region::of(patch.of(call.out, written.clone()))),
+                            next_tiles.map(|tiles| {
+                                Region::of(tiles.read_of(
+                                    call.x,
+                                    tile_slides::<M>(call.slides),
+                                    0..inputs,
+                                ))
+                            }),
+                        ];
+                        let rows = Points::<M>::COUNT * tiles.len();
+                        let ahead =
+                            Ahead::during(level, [rows, read.len(), written.len()], regions);
                         for point in 0..Points::<M>::COUNT {
                             let [left, right, sums] =
                                 [left, filters, sums].map(|all| at_point(all, point));
-                            Block { adds: read.start > 0, ..Block::of(left, right, sums) }
-                                .multiply(level);
+                            Block {
+                                adds: read.start > 0,
+                                stretch: stretch(inputs),
+                                ahead: Some(&ahead),
+                                ..Block::of(left, right, sums)
+                            }
+                            .multiply(level);
                         }
                     }
-                    let patch = pixels_of::<M>(&tiles, call.pixels());
                     for channels in chunks(written.clone(), CHANNELS) {
                         let from = sums.narrow(2, channels.start - written.start..width);
                         let bias = bias_of(level, call.bias, channels.clone());
