@@ -99,8 +99,6 @@ inline constexpr Overload kOverloads[] = {
     CPU_KERNEL(max_pool2d_with_indices, max_pool2d_with_indices),
     CPU_KERNEL(native_batch_norm, native_batch_norm),
     CPU_KERNEL(native_batch_norm_backward, native_batch_norm_backward),
-    CPU_KERNEL(native_layer_norm, native_layer_norm_symint),
-    CPU_KERNEL(native_group_norm, native_group_norm_symint),
     CPU_KERNEL(mm, mm),
     CPU_KERNEL(addmm, addmm),
     SHARED_KERNEL(mv, mv),

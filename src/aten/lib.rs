@@ -27,7 +27,6 @@ mod max_pool;
 mod min_max;
 mod nonzero;
 mod norm;
-mod normalise;
 mod product;
 mod random;
 mod resample;
@@ -66,7 +65,6 @@ pub const OVERRIDES: &[&[Override]] = &[
     min_max::OVERRIDES,
     nonzero::OVERRIDES,
     norm::OVERRIDES,
-    normalise::OVERRIDES,
     product::OVERRIDES,
     random::OVERRIDES,
     resample::OVERRIDES,

@@ -2,7 +2,6 @@
 
 pub mod batch_norm;
 pub mod filter;
-pub mod normalise;
 pub mod pool;
 pub mod resample;
 pub mod softmax;
