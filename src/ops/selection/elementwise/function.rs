@@ -106,7 +106,12 @@ impl Map<1> for Function {
             Self::Exp => each!(|x| exp(x)),
             Self::Log => each!(|x| log(x)),
             Self::Tanh => each!(|x| tanh(x)),
-            Self::Gelu => each!(|x| x * normal_distribution(x)),
+            Self::Gelu => {
+                let x = vectors(simd, from);
+                for (at, (x, below)) in x.into_iter().zip(normal_distribution(x)).enumerate() {
+                    out.cast().store(at * f32x16::<S>::LEN, x * below);
+                }
+            }
             Self::Silu => each!(|x| x * sigmoid(x)),
             // (1 + tanh(u)) / 2 is 1 / (1 + e^(-2u)), in which nothing cancels.
             Self::TanhGelu => {
@@ -123,13 +128,13 @@ impl Map<2> for Slope {
     fn step<S: Simd>(self, simd: S, [grad, from]: [Span<u8>; 2], out: SpanMut<u8>) {
         /// The normal density at 0, which is `1 / √(2π)`.
         const PEAK: f32 = FRAC_2_SQRT_PI / (2.0 * SQRT_2);
-        for at in (0..MAP_LANES).step_by(f32x16::<S>::LEN) {
-            let x: f32x16<S> = from.cast().load(simd, at);
+        let all = vectors(simd, from);
+        let below = if self == Self::Gelu { normal_distribution(all) } else { all };
+        for (number, (x, below)) in all.into_iter().zip(below).enumerate() {
+            let at = number * f32x16::<S>::LEN;
             let slope = match self {
                 // Further out, the density would only make subnormal gradients.
-                Self::Gelu => {
-                    (x * PEAK).mul_add(exp_of_negative(x * x * -0.5, -40.0), normal_distribution(x))
-                }
+                Self::Gelu => (x * PEAK).mul_add(exp_of_negative(x * x * -0.5, -40.0), below),
                 Self::Silu => {
                     let sigmoid = sigmoid(x);
                     sigmoid * x.mul_add(-sigmoid + 1.0, 1.0)
@@ -146,9 +151,19 @@ fn sigmoid<S: Simd>(x: f32x16<S>) -> f32x16<S> {
     x.simd_lt(0.0).select(small, f32x16::splat(x.simd, 1.0)) / (small + 1.0)
 }
 
-/// The probability that a standard normal number is under `x`, within 1e-7.
+/// The vectors of one step.
+type Step<S> = [f32x16<S>; MAP_LANES / 16];
+
 #[inline(always)]
-fn normal_distribution<S: Simd>(x: f32x16<S>) -> f32x16<S> {
+fn vectors<S: Simd>(simd: S, from: Span<u8>) -> Step<S> {
+    let from = from.cast::<f32>();
+    [from.vector(simd, 0), from.vector(simd, 1), from.vector(simd, 2), from.vector(simd, 3)]
+}
+
+/// The probability that a standard normal number is under each `x`, within 1e-7. The vectors take each
+/// term of the polynomial in turn, so that none waits for its last multiplication.
+#[inline(always)]
+fn normal_distribution<S: Simd>(x: Step<S>) -> Step<S> {
     /// The logarithm of the tail beyond a distance of up to 6: a minimax fit, from the highest power down.
     const LOG_TAIL: [f32; 9] = [
         -9.904_92e-7,
@@ -161,12 +176,19 @@ fn normal_distribution<S: Simd>(x: f32x16<S>) -> f32x16<S> {
         -0.797_886_8,
         -LN_2,
     ];
-    let distance = x.abs().min(6.0);
-    let mut log_tail = f32x16::splat(x.simd, LOG_TAIL[0]);
-    for coefficient in &LOG_TAIL[1..] {
-        log_tail = log_tail.mul_add(distance, *coefficient);
+    let (mut distances, mut found) = (x, [f32x16::splat(x[0].simd, LOG_TAIL[0]); MAP_LANES / 16]);
+    for distance in &mut distances {
+        *distance = distance.abs().min(6.0);
     }
-    // Just short of 6, the tail becomes 0.
-    let tail = exp_of_negative(log_tail, -20.0);
-    x.simd_lt(0.0).select(tail, -tail + 1.0)
+    for &coefficient in &LOG_TAIL[1..] {
+        for (log_tail, distance) in found.iter_mut().zip(distances) {
+            *log_tail = log_tail.mul_add(distance, coefficient);
+        }
+    }
+    for (found, x) in found.iter_mut().zip(x) {
+        // Just short of 6, the tail becomes 0.
+        let tail = exp_of_negative(*found, -20.0);
+        *found = x.simd_lt(0.0).select(tail, -tail + 1.0);
+    }
+    found
 }
