@@ -244,6 +244,15 @@ impl<'a, T: Copy> SpanMut<'a, T> {
         (Span { start, len, memory }, Self { start, len, memory })
     }
 
+    /// The same elements, to read.
+    ///
+    /// # Safety
+    /// This thread has written each element that it reads through the result.
+    #[inline(always)]
+    pub unsafe fn read_back(self) -> Span<'a, T> {
+        Span { start: self.start, len: self.len, memory: PhantomData }
+    }
+
     #[inline(always)]
     pub fn set(self, at: usize, value: T) {
         // SAFETY: `place` checks the bounds, here and below.

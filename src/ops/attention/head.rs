@@ -65,6 +65,7 @@ impl<'a> Attention<'a> {
 
     /// A tensor with a row for each query, as `[batch, key heads, heads of each, queries, width]`. Heads
     /// that share their keys, and have one query each, are taken for one head with several queries.
+    #[inline(always)]
     pub(crate) fn grouped<M: Copy>(&self, x: Strided<M, 4>) -> Strided<M, 5> {
         let grouped = x.split::<5>(1, self.keys.sizes()[1]);
         if x.sizes[2] == 1 && !self.is_causal { grouped.axes([0, 1, 3, 2, 4]) } else { grouped }
@@ -108,12 +109,14 @@ pub(crate) struct Place {
 
 impl Place {
     /// Its rows of a [grouped](Attention::grouped) tensor.
+    #[inline(always)]
     pub fn of<M: Copy>(&self, x: Strided<M, 5>) -> Strided<M, 2> {
         let head = x.at(0, self.item).at(1, self.key_head).at(2, self.head);
         head.axes([3, 4]).narrow(0, self.queries.clone())
     }
 
     /// Its head of a tensor like the keys.
+    #[inline(always)]
     pub fn keys_of<M: Copy>(&self, x: Strided<M, 4>) -> Strided<M, 2> {
         x.at(0, self.item).at(1, self.key_head).axes([2, 3])
     }

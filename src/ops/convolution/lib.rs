@@ -16,8 +16,8 @@
 //!
 //! Each copies a small [patch](patches) of the images at a time, and never a whole tensor. All of them
 //! multiply the padding, and Winograd's method mixes neighbouring pixels. So they would spread a NaN
-//! or an infinity further than the loop above. Each function therefore returns whether its results
-//! were all finite, and those are right only if so.
+//! or an infinity further than the loop above. Each function therefore returns false if that
+//! may have happened, and its results are right only if it returns true.
 
 mod depthwise;
 mod direct;

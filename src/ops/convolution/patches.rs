@@ -24,6 +24,7 @@ impl Patch {
     }
 
     /// Its part of some `channels` of a batch of images.
+    #[inline(always)]
     pub fn of<M: Copy>(&self, images: Strided<M, 4>, channels: Range<usize>) -> Strided<M, 4> {
         let [items, rows, columns] = self.0.clone();
         images.narrow(0, items).narrow(1, channels).narrow(2, rows).narrow(3, columns)

@@ -62,8 +62,13 @@ impl Ahead {
         let lines: usize = regions.iter().map(|region| region.runs * region.lines).sum();
         let chances =
             rows.div_ceil(MR) * depth.div_ceil(TERMS_PER_PREFETCH) * panels(level, columns).count();
-        let rate = lines.div_ceil(chances).min(MOST_AT_ONCE);
+        // Where there is too little arithmetic to hide them behind, they would only cost time.
+        let rate = Some(lines.div_ceil(chances)).filter(|&rate| rate <= MOST_AT_ONCE).unwrap_or(0);
         Self { regions, rate, next: Cell::default(), place: Cell::default() }
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.rate == 0
     }
 
     #[inline(always)]

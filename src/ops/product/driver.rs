@@ -7,7 +7,8 @@
 //!
 //! - A thread packs a block of the right factor into panels, and passes strips of the left factor
 //!   over it. Nothing is kept from one call to the next.
-//! - The sums start as the addend, in float32. Each strip of them is written out while it is in cache.
+//! - The sums start as the addend, in float32. They lie in the result itself if that suits the
+//!   microkernel, and otherwise each strip of them is copied there while it is in cache.
 //! - [`plan`](crate::plan) chooses which factor is which, and the sizes of blocks and tasks.
 
 use std::ops::Range;
@@ -220,16 +221,17 @@ impl Share<'_> {
         }
     }
 
-    /// What to fetch during a strip: later rows of the left factor, the strip's place in the result if
-    /// it will be written now, and `more`.
+    /// What to fetch during a strip: later rows of the left factor, the next strip's place in the result
+    /// if that will be written, and `more`.
     fn ahead(&self, [rows, terms, columns]: [Range<usize>; 3], more: Option<Region>) -> Ahead {
+        let [end, depth] = self.left.sizes;
         let sizes =
             [rows.len(), terms.len().div_ceil(1 + usize::from(self.of_integers())), columns.len()];
-        let is_packed = !Factor::is_in_place(self.left);
-        let later = rows_ahead(self.level, &rows, self.left.sizes[0], columns.len(), is_packed);
-        let is_last = terms.end == self.left.sizes[1];
+        let later =
+            rows_ahead(self.level, &rows, end, columns.len(), !Factor::is_in_place(self.left));
+        let next = self.out.narrow(0, rows.end..end.min(rows.end + rows.len())).narrow(1, columns);
+        let out = (terms.end == depth).then(|| Region::of(next));
         let left = Region::of(self.left.narrow(0, later).narrow(1, terms));
-        let out = is_last.then(|| Region::of(self.out.narrow(0, rows).narrow(1, columns)));
         Ahead::during(self.level, sizes, [Some(left), out, more])
     }
 
@@ -245,18 +247,25 @@ impl Share<'_> {
         let level = self.level;
         let sizes = [rows.len(), columns.len()];
         let strides = [sums.len() / rows.len(), 1];
+        let mut out = self.out.narrow(0, rows.clone()).narrow(1, columns.clone());
+        if self.of_integers() {
+            // Their bits are only moved.
+            out.dtype = DType::F32;
+        }
         let addend = self.addend.filter(|_| terms.start == 0);
+        // SAFETY: the sums are first written from the addend, or by a product that does not add.
+        let in_place = unsafe { out.as_sums(lanes(level)) }.filter(|_| self.beta == 1.0);
         if let Some(addend) = addend {
-            if sizes[1] < strides[0] {
+            let from = addend.narrow(0, rows.clone()).narrow(1, columns.clone());
+            if in_place.is_none() && sizes[1] < strides[0] {
                 sums.fill(0.0);
             }
-            let from = addend.narrow(0, rows.clone()).narrow(1, columns.clone());
-            copy(level, from, Buffer::new(sums, sizes, strides));
+            copy(level, from, in_place.unwrap_or(Buffer::new(sums, sizes, strides)));
             if self.beta != 1.0 {
                 sums.iter_mut().for_each(|sum| *sum *= self.beta);
             }
         }
-        let sums = Buffer::new(sums, sizes, strides);
+        let sums = in_place.unwrap_or(Buffer::new(sums, sizes, strides));
         let adds = addend.is_some() || terms.start > 0;
         let strip = self.left.narrow(0, rows.clone()).narrow(1, terms.clone());
         let left = if self.of_integers() {
@@ -272,11 +281,7 @@ impl Share<'_> {
             let block = Block { scale: self.alpha, adds, ahead: Some(ahead), ..plain };
             if self.of_integers() { block.multiply_pairs(level) } else { block.multiply(level) }
         }
-        if terms.end == self.left.sizes[1] {
-            let mut out = self.out.narrow(0, rows).narrow(1, columns);
-            if self.of_integers() {
-                out.dtype = DType::F32;
-            }
+        if terms.end == self.left.sizes[1] && in_place.is_none() {
             copy(level, sums, out);
         }
     }

@@ -116,6 +116,7 @@ fn tiles_inline<S: Simd, const KIND: u8, const ROWS: usize, const REGISTERS: usi
     let listed = if KIND == kind::LISTED { &listed[..depth] } else { listed };
     let even = right_values.rows(0, width, [(depth, pitch)]);
     let (before, after) = sums.spans();
+    let ahead = ahead.filter(|ahead| !ahead.is_idle());
     let between_prefetches = if ahead.is_some() { TERMS_PER_PREFETCH } else { stretch };
 
     for first_row in rows.step_by(ROWS) {

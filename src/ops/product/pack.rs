@@ -214,29 +214,70 @@ fn along_rows<S: Simd, F: Source, T: Float<Real = f32>>(
             },
         );
     }
-    each_offset(
-        outer,
-        #[inline(always)]
-        |source, target| {
-            for piece in chunks(0..len, LANES) {
-                let (at, count) = (source + piece.start * row.from, piece.len());
-                let raw: F::Raw<S> = match row.from {
-                    0 => F::Raw::splat(simd, from.get(at)),
-                    1 => from.load_some(simd, at, count),
-                    2 if at + 2 * LANES <= from.len() => from.gather(simd, at, 2, LANES),
-                    step => from.gather(simd, at, step, count),
-                };
-                let vector = T::narrow(F::widen(raw));
-                let at = target + piece.start * row.to;
-                if row.to == 1 {
-                    to.store_first(at, count, vector);
-                } else {
-                    let lanes = Span::of(vector.as_slice()).part(0, count);
-                    to.skip(at).set_each(row.to, lanes, |lane| lane);
-                }
-            }
-        },
-    );
+    // Each of these loops has its own constant step, or its own way to store.
+    macro_rules! each_vector {
+        (|$at:ident, $count:ident| $load:expr, |$place:ident, $vector:ident| $store:expr) => {
+            each_offset(
+                outer,
+                #[inline(always)]
+                |source, target| {
+                    for first in (0..len).step_by(LANES) {
+                        let ($at, $count) = (source + first * row.from, LANES.min(len - first));
+                        let ($place, $vector) =
+                            (target + first * row.to, T::narrow(F::widen::<S>($load)));
+                        $store;
+                    }
+                },
+            )
+        };
+    }
+    match (row.from, row.to) {
+        (0, 1) => each_vector!(|at, count| F::Raw::splat(simd, from.get(at)), |place, vector| to
+            .store_first(place, count, vector)),
+        (1, 1) => each_vector!(|at, count| from.load_some(simd, at, count), |place, vector| to
+            .store_first(place, count, vector)),
+        (2, 1) => each_vector!(
+            |at, count| match at + 2 * LANES <= from.len() {
+                true => from
+                    .load::<S, F::Raw<S>>(simd, at)
+                    .unzip_low(from.load::<S, F::Raw<S>>(simd, at + LANES)),
+                false => from.gather(simd, at, 2, count),
+            },
+            |place, vector| to.store_first(place, count, vector)
+        ),
+        (0 | 1, _) => each_vector!(
+            |at, count| if row.from == 0 {
+                F::Raw::splat(simd, from.get(at))
+            } else {
+                from.load_some(simd, at, count)
+            },
+            |place, vector| scatter(to.skip(place), row.to, count, vector)
+        ),
+        _ if sides.dtypes == [DType::F32; 2] => each_offset(outer, |source, target| {
+            let from = sides.from.cast::<f32>().rows(source, 1, [(len, row.from)]);
+            let to = sides.to.cast::<f32>().rows(target, 1, [(len, row.to)]);
+            (0..len).for_each(|at| to.get([at]).set(0, from.get([at]).get(0)));
+        }),
+        _ => each_vector!(|at, count| from.gather(simd, at, row.from, count), |place, vector| {
+            scatter(to.skip(place), row.to, count, vector)
+        }),
+    }
+}
+
+/// Writes the first `count` lanes of a vector to places that are `step` apart.
+#[inline(always)]
+fn scatter<S: Simd, V: SimdBase<S>>(to: SpanMut<V::Element>, step: usize, count: usize, vector: V) {
+    if step == 2
+        && has_avx512(vector.token())
+        && size_of::<V::Element>() == 4
+        && to.len() >= 2 * LANES
+    {
+        let (halves, bits) = (vector.interleave(vector), 0x5555_5555 >> (2 * (LANES - count)));
+        to.store_where(0, bits & 0xffff, halves.0);
+        to.store_where(LANES, bits >> LANES, halves.1);
+    } else {
+        to.set_each(step, Span::of(vector.as_slice()).part(0, count), |lane| lane);
+    }
 }
 
 /// For float32 that is contiguous along `rows` in `to`, and along `columns` in `from`.
@@ -254,7 +295,10 @@ fn transposing(level: SimdLevel, sides: Sides, [rows, columns, middle, outer]: [
                 let from = from.skip(source + first);
                 let to = to.skip(target + first * columns.to);
                 let columns = Axis { size: piece.end - first, ..columns };
-                if has_avx512(simd) && rows.size.min(columns.size) >= LANES {
+                if has_avx512(simd)
+                    && rows.size >= LANES
+                    && (columns.size >= LANES || is_roomy(from, rows, columns))
+                {
                     transpose_squares(simd, from, to, rows, columns);
                 } else {
                     let size = [rows.size, columns.size];
@@ -263,6 +307,12 @@ fn transposing(level: SimdLevel, sides: Sides, [rows, columns, middle, outer]: [
             }
         }
     ));
+}
+
+/// Whether a few `columns` are better turned as a whole square, and there is memory to read one from.
+#[inline(always)]
+fn is_roomy(from: Span<f32>, rows: Axis, columns: Axis) -> bool {
+    columns.size > 4 && (rows.size - 1) * rows.from + LANES <= from.len()
 }
 
 /// Turns squares of whole cache lines, so no pitch makes them evict each other while half used.
@@ -275,17 +325,20 @@ fn transpose_squares<S: Simd>(
     rows: Axis,
     columns: Axis,
 ) {
+    let width = columns.size.min(LANES);
     for row in (0..rows.size).step_by(LANES).map(|row| row.min(rows.size - LANES)) {
-        for column in (0..columns.size).step_by(LANES).map(|at| at.min(columns.size - LANES)) {
+        for column in (0..columns.size).step_by(LANES).map(|at| at.min(columns.size - width)) {
             let from = from.rows(row * rows.from + column, LANES, [(LANES, rows.from)]);
-            let to = to.rows(column * columns.to + row, LANES, [(LANES, columns.to)]);
+            let to = to.rows(column * columns.to + row, LANES, [(width, columns.to)]);
             let mut square = [f32x16::splat(simd, 0.0); LANES];
             for (at, vector) in square.iter_mut().enumerate() {
                 *vector = from.get([at]).load(simd, 0);
             }
             let square = shuffled(shuffled(shuffled(shuffled(square))));
             for (at, vector) in square.into_iter().enumerate() {
-                to.get([at]).store(0, vector);
+                if at < width {
+                    to.get([at]).store(0, vector);
+                }
             }
         }
     }

@@ -48,6 +48,22 @@ impl<'a, const N: usize> Output<'a, N> {
     }
 }
 
+impl<'a> Output<'a, 2> {
+    /// This matrix as the sums of a block product, if its rows are whole registers of float32 with so
+    /// many `lanes`. They then need not be copied out.
+    ///
+    /// # Safety
+    /// Only elements that have been written are read.
+    #[inline(always)]
+    pub unsafe fn as_sums(self, lanes: usize) -> Option<Buffer<'a, 2>> {
+        let Self { memory, base, start, dtype, sizes, strides } = self;
+        // SAFETY: promised by the caller.
+        let memory = (unsafe { memory.span().read_back() }, memory.span());
+        let fits = dtype == DType::F32 && strides[1] == 1 && sizes[1] & (lanes - 1) == 0;
+        fits.then_some(Strided { memory, base, start, dtype, sizes, strides })
+    }
+}
+
 impl<'a, const N: usize> Buffer<'a, N> {
     /// A view of `values`.
     #[inline(always)]
@@ -121,8 +137,10 @@ impl<M: Copy, const N: usize> Strided<M, N> {
     #[inline(always)]
     pub fn axes<const R: usize>(self, order: [usize; R]) -> Strided<M, R> {
         let Self { memory, base, start, dtype, .. } = self;
-        let sizes = std::array::from_fn(|at| self.sizes[order[at]]);
-        let strides = std::array::from_fn(|at| self.strides[order[at]]);
+        let (mut sizes, mut strides) = ([0; R], [0; R]);
+        for (at, axis) in order.into_iter().enumerate() {
+            (sizes[at], strides[at]) = (self.sizes[axis], self.strides[axis]);
+        }
         Strided { memory, base, start, dtype, sizes, strides }
     }
 
@@ -135,6 +153,19 @@ impl<M: Copy, const N: usize> Strided<M, N> {
         (split.sizes[axis], split.sizes[axis + 1]) = (groups, within);
         split.strides[axis] *= within;
         split
+    }
+
+    /// The same elements with all those along `axis` moved onto the next one, if its strides allow.
+    #[inline(always)]
+    pub fn merged(mut self, axis: usize) -> Option<Self> {
+        let [outer, inner] = [self.sizes[axis], self.sizes[axis + 1]];
+        if inner == 1 {
+            self.strides[axis + 1] = self.strides[axis];
+        } else if outer > 1 && self.strides[axis] != inner * self.strides[axis + 1] {
+            return None;
+        }
+        (self.sizes[axis], self.sizes[axis + 1]) = (1, outer * inner);
+        Some(self)
     }
 
     /// Its first element along an axis, repeated `len` times. It is for reading.

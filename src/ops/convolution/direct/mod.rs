@@ -12,7 +12,7 @@ mod planes;
 
 use std::ops::Range;
 
-use crate::geometry::Forward;
+use crate::geometry::{Forward, Slide};
 use crate::patches::{Patch, Patches};
 pub(crate) use gradient::weight_gradient;
 use planes::{LINE, Planes};
@@ -43,6 +43,15 @@ fn patches(pixels: [usize; 3], taps: usize) -> Patches {
 }
 
 pub(crate) fn convolve(call: &Forward) {
+    let is_pointwise = call.slides == [Slide::SAME; 2] && call.x.sizes[2..] == call.out.sizes[2..];
+    match (call.x.merged(2), call.out.merged(2)) {
+        // An image is then one long row, which can be cut at whole vectors.
+        (Some(x), Some(out)) if is_pointwise => share_out(&Forward { x, out, ..*call }),
+        _ => share_out(call),
+    }
+}
+
+fn share_out(call: &Forward) {
     let [groups, outputs, inputs, height, width] = call.weights.sizes;
     let patches = patches(call.pixels(), height * width);
     let slices = outputs.div_ceil(SLICE);
@@ -102,6 +111,9 @@ impl Task<'_> {
         let (buffer, memory) = memory.split_at_mut(buffer_len);
         let (sums, spare) = memory.split_at_mut(sums_rows * pitch);
         planes.clear(call.x, buffer);
+        // Only where padding is multiplied can a NaN or an infinity spread too far.
+        let has_padding = planes.has_padding(call.x);
+        let is_plain = !has_padding && planes.len == patch.len() && patch.sizes()[0] == 1;
 
         for channels in chunks(0..inputs, at_once) {
             planes.load(level, call.x, offset(&channels, group * inputs), buffer);
@@ -109,7 +121,11 @@ impl Task<'_> {
                 let first = (strip.start - self.outputs.start) % sums_rows * pitch;
                 let sums = &mut sums[first..][..strip.len() * pitch];
                 let in_output = offset(&strip, group * outputs);
-                let all = Buffer::new(sums, [strip.len(), pitch], [pitch, 1]);
+                let out = patch.of(call.out, in_output.clone());
+                let as_rows = out.merged(2).filter(|_| is_plain).map(|out| out.axes([1, 3]));
+                // SAFETY: the sums are first written from the bias, or by a product that does not add.
+                let in_place = as_rows.and_then(|rows| unsafe { rows.as_sums(LINE) });
+                let all = in_place.unwrap_or(Buffer::new(sums, [strip.len(), pitch], [pitch, 1]));
                 let bias = call.bias.filter(|_| channels.start == 0);
                 if let Some(bias) = bias {
                     copy(
@@ -126,10 +142,16 @@ impl Task<'_> {
                 };
                 let is_packed = matrix.is_none_or(|matrix| !Factor::is_in_place(matrix));
                 let later = rows_ahead(level, &strip, self.outputs.end, planes.len, is_packed);
+                // Sums in place are written at once, so it is the next strip's that can be fetched.
+                let next = if in_place.is_some() {
+                    strip.end..self.outputs.end.min(strip.end + STRIP)
+                } else {
+                    strip.clone()
+                };
                 let regions = [
                     Some(Region::of(weights.narrow(0, later).narrow(1, channels.clone()))),
                     (channels.end == inputs)
-                        .then(|| Region::of(patch.of(call.out, in_output.clone()))),
+                        .then(|| Region::of(patch.of(call.out, offset(&next, group * outputs)))),
                     self.next_inputs(channels.end, at_once)
                         .filter(|_| strip.end == self.outputs.end),
                 ];
@@ -143,14 +165,13 @@ impl Task<'_> {
                     ..Block::with_left(left, all, all.narrow(1, 0..planes.len))
                 };
                 block.multiply(level);
-                if channels.end == inputs {
-                    let out = patch.of(call.out, in_output);
+                if channels.end == inputs && in_place.is_none() {
                     let [item, row, column] = planes.strides;
                     copy(level, all.laid_out(out.sizes, [item, pitch, row, column]), out);
+                }
+                if channels.end == inputs && has_padding {
                     // Lanes past the last output may never have been written.
-                    if planes.len < pitch {
-                        sums.chunks_exact_mut(pitch).for_each(|row| row[planes.len..].fill(0.0));
-                    }
+                    sums.chunks_exact_mut(pitch).for_each(|row| row[planes.len..].fill(0.0));
                     call.verdict.check(level, sums);
                 }
             }
@@ -185,14 +206,5 @@ fn offset(range: &Range<usize>, by: usize) -> Range<usize> {
 
 /// Some filters as a matrix with a row for each output channel, if their strides allow.
 fn as_matrix(filters: Input<4>) -> Option<Input<2>> {
-    let mut matrix = filters.axes([0, 3]);
-    for axis in [2, 1].into_iter().filter(|&axis| filters.sizes[axis] > 1) {
-        if matrix.sizes[1] == 1 {
-            matrix.strides[1] = filters.strides[axis];
-        } else if filters.strides[axis] != matrix.sizes[1] * matrix.strides[1] {
-            return None;
-        }
-        matrix.sizes[1] *= filters.sizes[axis];
-    }
-    Some(matrix)
+    Some(filters.merged(1)?.merged(2)?.axes([0, 3]))
 }

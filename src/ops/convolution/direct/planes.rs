@@ -100,13 +100,17 @@ impl<'a> Planes<'a> {
         }
     }
 
-    /// Zeroes what [`Self::load`] does not write. That is the same for all channels.
-    pub fn clear(&self, x: Input<4>, buffer: &mut [f32]) {
-        let has_padding = (0..2).any(|axis| {
+    /// Whether any place of the planes lies outside the images.
+    pub fn has_padding(&self, x: Input<4>) -> bool {
+        (0..2).any(|axis| {
             let Phases { count, len, .. } = self.phases[axis];
             [0, count - 1].iter().any(|&phase| self.inside(x, axis, phase).0.len() < len)
-        });
-        if has_padding {
+        })
+    }
+
+    /// Zeroes what [`Self::load`] does not write. That is the same for all channels.
+    pub fn clear(&self, x: Input<4>, buffer: &mut [f32]) {
+        if self.has_padding(x) {
             return buffer.fill(0.0);
         }
         let (planes, end) = buffer.split_at_mut(buffer.len() - LINE);

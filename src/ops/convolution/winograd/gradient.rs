@@ -95,10 +95,12 @@ pub(crate) fn weight_gradient(call: &Gradient, out: &mut ViewMut) -> Result<()> 
                         right,
                     );
                     for point in 0..Points::<4>::COUNT {
-                        let [left, right, sums] =
-                            [left, right, sums].map(|all| at_point(all, point));
-                        Block { adds: true, ..Block::of(left.transposed(), right, sums) }
-                            .multiply(level);
+                        let (left, right) = (at_point(left, point), at_point(right, point));
+                        Block {
+                            adds: true,
+                            ..Block::of(left.transposed(), right, at_point(sums, point))
+                        }
+                        .multiply(level);
                     }
                 }
                 to_filters(level, sums, stage, outs.get(part).narrow(0, written).narrow(1, read));

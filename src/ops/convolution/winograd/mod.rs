@@ -207,13 +207,12 @@ pub(crate) fn convolve<const M: usize>(call: &Forward) {
                         let ahead =
                             Ahead::during(level, [rows, read.len(), written.len()], regions);
                         for point in 0..Points::<M>::COUNT {
-                            let [left, right, sums] =
-                                [left, filters, sums].map(|all| at_point(all, point));
+                            let (left, right) = (at_point(left, point), at_point(filters, point));
                             Block {
                                 adds: read.start > 0,
                                 stretch: stretch(inputs),
                                 ahead: Some(&ahead),
-                                ..Block::of(left, right, sums)
+                                ..Block::of(left, right, at_point(sums, point))
                             }
                             .multiply(level);
                         }

@@ -51,6 +51,7 @@ impl<const M: usize> Points<M> {
 }
 
 /// The matrix at one point.
+#[inline(always)]
 pub(super) fn at_point(all: Buffer<3>, point: usize) -> Buffer<2> {
     all.at(0, point).axes([1, 2])
 }
