@@ -143,6 +143,8 @@ typedef struct SymsumOverride {
   SymsumExactness exact;
   // Unless the user has set a threshold, it takes no call on fewer elements.
   size_t floor;
+  // Whether its thresholds depend on no tensor's values.
+  bool chooses_by_shape;
   // Whether it takes calls through `symsum_short_call`.
   bool has_short_path;
   // Whether their results are bools, and not float32.
@@ -306,9 +308,11 @@ void symsum_memory_guard_forks(void);
 struct SymsumOverride symsum_find_override(const char *overload);
 
 // Offers a call to an override. If that declines, nothing is written, and `declined` is set to why.
+// `loses` is set if that is because torch is as fast, or for a dtype.
 SymsumStatus symsum_override(const void *handle,
                              const struct SymsumCall *call,
-                             const char **declined);
+                             const char **declined,
+                             bool *loses);
 
 // Offers a call to an override that has a short path. If that declines, nothing is written, and
 // `is_taken` stays as it is.

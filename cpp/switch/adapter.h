@@ -1,6 +1,7 @@
 // The kernel that stands in for torch's. It erases an overload's types, and offers the call.
 #pragma once
 
+#include "declines.h"
 #include "offer.h"
 #include "short.h"
 
@@ -43,7 +44,14 @@ class Adapter<Op, theirs, Return(Arguments...)> {
     }
     SizeBound size;
     (size.add(std::as_const(arguments)), ...);
-    if (target.is_too_small(size)) {
+    bool is_declined = target.is_too_small(size);
+    std::optional<Fingerprint> fingerprint;
+    if (!is_declined && target.is_remembered()) {
+      fingerprint.emplace(target);
+      (fingerprint->add(std::as_const(arguments)), ...);
+      is_declined = fingerprint->was_declined();
+    }
+    if (is_declined) {
       const Scoped nested(allowed, target.allowed_within());
       return theirs(arguments...);
     }
@@ -54,7 +62,9 @@ class Adapter<Op, theirs, Return(Arguments...)> {
       std::tuple copies{compare::widened(arguments, *dtype)...};
       return as_results(std::apply(theirs, copies));
     };
-    Results results = target.serve({packed, kWritten - kInPlace, kInPlace, run_theirs});
+    bool loses = false;
+    Results results = target.serve({packed, kWritten - kInPlace, kInPlace, run_theirs}, loses);
+    if (loses && fingerprint) fingerprint->remember();
 
     // An op that writes to arguments returns them: the first, or else the last few.
     const auto result = [&]<size_t i>() -> decltype(auto) {

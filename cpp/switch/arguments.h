@@ -1,7 +1,6 @@
 // An op's arguments as the overrides read them.
 #pragma once
 
-#include <ATen/ExpandUtils.h>
 #include <ATen/core/Generator.h>
 #include <ATen/core/List.h>
 
@@ -60,14 +59,19 @@ class SizeBound {
   void add(const auto&) {}
   void add(const Tensor& x) {
     if (!is_plain(x)) elements_ = kLarge;
-    if (elements_ == kLarge || !x.defined() || at::is_expandable_to(x.sizes(), last_)) return;
+    if (elements_ == kLarge || !x.defined() || broadcasts(x.sizes(), last_)) return;
     const size_t own = std::clamp<size_t>(x.numel(), 1, kLarge);
-    const bool covers_all = elements_ == last_elements_ && at::is_expandable_to(last_, x.sizes());
+    const bool covers_all = elements_ == last_elements_ && broadcasts(last_, x.sizes());
     elements_ = std::min(covers_all ? std::max(own, elements_) : elements_ * own, kLarge);
     last_ = x.sizes(), last_elements_ = own;
   }
 
  private:
+  static bool broadcasts(at::IntArrayRef from, at::IntArrayRef to) {
+    const auto fits = [](int64_t own, int64_t wanted) { return own == wanted || own == 1; };
+    return from.size() <= to.size() && std::equal(from.rbegin(), from.rend(), to.rbegin(), fits);
+  }
+
   /// Counting stops here, so that it cannot overflow.
   static constexpr size_t kLarge = 1 << 30;
   size_t elements_ = 1, last_elements_ = 1;

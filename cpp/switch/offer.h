@@ -44,6 +44,9 @@ struct Target {
     return size.elements() < ours.floor && min_elements < 0 && !comparing;
   }
 
+  /// Whether a call that is declined for its speed would be again, whatever its tensors hold.
+  bool is_remembered() const { return ours.chooses_by_shape && min_elements < 0 && !comparing; }
+
   /// Whether the settings let the short path take a call on so many `elements`. `compare` times
   /// only the calls that are planned.
   bool may_take(int64_t elements) const {
@@ -59,12 +62,13 @@ struct Target {
   /// Which overrides may take the calls that torch's kernel makes, once this one has declined.
   Allowed allowed_within() const { return row->skipped ? Allowed::kNone : Allowed::kExact; }
 
-  [[gnu::noinline]] Results serve(const Call& call) const {
+  /// Sets `loses` if the call is declined because torch is as fast, or for its dtype.
+  [[gnu::noinline]] Results serve(const Call& call, bool& loses) const {
     const bool exact = exact_only || allowed == Allowed::kExact;
     const Scoped nested(allowed, Allowed::kNone);
     if (comparing) {
       if (auto results = run_both(call, exact)) return std::move(*results);
-    } else if (Services services(call, nullptr); !offer(call, exact, services)) {
+    } else if (Services services(call, nullptr); !offer(call, exact, services, loses)) {
       return std::move(services.results);
     }
     allowed = allowed_within();
@@ -73,7 +77,7 @@ struct Target {
 
  private:
   /// Returns why the call is declined, or null once it has run.
-  const char* offer(const Call& call, bool exact, Services& services) const {
+  const char* offer(const Call& call, bool exact, Services& services, bool& loses) const {
     if (row->skipped) return "skipped";
     if (exact && ours.exact == SYMSUM_EXACTNESS_NEVER) return "not exact";
     // The tracer turns itself off inside each op that it records. Others, such as `convolution`,
@@ -96,7 +100,7 @@ struct Target {
                                &services};
     const Scoped muted(interrupt::muted, true);
     const char* declined = nullptr;
-    const SymsumStatus status = symsum_override(ours.handle, &described, &declined);
+    const SymsumStatus status = symsum_override(ours.handle, &described, &declined, &loses);
     if (declined) return declined;
     if (services.raised) std::rethrow_exception(services.raised);
     abi::check(ours.name, status);
@@ -109,7 +113,8 @@ struct Target {
     const auto trial = [&](StandIn stand_in) -> compare::Trial {
       Services services(call, stand_in);
       try {
-        const char* why = offer(call, exact, services);
+        bool loses = false;
+        const char* why = offer(call, exact, services, loses);
         return {services.results, why ? explained(why, call) : ""};
       } catch (const abi::InternalError&) {
         throw;

@@ -5,10 +5,12 @@ use symsum_base::tensor::dtype::DType;
 use symsum_reductions::{argmax, argmin};
 
 pub(super) const OVERRIDES: &[Override] = &[
-    Override::exact(c"argmax", &["argmax"], |call| plan(call, LARGEST, false)),
-    Override::exact(c"argmin", &["argmin"], |call| plan(call, SMALLEST, false)),
-    Override::exact(c"max", &["max.dim", "max.dim_max"], |call| plan(call, LARGEST, true)),
-    Override::exact(c"min", &["min.dim", "min.dim_min"], |call| plan(call, SMALLEST, true)),
+    Override::exact(c"argmax", &["argmax"], |call| plan(call, LARGEST, false)).by_shape(),
+    Override::exact(c"argmin", &["argmin"], |call| plan(call, SMALLEST, false)).by_shape(),
+    Override::exact(c"max", &["max.dim", "max.dim_max"], |call| plan(call, LARGEST, true))
+        .by_shape(),
+    Override::exact(c"min", &["min.dim", "min.dim_min"], |call| plan(call, SMALLEST, true))
+        .by_shape(),
 ];
 
 /// On fewer elements, our fixed cost for a call outweighs the gain. Set on a Zen 4.

@@ -10,6 +10,7 @@ macro_rules! operation {
     ($name:literal, $overload:literal, $operation:ident) => {
         Override::exact($name, &[$overload], |call| plan(call, Arithmetic::$operation))
             .at_sizes_from(FEWEST_ELEMENTS)
+            .by_shape()
             .with_short_path(ShortPath::Arithmetic(Arithmetic::$operation))
     };
 }

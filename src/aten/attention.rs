@@ -9,12 +9,14 @@ use symsum_base::tensor::layout::{Dims, packed};
 use symsum_base::tensor::view::View;
 
 pub(super) const OVERRIDES: &[Override] = &[
-    Override::inexact(c"attention", &["_scaled_dot_product_flash_attention_for_cpu"], plan),
+    Override::inexact(c"attention", &["_scaled_dot_product_flash_attention_for_cpu"], plan)
+        .by_shape(),
     Override::inexact(
         c"attention",
         &["_scaled_dot_product_flash_attention_for_cpu_backward"],
         plan_backward,
-    ),
+    )
+    .by_shape(),
 ];
 
 /// On fewer elements of queries or keys, our fixed cost for a call outweighs the gain. Set on an Ice Lake.

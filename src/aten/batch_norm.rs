@@ -12,8 +12,10 @@ use symsum_layers::batch_norm::{Channel, batch_norm, batch_norm_backward};
 use symsum_reductions::{Spread, variance};
 
 pub(super) const OVERRIDES: &[Override] = &[
-    Override::inexact(c"batch_norm", &["native_batch_norm"], plan_forward),
-    Override::inexact(c"batch_norm", &["native_batch_norm_backward"], plan_backward).at_any_size(),
+    Override::inexact(c"batch_norm", &["native_batch_norm"], plan_forward).by_shape(),
+    Override::inexact(c"batch_norm", &["native_batch_norm_backward"], plan_backward)
+        .by_shape()
+        .at_any_size(),
 ];
 
 /// On fewer elements, our fixed cost for a call outweighs the gain. Set on a Zen 4.

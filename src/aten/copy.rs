@@ -6,7 +6,7 @@ use super::support::{Call, Declined, InnerLoop, NEVER, Override, Plan, Tensor, W
 use symsum_base::tensor::dtype::DType;
 use symsum_selection::elementwise::copy;
 
-pub(super) const OVERRIDES: &[Override] = &[Override::exact(c"copy", &["copy_"], plan)];
+pub(super) const OVERRIDES: &[Override] = &[Override::exact(c"copy", &["copy_"], plan).by_shape()];
 
 /// On fewer elements, our fixed cost for a call outweighs the gain. Set on a Zen 4.
 const FEWEST_ELEMENTS: usize = 8192;

@@ -6,7 +6,7 @@ use symsum_base::tensor::dtype::DType;
 use symsum_reductions::{Norm, norm};
 
 pub(super) const OVERRIDES: &[Override] =
-    &[Override::inexact(c"norm", &["linalg_vector_norm"], plan)];
+    &[Override::inexact(c"norm", &["linalg_vector_norm"], plan).by_shape()];
 
 /// On fewer elements, our fixed cost for a call outweighs the gain. Set on a Zen 4.
 const FEWEST_ELEMENTS: usize = 1024;

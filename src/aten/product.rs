@@ -8,12 +8,14 @@ use symsum_base::tensor::view::View;
 use symsum_product::{Addend, SMALL, THIN, long_axis, product, small_products, thin_product};
 
 pub(super) const OVERRIDES: &[Override] = &[
-    Override::inexact(c"mm", &["mm"], |call| plan_plain(call, [2, 2])),
-    Override::inexact(c"addmm", &["addmm"], |call| plan_with_addend(call, 2)),
-    Override::inexact(c"mv", &["mv"], |call| plan_plain(call, [2, 1])),
-    Override::inexact(c"bmm", &["bmm"], |call| plan_plain(call, [3, 3])),
-    Override::inexact(c"baddbmm", &["baddbmm"], |call| plan_with_addend(call, 3)),
-    Override::exact(c"int_mm", &["_int_mm"], plan_integers).only_if(|| lacks_product_in(DType::I8)),
+    Override::inexact(c"mm", &["mm"], |call| plan_plain(call, [2, 2])).by_shape(),
+    Override::inexact(c"addmm", &["addmm"], |call| plan_with_addend(call, 2)).by_shape(),
+    Override::inexact(c"mv", &["mv"], |call| plan_plain(call, [2, 1])).by_shape(),
+    Override::inexact(c"bmm", &["bmm"], |call| plan_plain(call, [3, 3])).by_shape(),
+    Override::inexact(c"baddbmm", &["baddbmm"], |call| plan_with_addend(call, 3)).by_shape(),
+    Override::exact(c"int_mm", &["_int_mm"], plan_integers)
+        .by_shape()
+        .only_if(|| lacks_product_in(DType::I8)),
 ];
 
 /// On fewer elements in the larger factor, our fixed cost for a call outweighs the gain. Set on a

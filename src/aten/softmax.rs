@@ -5,8 +5,8 @@ use symsum_base::tensor::dtype::DType;
 use symsum_layers::softmax::{SHORT, softmax};
 
 pub(super) const OVERRIDES: &[Override] = &[
-    Override::inexact(c"softmax", &["_softmax"], |call| plan(call, false)),
-    Override::inexact(c"log_softmax", &["_log_softmax"], |call| plan(call, true)),
+    Override::inexact(c"softmax", &["_softmax"], |call| plan(call, false)).by_shape(),
+    Override::inexact(c"log_softmax", &["_log_softmax"], |call| plan(call, true)).by_shape(),
 ];
 
 /// On fewer elements, our fixed cost for a call outweighs the gain. Set on a Zen 3.

@@ -9,9 +9,9 @@ use symsum_reductions::{count_nonzero, mean, sum};
 use symsum_selection::search::{Predicate, count};
 
 pub(super) const OVERRIDES: &[Override] = &[
-    Override::inexact(c"sum", &["sum.dim_IntList", "sum.IntList_out"], plan_sum),
-    Override::inexact(c"mean", &["mean.dim", "mean.out"], plan_mean).at_any_size(),
-    Override::exact(c"count_nonzero", &["count_nonzero.dim_IntList"], plan_count),
+    Override::inexact(c"sum", &["sum.dim_IntList", "sum.IntList_out"], plan_sum).by_shape(),
+    Override::inexact(c"mean", &["mean.dim", "mean.out"], plan_mean).by_shape().at_any_size(),
+    Override::exact(c"count_nonzero", &["count_nonzero.dim_IntList"], plan_count).by_shape(),
 ];
 
 /// On fewer elements, our fixed cost for a call outweighs the gain. Set on a Zen 4.

@@ -5,7 +5,7 @@ use symsum_base::tensor::dtype::DType;
 use symsum_selection::elementwise::select;
 
 pub(super) const OVERRIDES: &[Override] =
-    &[Override::exact(c"where", &["where.self", "where.self_out"], plan)];
+    &[Override::exact(c"where", &["where.self", "where.self_out"], plan).by_shape()];
 
 /// On fewer elements, our fixed cost for a call outweighs the gain: for elements of 1 byte, of 2 or
 /// 4, and of 8. The wider they are, the fewer fit a vector. Set on a Zen 4.

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_void};
 
 use crate::ffi::status::{SymsumStatus, guard};
-use symsum_aten::{Call, OVERRIDES, Override, Profile, SymsumCall, SymsumExactness};
+use symsum_aten::{Call, Declined, OVERRIDES, Override, Profile, SymsumCall, SymsumExactness};
 use symsum_base::driver::{Short, Span};
 use symsum_base::simd::SimdLevel;
 use symsum_base::tensor::dtype::DType;
@@ -19,6 +19,8 @@ pub struct SymsumOverride {
     pub exact: SymsumExactness,
     /// Unless the user has set a threshold, it takes no call on fewer elements.
     pub floor: usize,
+    /// Whether its thresholds depend on no tensor's values.
+    pub chooses_by_shape: bool,
     /// Whether it takes calls through `symsum_short_call`.
     pub has_short_path: bool,
     /// Whether their results are bools, and not float32.
@@ -50,6 +52,7 @@ pub unsafe extern "C" fn symsum_find_override(overload: *const c_char) -> Symsum
         .and_then(|own| own.short_path)
         .filter(|path| path.is_used());
     SymsumOverride {
+        chooses_by_shape: found.is_some_and(|own| own.chooses_by_shape),
         has_short_path: short_path.is_some(),
         gives_bools: short_path.is_some_and(|path| path.dtype() == DType::Bool),
         handle: found.map_or(std::ptr::null(), |own| std::ptr::from_ref(own).cast()),
@@ -60,16 +63,20 @@ pub unsafe extern "C" fn symsum_find_override(overload: *const c_char) -> Symsum
 }
 
 /// Offers a call to an override. If that declines, nothing is written, and `declined` is set to why.
+/// `loses` is set if that is because torch is as fast, or for a dtype.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn symsum_override(
     handle: *const c_void,
     call: &SymsumCall,
     declined: &mut *const c_char,
+    loses: &mut bool,
 ) -> SymsumStatus {
     // SAFETY: the handle came from `symsum_find_override`, and is of a constant.
     let to = unsafe { &*handle.cast::<Override>() };
     guard(|| {
-        *declined = Call::offer(call, to)?.err().map_or(std::ptr::null(), |why| why.why().as_ptr());
+        let why = Call::offer(call, to)?.err();
+        *declined = why.map_or(std::ptr::null(), |why| why.why().as_ptr());
+        *loses = matches!(why, Some(Declined::Small | Declined::TorchIsFast | Declined::DType));
         Ok(())
     })
 }

@@ -6,8 +6,10 @@ mod layers;
 use super::support::{Call, Declined, Dims, Override, Plan, Planned, Tensor, require};
 
 pub(super) const OVERRIDES: &[Override] = &[
-    Override::inexact(c"convolution", &["convolution"], plan).at_any_size(),
-    Override::inexact(c"convolution", &["convolution_backward"], plan_backward).at_any_size(),
+    Override::inexact(c"convolution", &["convolution"], plan).by_shape().at_any_size(),
+    Override::inexact(c"convolution", &["convolution_backward"], plan_backward)
+        .by_shape()
+        .at_any_size(),
 ];
 
 /// On fewer elements, our fixed cost for a call outweighs the gain. Set on a Zen 2.

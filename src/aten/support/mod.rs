@@ -56,6 +56,9 @@ pub struct Override {
     /// Whether its plan decides which `out=` it can write. Others are offered only a dense one of
     /// their own dtype, which shares no storage.
     pub checks_its_out: bool,
+    /// Whether its plan chooses between the kernels without reading any tensor's values. The layer then
+    /// remembers the shapes on which it loses.
+    pub chooses_by_shape: bool,
     /// What it does with small, contiguous float32, before any plan.
     pub short_path: Option<ShortPath>,
 }
@@ -79,6 +82,7 @@ impl Override {
             floor,
             is_used: || true,
             checks_its_out: false,
+            chooses_by_shape: false,
             short_path: None,
         }
     }
@@ -114,6 +118,11 @@ impl Override {
     /// The same, for one that wins only on some processors. On the others it costs nothing.
     pub const fn only_if(self, is_used: fn() -> bool) -> Self {
         Self { is_used, ..self }
+    }
+
+    /// The same, for one that [chooses by shape](Self::chooses_by_shape).
+    pub const fn by_shape(self) -> Self {
+        Self { chooses_by_shape: true, ..self }
     }
 
     /// The same, for one that also has a short path.
