@@ -1,10 +1,12 @@
 //! The kernels that only the switch calls. Each case is a function of a generator, so that the
 //! fuzzer can run it too.
 
+mod attention;
 mod draws;
 mod linear;
 mod maths;
 mod order;
+mod verdicts;
 
 use fastrand::Rng;
 
@@ -26,6 +28,8 @@ macro_rules! cases {
 }
 
 cases!(
+    attention::masked_attention,
+    attention::unmasked_attention,
     draws::draws,
     linear::averages,
     linear::filters,
