@@ -2,6 +2,7 @@
 //! fuzzer can run it too.
 
 mod attention;
+mod convolution;
 mod draws;
 mod linear;
 mod maths;
@@ -30,6 +31,10 @@ macro_rules! cases {
 cases!(
     attention::masked_attention,
     attention::unmasked_attention,
+    convolution::depthwise_convolutions,
+    convolution::direct_convolutions,
+    convolution::pointwise_convolutions,
+    convolution::winograd_convolutions,
     draws::draws,
     linear::averages,
     linear::filters,
