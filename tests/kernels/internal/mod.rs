@@ -6,6 +6,7 @@ mod convolution;
 mod draws;
 mod linear;
 mod maths;
+mod normalise;
 mod order;
 mod verdicts;
 
@@ -46,6 +47,8 @@ cases!(
     linear::thin_matrices,
     linear::volumes,
     maths::softmaxes,
+    normalise::group_norms,
+    normalise::layer_norms,
     order::distinct_lines,
     order::elements,
     order::groups,
