@@ -1,9 +1,10 @@
-//! Functions of float32, and softmax, against float64.
+//! Functions of float32, their slopes, and softmax, against float64.
 
 use fastrand::Rng;
 use symsum_layers::softmax::softmax;
+use symsum_selection::elementwise::{Slope, differentiate};
 
-use crate::support::{Layout, Tensor, awkward, check_output};
+use crate::support::{Layout, Tensor, awkward, check_output, shape_within};
 
 pub fn softmaxes(rng: &mut Rng) {
     let (sizes @ [_, len], layout, logarithm) =
@@ -25,10 +26,48 @@ pub fn softmaxes(rng: &mut Rng) {
     });
 }
 
+pub fn slopes(rng: &mut Rng) {
+    let sizes = [rng.usize(1..40), rng.usize(1..80)];
+    let slope = if rng.bool() { Slope::Gelu } else { Slope::Silu };
+    let (within, layouts) = (shape_within(rng, &sizes), [Layout::any(rng), Layout::any(rng)]);
+    let grad = Tensor::<f32>::random(rng, &within, layouts[0], |rng| 6.0 * rng.f64() - 3.0);
+    let x = Tensor::<f32>::random(rng, &sizes, layouts[1], |rng| {
+        if rng.bool() { awkward(rng) } else { 100.0 * (2.0 * rng.f64() - 1.0).powi(3) }
+    });
+    let (grads, values) = (grad.broadcast(&sizes), x.values());
+    let slope_at = |x: f64| match slope {
+        Slope::Gelu => normal_distribution(x) + x * normal_density(x),
+        Slope::Silu => (1.0 + x / (1.0 + x.exp())) / (1.0 + (-x).exp()),
+    };
+    let exact: Vec<f64> = grads.iter().zip(&values).map(|(grad, &x)| grad * slope_at(x)).collect();
+    // As in torch, SiLU's slope multiplies the rounding error of `1 - sigmoid(x)` by x.
+    let growth = |x: f64| if slope == Slope::Silu { x.clamp(0.0, 20.0) } else { 0.0 };
+    let slack = |at: usize| 2e-7 * (5.0 + growth(values[at])) * grads[at].abs();
+    check_output::<f32>(rng, &sizes, &exact, &slack, &|context, out| {
+        differentiate(context, slope, &grad.view(), &x.view(), out)
+    });
+}
+
+fn normal_density(x: f64) -> f64 {
+    (-x * x / 2.0).exp() / std::f64::consts::TAU.sqrt()
+}
+
+/// By the series `1/2 + density(x) (x + x³/3 + x⁵/15 + ...)`.
+fn normal_distribution(x: f64) -> f64 {
+    if x.abs() > 8.0 {
+        return f64::from(x > 0.0);
+    }
+    let terms = (0..150)
+        .scan(x, |term, k| Some(std::mem::replace(term, *term * x * x / f64::from(2 * k + 3))));
+    0.5 + normal_density(x) * terms.sum::<f64>()
+}
+
 #[cfg(test)]
 mod bounds {
     use symsum::{Context, SimdLevel, View, ViewMut};
     use symsum_selection::elementwise::{Function, apply};
+
+    use super::normal_distribution;
 
     /// Each function, its float64 form, and its bound in units in the last place.
     type Bound = (Function, fn(f64) -> f64, f64);
@@ -41,16 +80,6 @@ mod bounds {
         (Function::Gelu, |x| x * normal_distribution(x), 3.0),
         (Function::Silu, |x| x / (1.0 + (-x).exp()), 4.0),
     ];
-
-    /// By the series `1/2 + density(x) (x + x³/3 + x⁵/15 + ...)`.
-    fn normal_distribution(x: f64) -> f64 {
-        if x.abs() > 8.0 {
-            return f64::from(x > 0.0);
-        }
-        let terms = (0..150)
-            .scan(x, |term, k| Some(std::mem::replace(term, *term * x * x / f64::from(2 * k + 3))));
-        0.5 + (-x * x / 2.0).exp() / std::f64::consts::TAU.sqrt() * terms.sum::<f64>()
-    }
 
     fn gelu(x: f64) -> f64 {
         x / 2.0 * (1.0 + ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())

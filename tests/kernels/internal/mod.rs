@@ -4,6 +4,7 @@
 mod attention;
 mod convolution;
 mod draws;
+mod elementwise;
 mod linear;
 mod maths;
 mod normalise;
@@ -37,6 +38,10 @@ cases!(
     convolution::pointwise_convolutions,
     convolution::winograd_convolutions,
     draws::draws,
+    elementwise::few_members,
+    elementwise::first_lanes,
+    elementwise::short_functions,
+    elementwise::short_pairs,
     linear::averages,
     linear::filters,
     linear::integer_matrices,
@@ -46,6 +51,7 @@ cases!(
     linear::small_matrices,
     linear::thin_matrices,
     linear::volumes,
+    maths::slopes,
     maths::softmaxes,
     normalise::group_norms,
     normalise::layer_norms,
