@@ -11,11 +11,20 @@ fn both((first, second): (Tensor, Tensor)) -> Vec<Tensor> {
     vec![first, second]
 }
 
-fn batch_norm(x: &Tensor) -> Vec<Tensor> {
-    let (x, none) = (x.detach().set_requires_grad(true), None::<Tensor>);
-    let y = x.batch_norm(none.as_ref(), None, None, None, true, 0.1, 1e-5, false);
+/// The result of a `layer`, and a gradient of its input.
+fn both_passes(x: &Tensor, layer: impl Fn(&Tensor) -> Tensor) -> Vec<Tensor> {
+    let x = x.detach().set_requires_grad(true);
+    let y = layer(&x);
     let grad = Tensor::run_backward(&[y.sin().sum(None)], &[x], false, false).remove(0);
     vec![y, grad]
+}
+
+fn batch_norm(x: &Tensor) -> Tensor {
+    x.batch_norm(None::<&Tensor>, None, None, None, true, 0.1, 1e-5, false)
+}
+
+fn causal_attention(x: &Tensor) -> Tensor {
+    Tensor::scaled_dot_product_attention(x, x, x, None::<Tensor>, 0.0, true, None, false)
 }
 
 /// `count` indices below `len`.
@@ -81,16 +90,40 @@ const SAMPLES: &[Sample] = &[
     ("mul", |x, _| vec![x * x.get(1)]),
     ("div", |x, _| vec![x / x.get(1).exp()]),
     ("max_pool2d", |x, _| both(x.max_pool2d_with_indices(3, 2, 1, 1, false))),
-    ("batch_norm", |x, _| batch_norm(x)),
+    ("batch_norm", |x, _| both_passes(x, batch_norm)),
+    ("layer_norm", |x, _| {
+        let x = rows(x).0;
+        vec![x.layer_norm([36], Some(x.get(0)), Some(x.get(1)), 1e-5, false)]
+    }),
+    ("group_norm", |x, _| {
+        let x = rows(x).0;
+        let [weight, bias] = [0, 1].map(|row| Some(x.get(row).narrow(0, 0, 10)));
+        vec![x.view([3, 10, 40, 36]).group_norm(5, weight, bias, 1e-5, false)]
+    }),
     ("mm", |x, _| vec![rows(x).0.narrow(0, 0, 3).mm(&rows(x).0.tr())]),
     ("addmm", |x, _| vec![rows(x).0.get(0).addmm(&rows(x).0.tr().narrow(0, 0, 3), &rows(x).0)]),
     ("mv", |x, _| vec![rows(x).0.mv(&rows(x).0.get(0))]),
     ("bmm", |x, _| vec![rows(x).0.view([-1, 3, 4]).bmm(&rows(x).0.view([-1, 4, 3]))]),
+    ("baddbmm", |x, _| {
+        let a = rows(x).0.view([6, 200, 36]);
+        vec![a.narrow(2, 0, 1).baddbmm(&a, &a.mt(), 2, 3)]
+    }),
+    // With `min_elements` set, it takes calls on any processor.
+    ("int_mm", |x, _| {
+        let a = (rows(x).0 * 4).to_kind(Kind::Int8);
+        vec![a.narrow(0, 0, 40).internal_int_mm(&a.tr())]
+    }),
     ("convolution", |x, _| {
         let images = x.reshape([30, 1, 40, 36]);
         let taps = images.narrow(0, 0, 2).narrow(2, 0, 3).narrow(3, 0, 3).contiguous();
-        vec![images.conv2d(&taps, None::<Tensor>, 1, 1, 1, 1)]
+        let weights = floats(x).narrow(2, 0, 3).narrow(3, 0, 3).contiguous();
+        // The first is an image filter, and the second a network's layer.
+        vec![
+            images.conv2d(&taps, None::<Tensor>, 1, 1, 1, 1),
+            floats(x).conv2d(&weights, None::<Tensor>, 2, 1, 1, 1),
+        ]
     }),
+    ("attention", |x, _| both_passes(&(floats(x).contiguous() / 2), causal_attention)),
     ("bernoulli", |x, _| vec![seeded(x).bernoulli_float_(0.3)]),
     ("uniform", |x, _| vec![seeded(x).uniform_(0.0, 1.0)]),
     ("normal", |x, _| vec![seeded(x).normal_(1.0, 2.0)]),
@@ -110,7 +143,8 @@ const SAMPLES: &[Sample] = &[
     ("exp", |x, _| vec![floats(x).exp()]),
     ("log", |x, _| vec![floats(x).abs().log()]),
     ("tanh", |x, _| vec![floats(x).tanh()]),
-    ("gelu", |x, _| vec![floats(x).gelu("tanh")]),
+    ("gelu", |x, _| vec![floats(x).gelu("tanh"), floats(x).gelu("none")]),
+    ("silu", |x, _| both_passes(&floats(x), Tensor::silu)),
     ("softmax", |x, _| vec![floats(x).softmax(3, None)]),
     ("log_softmax", |x, _| vec![floats(x).log_softmax(1, None)]),
     ("grid_sample", |x, _| {
