@@ -231,6 +231,14 @@ def index_select(rng):
     return torch.index_select, [tensor(rng, list(x.shape), dtype(rng)), 0, numbers], {}
 
 
+def without_onednn(function, *arguments, **keywords):
+    before, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
+    try:
+        return function(*arguments, **keywords)
+    finally:
+        torch.backends.mkldnn.enabled = before
+
+
 def function(name, rng):
     x = tensor(rng, shape(rng), rng.choice([torch.float32] * 8 + [torch.float64, torch.uint8]))
     sizes, out = rng.choice([[0], [3], list(x.shape), list(x.shape)]), {}
@@ -238,7 +246,13 @@ def function(name, rng):
         other = tensor(rng, sizes, rng.choice([torch.float32] * 8 + [torch.float64, torch.int64]))
         out["out"] = rng.choice([x, other, other, other])
     if name == "gelu":
-        return F.gelu, [x], out | {"approximate": rng.choice(["tanh"] * 20 + ["none", "other"])}
+        # Through oneDNN, torch makes a NaN of an infinity, and does not write to a strided `out`.
+        form = {"approximate": rng.choice(["tanh", "none"] * 10 + ["other"])}
+        return without_onednn, [F.gelu, x], out | form
+    if name == "silu":
+        if rng.random() < 0.3:
+            return lambda x: F.silu(x.clone(), inplace=True), [x], {}
+        return torch._C._nn.silu, [x], out
     if rng.random() < 0.3:
         return lambda x: getattr(x.clone(), name + "_")(), [x], {}
     return getattr(torch, name), [x], out
@@ -340,7 +354,7 @@ MAKERS = {
     "index_put of rows": index_put_rows,
     "index of elements": index_elements,
     "index_select": index_select,
-    **{name: partial(function, name) for name in ("sqrt", "exp", "log", "tanh", "gelu")},
+    **{name: partial(function, name) for name in ("sqrt", "exp", "log", "tanh", "gelu", "silu")},
     **{name: partial(softmax, getattr(torch, name)) for name in ("softmax", "log_softmax")},
     "grid_sample": grid_sample,
     "interpolate": interpolate,
@@ -349,5 +363,5 @@ MAKERS = {
 IN_PLACE = {T.scatter_add_, T.index_add_}
 #: Their results are torch's within a few roundings of the largest.
 CLOSE = {"mm", "addmm", "mv", "bmm", "convolution", "sqrt", "exp", "log", "tanh", "gelu"}
-CLOSE |= {"softmax", "log_softmax", "grid_sample", "interpolate"}
+CLOSE |= {"silu", "softmax", "log_softmax", "grid_sample", "interpolate"}
 UNSIGNED = {"scatter_reduce", "index_put of rows"}

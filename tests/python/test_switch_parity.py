@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 import switch_calls
+import switch_calls_layers as layers
 import switch_calls_numeric as numeric
 import torch
 import torch.nn.functional as F
@@ -18,8 +19,9 @@ from symsum.switch import control
 
 #: Calls for each op. Set more for a soak.
 CALLS = int(os.environ.get("SYMSUM_TEST_CALLS", 600))
-MAKERS = switch_calls.MAKERS | numeric.MAKERS
-IN_PLACE = switch_calls.IN_PLACE | numeric.IN_PLACE
+MAKERS = switch_calls.MAKERS | numeric.MAKERS | layers.MAKERS
+IN_PLACE = switch_calls.IN_PLACE | numeric.IN_PLACE | layers.IN_PLACE
+CLOSE = numeric.CLOSE | layers.CLOSE
 UNSIGNED = switch_calls.UNSIGNED | numeric.UNSIGNED
 
 
@@ -146,10 +148,13 @@ def assert_same_results(name, taken, ours, theirs, call):
             continue
         if rounded:
             assert_as_accurate(a, b, truth, scale)
-        elif taken and name in numeric.CLOSE and "out" in call[2]:
+        elif taken and name in CLOSE and "out" in call[2]:
             # It is worked out in float32, whatever dtype it is then given.
             assert_near(a.float(), b.float())
-        elif taken and name in numeric.CLOSE:
+        elif taken and name == "attention":
+            # The logarithms of the totals are float32, but torch's are only as good as the result.
+            assert_near(a.to(ours[0].dtype), b.to(ours[0].dtype))
+        elif taken and name in CLOSE:
             assert_near(a, b)
         elif taken and name in UNSIGNED:
             assert (a.eq(b) | (a.isnan() & b.isnan())).all()
@@ -231,13 +236,13 @@ def test_variance_far_from_zero(shape, dims):
 def train(x):
     """Most families, forward and backward."""
     torch.manual_seed(1)
-    layers = torch.nn.Sequential(torch.nn.BatchNorm2d(6), torch.nn.MaxPool2d(3, 2, 1)).to(x.dtype)
-    y = layers(x := x.detach().requires_grad_())
+    model = torch.nn.Sequential(torch.nn.BatchNorm2d(6), torch.nn.MaxPool2d(3, 2, 1)).to(x.dtype)
+    y = model(x := x.detach().requires_grad_())
     mask = y > 1
     z = F.normalize(y.masked_fill(~mask, 0.5), dim=1) - y.amax(1, keepdim=True)
     z[mask] = y.masked_select(mask) * 2
     loss = z[z < 3].var() + z.std((0, 2)).sum() + z.max(1).values.mean()
-    return loss, *torch.autograd.grad(loss, [x, *layers.parameters()]), layers[0].running_var
+    return loss, *torch.autograd.grad(loss, [x, *model.parameters()]), model[0].running_var
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
