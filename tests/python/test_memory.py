@@ -249,6 +249,38 @@ assert sum(map(torch.ops.symsum._calls_taken, ["mm", "addmm", "bmm"])) == 1
 """)
 
 
+def test_the_layers_need_little_memory_beyond_their_results(run):
+    run("""
+import torch.nn.functional as F
+aten, ones = torch.ops.aten, torch.ones
+torch.set_num_threads(2)
+symsum.accelerate(min_elements=0, skip="memory")
+def check(name, function, *arguments):
+    before, taken = mib("VmRSS"), torch.ops.symsum._calls_taken(name)
+    with open("/proc/self/clear_refs", "w") as file:
+        file.write("5")  # This resets the peak.
+    results = torch.utils._pytree.tree_leaves(function(*arguments))
+    extra = mib("VmHWM") - before - sum(x.nbytes for x in results) / MIB
+    assert extra < 24, (function, [getattr(x, "shape", x) for x in arguments], extra)
+    assert torch.ops.symsum._calls_taken(name) == taken + 1
+check("mm", torch.mm, ones(100, 4096), ones(4096, 4096))
+check("mm", torch.mm, ones(40, 400_000), ones(400_000, 40))
+check("bmm", torch.matmul, ones(1024, 1024).half(), ones(32, 1024, 20).half())
+check("int_mm", torch._int_mm, ones(20, 8192, dtype=torch.int8), ones(8192, 8192, dtype=torch.int8))
+x = ones(1, 16, 900, 900)
+for taps, stride, groups in (3, 1, 1), (5, 2, 1), (3, 1, 16):
+    weight, settings = ones(16, 16 // groups, taps, taps), ([stride], [1], [1], False, [0], groups)
+    check("convolution", torch.convolution, x, weight, None, *settings)
+    grad = torch.convolution(x, weight, None, *settings)
+    check("convolution", aten.convolution_backward, grad, x, weight, [16], *settings, [True] * 3)
+x = ones(1, 1, 6000, 16)
+check("attention", F.scaled_dot_product_attention, x, x, x, ones(1, 6000))
+saved = aten._scaled_dot_product_flash_attention_for_cpu(x, x, x)
+backward = aten._scaled_dot_product_flash_attention_for_cpu_backward
+check("attention", backward, x, x, x, x, *saved, 0.0, False)
+""")
+
+
 def test_running_out_of_addresses_never_aborts(run):
     run("""
 import torch.nn.functional as F

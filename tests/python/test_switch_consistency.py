@@ -39,7 +39,15 @@ def test_a_trace_is_torchs_and_follows_new_inputs(code):
 
 FUNCTIONS = {
     **{name: getattr(torch, name) for name in ("sqrt", "exp", "log", "tanh")},
-    "gelu": partial(F.gelu, approximate="tanh"),
+    "gelu": F.gelu,
+    "gelu by tanh": partial(F.gelu, approximate="tanh"),
+    "silu": torch._C._nn.silu,
+}
+#: Unlike the other functions, these convert neither their input nor their result.
+ACTIVATIONS_IN_PLACE = {
+    "gelu": torch.ops.aten.gelu_,
+    "gelu by tanh": partial(torch.ops.aten.gelu_, approximate="tanh"),
+    "silu": torch.ops.aten.silu_,
 }
 
 
@@ -48,7 +56,8 @@ FUNCTIONS = {
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_functions_bits_depend_on_neither_size_nor_form(name, least):
     function, x = FUNCTIONS[name], torch.rand(300, 200) * 6
-    in_place = getattr(torch, name + "_", partial(torch.ops.aten.gelu_, approximate="tanh"))
+    x = 2 * x - 6 if name in ACTIVATIONS_IN_PLACE else x
+    in_place = ACTIVATIONS_IN_PLACE.get(name) or getattr(torch, name + "_")
     with symsum.accelerate(min_elements=least):
         expected, columns, same = function(x), torch.stack([x, x], -1), x.clone()
         forms = [
@@ -57,6 +66,7 @@ def test_a_functions_bits_depend_on_neither_size_nor_form(name, least):
             function(columns[..., 0]),
             function(x.expand(2, -1, -1))[1],
             in_place(x.clone()),
+            torch.stack([in_place(row) for row in x.clone()]),
             in_place(columns.clone()[..., 1]),
             function(same, out=same),
             function(x, out=torch.empty(0)),
@@ -66,11 +76,62 @@ def test_a_functions_bits_depend_on_neither_size_nor_form(name, least):
         ]
         assert_equal(forms, [expected] * len(forms))
         assert_equal(torch.stack([function(one) for one in x[0]]), expected[0])
-        if name != "gelu":
+        if name not in ACTIVATIONS_IN_PLACE:
             for dtype in (torch.float64, torch.bfloat16):
                 assert_equal(function(x, out=torch.empty(0, dtype=dtype)), expected.to(dtype))
             whole = torch.arange(-5, 5000)
             assert_equal(function(whole), function(whole.float()))
+
+
+GRADIENTS = {"gelu": torch.ops.aten.gelu_backward, "silu": torch.ops.aten.silu_backward}
+
+
+@pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
+@pytest.mark.parametrize("least", [None, 0])
+@pytest.mark.parametrize("name", GRADIENTS)
+def test_a_gradients_bits_depend_on_neither_size_nor_form(name, least):
+    function, (grad, x) = GRADIENTS[name], torch.randn(2, 300, 200) * 3
+    with symsum.accelerate(min_elements=least):
+        expected, columns, leaf = function(grad, x), torch.stack([grad, x], -1), x.clone()
+        same_grad, same_x = grad.clone(), x.clone()
+        forms = {
+            "rows": torch.stack([function(*rows) for rows in zip(grad, x, strict=True)]),
+            "transposed": function(grad.T, x.T).T,
+            "in two orders": function(grad.T.contiguous().T, x),
+            "strided": function(*columns.unbind(-1)),
+            "broadcast": function(grad, x.expand(2, -1, -1))[1],
+            "by autograd": torch.autograd.grad(FUNCTIONS[name](leaf.requires_grad_()), leaf, grad)[
+                0
+            ],
+            "to an empty out": function(grad, x, grad_input=torch.empty(0)),
+            "to a resized out": function(grad, x, grad_input=torch.empty(7)),
+            "to a transposed out": function(grad, x, grad_input=torch.empty(200, 300).T),
+            "to a strided out": function(grad, x, grad_input=torch.empty(300, 200, 2)[..., 0]),
+            "over the gradient": function(same_grad, x, grad_input=same_grad),
+            "over the input": function(grad, same_x, grad_input=same_x),
+        }
+        singles = torch.stack([function(*ones) for ones in zip(grad[0], x[0], strict=True)])
+    assert_equal(singles, expected[0])
+    assert [form for form, found in forms.items() if not torch.equal(found, expected)] == []
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *FUNCTIONS.values(),
+        *(lambda x, own=own: own(x.clamp(-3, 3), x) for own in GRADIENTS.values()),
+    ],
+    ids=[*FUNCTIONS, *(name + " backward" for name in GRADIENTS)],
+)
+def test_the_short_path_has_the_long_paths_bits_on_any_float(function):
+    x = torch.randint(-(2**31), 2**31, (40_000,), dtype=torch.int32).view(torch.float32)
+    x[::3] = torch.randn(13_334) * 10
+    x[:7] = torch.tensor([0.0, -0.0, math.inf, -math.inf, math.nan, 1e-45, -3e38])
+    with symsum.accelerate(min_elements=0):
+        long = function(x)
+        short = torch.cat([function(piece) for piece in x.split([*range(1, 150), 28_825])])
+    assert_equal(short, long)
+    assert_equal(*(y.signbit() & ~y.isnan() for y in (short, long)))
 
 
 @pytest.mark.parametrize("function", [*FUNCTIONS.values(), torch.isnan])
