@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 import torch
+import torch.nn.functional as F
 from switch_calls import MAKERS
 from table import needs_torchscript
 from torch._subclasses import FakeTensorMode
@@ -74,13 +75,16 @@ def test_a_skipped_op_is_left_alone_with_all_that_its_kernel_calls(name):
 def test_the_thresholds():
     small, large = torch.randn(9, 3), torch.randn(100_000, 3)
     with symsum.accelerate():
+        # These have a short path.
+        with taking("gt", "eq", "ne", "add", "mul", "div"):
+            program(small)
         with taking():
-            program(small), small.nonzero(), large.sum(), large.amax(), large + large
+            program(small.double()), small.nonzero(), large.sum(), large.amax(), large + large
         with taking(*PROGRAM, among=PROGRAM):
             program(large)
-    for least, names in [(27, ["sum"]), (28, [])]:
+    for least, names in [(27, ["sum", "mul"]), (28, [])]:
         with symsum.accelerate(min_elements=least), taking(*names):
-            small.sum()
+            small.sum(), small * 2
 
 
 @pytest.mark.parametrize(
@@ -184,6 +188,28 @@ def test_tensors_with_symbolic_sizes():
         assert x.t().contiguous().is_contiguous()
 
 
+SHORT = {"add": lambda x: x + x, "mul": lambda x: x.mul_(2), "lt": lambda x: x < 1, "silu": F.silu}
+
+
+@pytest.mark.parametrize("name", SHORT)
+def test_the_short_path_heeds_the_settings(name):
+    x = torch.randn(16, 64)
+    with symsum.accelerate(min_elements=0), taking(name):
+        SHORT[name](x)
+    with symsum.accelerate(exact=True), taking(*{name} - {"silu"}):
+        SHORT[name](x)
+    with symsum.accelerate(skip=name), taking():
+        SHORT[name](x)
+
+
+def test_the_short_path_tells_autograd_of_a_write():
+    y = torch.randn(9, requires_grad=True).exp()
+    with symsum.accelerate(), torch.no_grad(), taking("add"):
+        y += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
 def test_small_operands_are_taken_where_that_wins():
     column, row, rows = torch.randn(300, 1), torch.randn(300), torch.randn(50, 10)
     with symsum.accelerate(), taking("lt", "mean"):
@@ -231,7 +257,7 @@ def test_it_declines_while_subnormals_are_flushed():
     torch.set_flush_denormal(True)
     try:
         with symsum.accelerate(min_elements=0), taking():
-            program(x), x.nonzero()
+            program(x), x.nonzero(), x.mul_(2), F.silu(x)
     finally:
         torch.set_flush_denormal(False)
 

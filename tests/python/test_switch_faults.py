@@ -47,7 +47,8 @@ for name, old in before.items():
     new = {line for line in torch._C._dispatch_dump(name).splitlines() if "inactive" not in line}
     for key in {line.partition(":")[0] for line in new - set(old)}:
         assert any(line.startswith(key + ":") for line in old), (name, key)
-        assert not any(line.startswith("CompositeImplicit") for line in old), name
+        # Torch decomposes no op on the CPU that has a kernel for it, as `silu_backward` has.
+        assert key == "CPU" or not any(line.startswith("CompositeImplicit") for line in old), name
         print(key)
 model = type("Model", (torch.nn.Module,), {"forward": lambda _, x: x.isfinite()})()
 program = torch.export.export(model, (torch.ones(3),)).run_decompositions()

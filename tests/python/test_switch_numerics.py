@@ -187,12 +187,9 @@ def test_an_input_that_changes_during_a_sort_still_gives_a_permutation():
     assert all(order.bincount().eq(1).all() for order in orders)
 
 
-def test_a_broadcast_factor_of_halves_is_not_written_out():
-    weights, batch = torch.randn(128, 128).half(), torch.randn(8, 128, 20).half()
-    with symsum.accelerate(min_elements=0):
-        before = control("_calls_taken", "bmm")
-        weights @ batch
-        assert control("_calls_taken", "bmm") == before
+def test_a_factor_of_halves_may_be_broadcast():
+    weights, batch = (torch.randint(-3, 4, sizes).half() for sizes in [(128, 128), (8, 128, 20)])
+    assert torch.equal(*both("bmm", lambda: weights @ batch))
 
 
 @pytest.mark.parametrize("sizes", [(1, 800, 1600, 790), (700, 20, 30, 40)])
