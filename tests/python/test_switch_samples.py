@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 import symsum
 from symsum.bench import operands, samples
-from symsum.bench.search_for_cliffs.calls import CALLS
+from symsum.bench.search_for_cliffs.calls import CALLS, op_of
 from symsum.bench.search_for_cliffs.draw import Draw
 from symsum.bench.search_for_cliffs.run import search
 from symsum.bench.switched import contest
@@ -20,7 +20,17 @@ NAMES, EXACT = control("_overrides"), set(control("_overrides", True))
 
 #: Some of their calls are taken only under the profile for AMD's processors, where MKL is slower.
 AMD_ONLY = {"mm", "addmm", "mv", "sqrt", "exp", "log", "tanh", "batch_norm"}
-UNSURE = set() if control("_thresholds") == "amd" else AMD_ONLY
+IS_AMD = control("_thresholds") == "amd"
+#: With VNNI, torch's product of integers is quick.
+NEVER_TAKEN = {"int_mm"} if "avx512_vnni" in Path("/proc/cpuinfo").read_text() else set()
+#: Torch's own kernels for these make small calls, which have a short path.
+IN_PASSING = {"x.mean(1)": {"div"}, "torch.multinomial(dense, 1)": {"eq", "ge", "lt"}}
+
+
+def unsure(code):
+    """The ops that may or may not take a call. Some of Intel's processors multiply float16."""
+    halves = {"convolution", "attention"} if "half_" in code else set()
+    return IN_PASSING.get(code, set()) | (set() if IS_AMD else AMD_ONLY | halves)
 
 
 def observe(code, make, **settings):
@@ -47,8 +57,16 @@ def assert_as_torch(code, make, **settings):
         x = make(name)
         return x.double() if x is not None and x.is_floating_point() else x
 
+    wide = observe(code, widened, enabled=False)[0]
+    if "convolution" in takers:
+        # Winograd's method has a bound of its own, on the RMS error.
+        by_default, (ours, _) = ours, observe(code, make, **settings, skip="winograd")
+        for a, direct, b, exact in zip(by_default, ours, theirs, wide, strict=True):
+            assert a.stride() == b.stride()
+            assert a.equal(direct) or (a - exact).norm() <= 3 * (b - exact).norm()
+
     # Where the bits may differ, ours are as near to float64's as torch's are, or within rounding.
-    for a, b, exact in zip(ours, theirs, observe(code, widened, enabled=False)[0], strict=True):
+    for a, b, exact in zip(ours, theirs, wide, strict=True):
         assert (a.dtype, a.stride()) == (b.dtype, b.stride())
         epsilon = torch.finfo(a.dtype).eps if a.is_floating_point() else 0
         assert (a - exact).abs().max() <= max(
@@ -62,7 +80,7 @@ def test_with_default_thresholds_exactly_the_listed_ops_take_a_call(code):
     # It is cut into many tasks, which an odd number of threads shares out unevenly.
     torch.set_num_threads(3)
     make = operands.of_size(samples.SIZE)
-    assert assert_as_torch(code, make) ^ samples.CALLS[code] <= UNSURE
+    assert assert_as_torch(code, make) ^ (samples.CALLS[code] - NEVER_TAKEN) <= unsure(code)
     if not samples.CALLS[code] <= EXACT:
         assert assert_as_torch(code, make, exact=True) <= {*EXACT, *samples.SOMETIMES_EXACT}
 
@@ -95,7 +113,7 @@ def test_small_calls_are_left_unless_they_are_forced(name):
 
 def test_every_op_has_its_samples_and_its_row():
     assert list(samples.SAMPLES) == NAMES
-    assert CALLS.keys() == set(NAMES)
+    assert set(map(op_of, CALLS)) == set(NAMES)
     page = (Path(__file__).parents[2] / "docs/switch.md").read_text()
     assert samples.table() in page, "paste what `python -m symsum.bench.samples` prints"
 
@@ -111,10 +129,18 @@ def test_the_search_finds_a_slow_call_and_measures_it_again(monkeypatch):
     assert all(cliff.ratio("torch") < 0.5 for cliff in finding.cliffs)
 
 
-@pytest.mark.parametrize("name", NAMES)
+def test_the_searches_of_an_op_are_chosen_together_or_alone():
+    def chosen(text):
+        return [finding.name for finding in search(quick=True, threads=[1], only=[text])]
+
+    assert chosen("search of add:") == ["add", "add of small tensors"]
+    assert chosen("search of add of small tensors:") == ["add of small tensors"]
+
+
+@pytest.mark.parametrize("name", CALLS)
 def test_the_search_draws_calls_that_an_op_can_take(name):
     def is_taken(seed):
         draw = Draw(f"{name} {seed}")
-        return name in observe(CALLS[name](draw), draw.operands.get, min_elements=0)[1]
+        return op_of(name) in observe(CALLS[name](draw), draw.operands.get, min_elements=0)[1]
 
     assert any(map(is_taken, range(20)))

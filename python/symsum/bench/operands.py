@@ -73,6 +73,19 @@ def _few(rows: int) -> Shape:
     return lambda size: (rows, math.isqrt(size))
 
 
+def _int8(shape: Shape) -> Callable[[int], Tensor]:
+    return lambda size: torch.randint(-128, 128, shape(size), dtype=torch.int8)
+
+
+def _features(fewer: int) -> Shape:
+    return lambda size: _images(2, 32, least=4)(size // fewer)
+
+
+def _heads(size: int) -> tuple[int, ...]:
+    """A batch of 4 heads of 64 tokens."""
+    return max(size // 2**16, 1), 4, 64, 32
+
+
 def _targets(width: int) -> Callable[[int], Tensor]:
     """For each row of that width, one of a tenth as many. Low numbers are the most common."""
     return lambda size: (torch.rand(max(size // width, 1)) ** 2 * (size // width // 10)).long()
@@ -132,6 +145,24 @@ OPERANDS: dict[str, Callable[[int], Tensor]] = {
     "sobel": _normal(_fixed(2, 1, 3, 3)),
     "taps": _normal(_fixed(1, 1, 9)),
     **{f"blur_{side}": _normal(_fixed(3, 1, side, side)) for side in (3, 5, 11)},
+    # A network's layers. Maps and heads have a fraction of the elements, since each is used often.
+    "tall": _normal(_rows(20)),
+    "mixing": _normal(_fixed(20, 20)),
+    "int8_tokens": _int8(_few(32)),
+    "int8_weights": _int8(lambda size: (math.isqrt(size),) * 2),
+    "features": _normal(_features(8)),
+    "features_last": _nhwc(_features(8)),
+    "half_features": _normal(_features(64), torch.half),
+    "sound": _normal(lambda size: (1, 32, max(size // 256, 16))),
+    **{f"kernel_{side}": _normal(_fixed(32, 32, side, side)) for side in (1, 2, 3)},
+    "half_kernel": _normal(_fixed(32, 32, 3, 3), torch.half),
+    "depthwise": _normal(_fixed(32, 1, 3, 3)),
+    "shift": _normal(_fixed(32)),
+    **dict.fromkeys("qkv", _normal(_heads)),
+    **dict.fromkeys(["half_q", "half_k", "half_v"], _normal(_heads, torch.half)),
+    "visible": _mask(_fixed(64, 64), density=0.9),
+    # Larger ones would miss the short path.
+    **dict.fromkeys(["small", "small2"], _normal(lambda size: _square(min(size, 16_000)))),
     # Ordering.
     "scores": _shuffled(_vector),
     "vocabulary": _shuffled(lambda size: _rows(min(size, 50_000))(size)),

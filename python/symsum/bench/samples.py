@@ -23,6 +23,7 @@ class Samples(NamedTuple):
 
 _NORMALISE = "F.batch_norm({}, mean, variance, weight, bias, training={})"
 _SCATTER = "nodes_{0}.{1}(0, to_{0}[:, None].expand(-1, {0}), messages_{0}{2})"
+_ATTEND = "F.scaled_dot_product_attention({})"
 _UPSAMPLE = "F.interpolate(maps, scale_factor=2, mode='bilinear')"
 
 SAMPLES = {
@@ -54,14 +55,24 @@ SAMPLES = {
         ],
         ["torch.where(mask, a, turned.t())"],
     ),
-    "eq": Samples(["x == 1.5", "a == b", "x.isfinite()", "longs == 0", "torch.where(longs == 0)"]),
-    "ne": Samples(["x != 1.5", "x.isfinite()"]),
-    "lt": Samples(
-        ["x < 1.5", "a < b", "a < row", "column < row", "longs < longs2"], ["bytes < bytes2"]
+    "eq": Samples(
+        [
+            "x == 1.5",
+            "a == b",
+            "x.isfinite()",
+            "longs == 0",
+            "torch.where(longs == 0)",
+            "small == 1.5",
+        ]
     ),
-    "le": Samples(["x <= 1.5"]),
-    "gt": Samples(["x > 1.5", "bfloats > 0", "bytes > 0"]),
-    "ge": Samples(["x >= 1.5"]),
+    "ne": Samples(["x != 1.5", "x.isfinite()", "small != 1.5"]),
+    "lt": Samples(
+        ["x < 1.5", "a < b", "a < row", "column < row", "longs < longs2", "small < small2"],
+        ["bytes < bytes2"],
+    ),
+    "le": Samples(["x <= 1.5", "small <= 1.5"]),
+    "gt": Samples(["x > 1.5", "bfloats > 0", "bytes > 0", "small > 0"]),
+    "ge": Samples(["x >= 1.5", "small >= small2"]),
     "isnan": Samples(["x.isnan()"]),
     "isinf": Samples(["x.isinf()"]),
     "bitwise_and": Samples(["column_mask & row_mask"], ["mask & rare"]),
@@ -156,10 +167,10 @@ SAMPLES = {
         ],
         ["dense.norm(dim=1)"],
     ),
-    "add": Samples(["points + points[0]"], ["a + b"]),
-    "sub": Samples(["points - points[0]"]),
-    "mul": Samples(["points * points[0]"]),
-    "div": Samples(["points / points[0]", "F.normalize(points)"]),
+    "add": Samples(["points + points[0]", "small + small2", "small.add_(1.0)"], ["a + b"]),
+    "sub": Samples(["points - points[0]", "small - 1", "small.sub_(small2)"]),
+    "mul": Samples(["points * points[0]", "small * 2.0", "small.mul_(-1)"]),
+    "div": Samples(["points / points[0]", "F.normalize(points)", "small / 3.0", "small.div_(-1)"]),
     "max_pool2d": Samples(
         ["F.max_pool2d(images, 2)", "F.max_pool2d(nchw, 3, 2, 1)", "F.max_pool2d(images, 3, 1, 1)"],
         ["F.max_pool2d(nhwc, 3, 2, 1)"]
@@ -172,11 +183,11 @@ SAMPLES = {
     ),
     "mm": Samples(
         [
-            "F.linear(tokens_1, weights)",
+            "F.linear(tokens_32, weights)",
             "tokens_4 @ weights",
             "points @ rotation.T",
-            *(f"F.linear(tokens_{rows}, weights)" for rows in (2, 4, 8)),
-            *(f"tokens_{rows} @ weights" for rows in (1, 2, 8)),
+            *(f"F.linear(tokens_{rows}, weights)" for rows in (1, 2, 4, 8, 16)),
+            *(f"tokens_{rows} @ weights" for rows in (1, 2, 8, 16, 32)),
             *(
                 f"F.linear({half}tokens_{rows}, {half}weights)"
                 for half in ("half_", "bf_")
@@ -185,16 +196,31 @@ SAMPLES = {
             "bf_tokens_1 @ bf_weights",
             "weights @ tokens_4.T",
             "F.linear(half_tokens_32, half_weights)",
+            "tall @ mixing",
+            BACKWARD + "F.linear(weight=mixing, input=tall)",
         ],
-        ["F.linear(tokens_32, weights)", "F.linear(tokens_16, weights)", "tokens_16 @ weights"],
+        ["tall.double() @ mixing.double()"],
     ),
     "addmm": Samples(
-        ["F.linear(tokens_4, weights, weights[0])", "weights[0].addmm(tokens_4, weights)"]
+        [
+            "F.linear(tokens_4, weights, weights[0])",
+            "weights[0].addmm(tokens_4, weights)",
+            "F.linear(tokens_32, weights, weights[0])",
+        ]
     ),
     "mv": Samples(["weights @ tokens_1[0]", "weights.T @ tokens_1[0]"]),
-    "bmm": Samples(["poses @ poses", "poses[:, :3, :3] @ poses[:, 1:, 1:]"]),
+    "bmm": Samples(
+        ["poses @ poses", "q @ k.mT", "poses[:, :3, :3] @ poses[:, 1:, 1:]", BACKWARD + "q @ k.mT"]
+    ),
+    "baddbmm": Samples(
+        ["v[0, 0, :, :1].baddbmm(q.flatten(0, 1), k.flatten(0, 1).mT, alpha=0.125)"]
+    ),
+    "int_mm": Samples(
+        ["torch._int_mm(int8_tokens, int8_weights.T)", "torch._int_mm(int8_tokens, int8_weights)"]
+    ),
     "convolution": Samples(
         [
+            "F.conv2d(features, kernel_3, shift, padding=1)",
             "F.conv2d(grey, sobel, padding=1)",
             "F.conv2d(images, blur_5, groups=3)",
             "F.conv1d(signal, taps, padding=4)",
@@ -206,8 +232,32 @@ SAMPLES = {
             BACKWARD + "F.conv2d(images, blur_5, groups=3)",
             BACKWARD + "F.conv2d(weight=blur_5, input=images, groups=3)",
             BACKWARD + "F.conv2d(weight=sobel, input=grey, padding=1)",
+            "F.conv2d(images, blur_3.transpose(0, 1))",
+            "F.conv2d(features, kernel_1)",
+            "F.conv2d(features, kernel_3, stride=2, padding=1)",
+            "F.conv2d(features_last, kernel_3, padding=1)",
+            "F.conv2d(features, kernel_3[:, :16].contiguous(), stride=2, groups=2)",
+            "F.conv2d(features, depthwise, padding=1, groups=32)",
+            "F.conv_transpose2d(features, kernel_2, stride=2)",
+            "F.conv1d(sound, kernel_3[:, :, 0].contiguous(), dilation=3)",
+            "F.conv2d(half_features, half_kernel)",
+            BACKWARD + "F.conv2d(features, kernel_3, padding=1)",
+            BACKWARD + "F.conv2d(weight=kernel_3, input=features, padding=1)",
+            BACKWARD + "F.conv2d(features, depthwise, padding=1, groups=32)",
         ],
-        ["F.conv2d(images, blur_3.transpose(0, 1))"],
+        ["F.conv2d(features.double(), kernel_1.double())"],
+    ),
+    "attention": Samples(
+        [
+            _ATTEND.format("q, k, v"),
+            _ATTEND.format("q, k, v, is_causal=True"),
+            _ATTEND.format("q, k, v, visible"),
+            _ATTEND.format("q, k[:, :2], v[:, :2], enable_gqa=True"),
+            _ATTEND.format("q[:, :, :1], k, v"),
+            _ATTEND.format("half_q, half_k, half_v"),
+            BACKWARD + _ATTEND.format("q, k, v"),
+        ],
+        [_ATTEND.format("q.double(), k.double(), v.double()")],
     ),
     "bernoulli": Samples(["F.dropout(dense, 0.1)", "torch.empty_like(x).bernoulli_(0.3)"]),
     "uniform": Samples(["torch.rand(x.shape)", "torch.rand(x.shape, dtype=torch.double)"]),
@@ -233,7 +283,13 @@ SAMPLES = {
             *(f"{x}.unique(return_inverse=True, return_counts=True)" for x in ("ids", "scores")),
         ]
     ),
-    "isin": Samples(["torch.isin(ids, ids[:1000])", "torch.isin(labels, labels[:10])"]),
+    "isin": Samples(
+        [
+            "torch.isin(ids, ids[:1000])",
+            "torch.isin(labels, labels[:1])",
+            "torch.isin(labels, labels[:10])",
+        ]
+    ),
     "scatter_add": Samples([_SCATTER.format(width, "scatter_add", "") for width in (8, 1, 64)]),
     "scatter_reduce": Samples(
         [_SCATTER.format(width, "scatter_reduce", ", 'amax'") for width in (8, 1)]
@@ -245,7 +301,11 @@ SAMPLES = {
     "exp": Samples(["normal.exp()"]),
     "log": Samples(["dense.log()"]),
     "tanh": Samples(["normal.tanh()"]),
-    "gelu": Samples(["F.gelu(normal, approximate='tanh')"], ["F.gelu(normal)"]),
+    "gelu": Samples(
+        ["F.gelu(normal)", "F.gelu(normal, approximate='tanh')", BACKWARD + "F.gelu(normal)"],
+        [BACKWARD + "F.gelu(normal, approximate='tanh')"],
+    ),
+    "silu": Samples(["F.silu(normal)", BACKWARD + "F.silu(normal)"]),
     "softmax": Samples(["points.softmax(1)", "rows_of_10.softmax(1)"], ["dense.softmax(1)"]),
     "log_softmax": Samples(["rows_of_2.log_softmax(1)", "rows_of_10.log_softmax(1)"]),
     "grid_sample": Samples(

@@ -16,10 +16,12 @@ import symsum
 from .floors import read_and_write
 from .harness import FORCED, OURS, Contest, Run
 
-#: In front of a line of code, this times its backward pass; and this, both passes.
+#: In front of a line of code, this times its backward pass; and this, both passes. It is to the
+#: operands that require a gradient, or else to the first float tensor that the code names.
 BACKWARD, BOTH = "backward of ", "both passes of "
 #: Code with one of these in it may round differently under the switch.
 _ROUNDED = r"@|linear|addmm|conv|sqrt|exp\(|log\(|tanh|softmax|grid_sample|interpolate"
+_ROUNDED += r"|bmm|attention|gelu|silu"
 #: Gives the tensor that a name in some code stands for, if any.
 Make = Callable[[str], Tensor | None]
 
@@ -48,13 +50,12 @@ def contest(code: str, make: Make, floor: bool = True) -> Contest:
     run = forward = as_function(line, operands)
     floats = [x for x in operands.values() if x.is_floating_point()]
     if line != code:
-        y = (floats[0].requires_grad_(), forward())[1]
+        learnt = [x for x in floats if x.requires_grad] or [floats[0].requires_grad_()]
+        y = forward()
         grad, again = torch.empty_like(y).copy_(torch.rand(y.shape)), code.startswith(BOTH)
 
         def run() -> object:
-            return torch.autograd.grad(
-                forward() if again else y, floats[0], grad, retain_graph=True
-            )
+            return torch.autograd.grad(forward() if again else y, learnt, grad, retain_graph=True)
 
     elif re.search("rand|dropout|bernoulli|exponential|multinomial", code):
 

@@ -1,4 +1,4 @@
-"""For each op under the switch, a function that draws a call of it, and returns its code."""
+"""The searches. Each draws a call of an op under the switch, and returns its code."""
 
 import math
 from collections.abc import Callable
@@ -7,17 +7,12 @@ from functools import partial
 import torch
 
 from ..switched import BACKWARD
+from . import layers, products
 from .draw import FEWEST, FLOATS, MOST, NUMBERS, Draw
 
-#: The most multiplications in a call.
+#: The most multiplications in a filter or a pooling.
 WORK = 10**8
 WIDE = (torch.float32, torch.float32, torch.float32, torch.float64)
-
-
-def _either_pass(draw: Draw, code: str) -> str:
-    """The backward pass is to the first float tensor that the code names."""
-    has_floats = any(x.is_floating_point() for x in draw.operands.values())
-    return draw.one_of("", BACKWARD * has_floats) + code
 
 
 def _on_one(template: str, dtypes: list[torch.dtype], draw: Draw, fewest: int = FEWEST) -> str:
@@ -47,6 +42,18 @@ def _arithmetic(sign: str, draw: Draw) -> str:
     return f"x {sign} {draw.values('y', [draw.one_of(size, 1) for size in shape], dtype)}"
 
 
+def _small(name: str, draw: Draw) -> str:
+    """Arithmetic or a comparison on a few contiguous float32."""
+    shape = draw.shape(fewest=1, most=2**15)
+    draw.values("x", shape, torch.float32, odd=0)
+    if name not in _SIGNS and draw.one_of(True, False):
+        # Any other number would take the values to infinity or to zero, call by call.
+        draw.operands["ones"] = torch.ones(shape)
+        return f"x.{name}_({draw.one_of('1.0', 'ones')})"
+    other = draw.one_of("2", "0.5", "y", "y")
+    return f"x.{name}({draw.values('y', shape, torch.float32, odd=0) if other == 'y' else other})"
+
+
 def _masked(template: str, draw: Draw) -> str:
     shape, dtype = draw.shape(), draw.one_of(*NUMBERS)
     for name in ("target", "x"):
@@ -55,7 +62,7 @@ def _masked(template: str, draw: Draw) -> str:
     draw.mask("mask", draw.broadcast(shape))
     if "other" in template:
         draw.values("other", draw.one_of([], draw.broadcast(shape)), dtype)
-    return template if "_(" in template else _either_pass(draw, template)
+    return template if "_(" in template else draw.either_pass(template)
 
 
 def _copy(draw: Draw) -> str:
@@ -133,7 +140,7 @@ def _pool(name: str, dtypes: list[torch.dtype], longest: int, draw: Draw) -> str
         stride = size
     padding = draw.one_of([0, 0], [side // 2 for side in size])
     code = f"F.{name}(x, {size}, {stride}, {padding})"
-    return _either_pass(draw, code) if name == "avg_pool2d" else code
+    return draw.either_pass(code) if name == "avg_pool2d" else code
 
 
 def _interpolate(draw: Draw) -> str:
@@ -142,7 +149,7 @@ def _interpolate(draw: Draw) -> str:
     scales = [draw.length(12, 100 * most) / 100 for _ in "hw"]
     scales = draw.one_of(scales, scales[:1] * 2, [2, 2])
     size = [max(int(side * scale), 1) for side, scale in zip(shape[2:], scales, strict=True)]
-    return _either_pass(draw, f"F.interpolate(x, {size}, mode='bilinear')")
+    return draw.either_pass(f"F.interpolate(x, {size}, mode='bilinear')")
 
 
 def _grid_sample(draw: Draw) -> str:
@@ -161,33 +168,10 @@ def _batch_norm(draw: Draw) -> str:
     for name in ("mean", "variance", "weight", "bias"):
         draw.operands[name] = torch.ones(shape[1], dtype=dtype)
     training = draw.one_of(True, True, False) and math.prod(shape) > shape[1]
-    return _either_pass(draw, f"F.batch_norm(x, mean, variance, weight, bias, {training})")
+    return draw.either_pass(f"F.batch_norm(x, mean, variance, weight, bias, {training})")
 
 
-def _product(template: str, draw: Draw) -> str:
-    dtype, (depth, columns) = draw.one_of(*FLOATS), draw.shape(2, fewest=2**13, most=2 * MOST)
-    # Where the processor has no product of 16-bit floats, torch's is very slow.
-    rows = draw.length(1, min(WORK / (1 if dtype.itemsize > 2 else 8) / (depth * columns), 64))
-    if template == "x @ w" and draw.one_of(True, False, False, False):
-        rows, depth, columns = draw.length(FEWEST, MOST // 4), draw.length(1, 5), draw.length(1, 5)
-    draw.values("x", [rows, depth], dtype, odd=0.1)
-    draw.values("w", [depth, columns], dtype, odd=0.8)
-    if "bias" in template:
-        draw.values("bias", draw.one_of([columns], [rows, columns]), dtype, odd=0)
-    return draw.one_of(template, template, _either_pass(draw, template))
-
-
-def _bmm(draw: Draw) -> str:
-    dtype = draw.one_of(*FLOATS, torch.float16, torch.bfloat16)
-    longest = 5 if dtype.itemsize > 2 else 150
-    rows, depth, columns = (draw.length(longest / 10 + 1, longest) for _ in range(3))
-    rows = draw.one_of(rows, draw.length(1, 500))
-    batch = draw.length(1, 2 * MOST / (rows * depth * columns))
-    draw.values("x", [batch, rows, depth], dtype, odd=0.3)
-    return _either_pass(draw, f"x.bmm({draw.values('w', [batch, depth, columns], dtype, odd=0.3)})")
-
-
-def _convolution(draw: Draw) -> str:
+def _filter(draw: Draw) -> str:
     rank, inputs, dtype = draw.one_of(1, 2, 2, 3), draw.one_of(1, 1, 2, 3, 4), draw.one_of(*WIDE)
     outputs = inputs * draw.one_of(1, draw.length(1, 8 // inputs))
     batch, *sides = draw.shape(rank + 1, fewest=64, most=MOST // 2 // outputs)
@@ -200,7 +184,7 @@ def _convolution(draw: Draw) -> str:
     draw.values("w", [outputs, 1, *size], dtype, odd=0)
     padding = draw.one_of(0, [side // 2 for side in size])
     tensors = draw.one_of("x, w", "weight=w, input=x")
-    return _either_pass(draw, f"F.conv{rank}d({tensors}, padding={padding}, groups={inputs})")
+    return draw.either_pass(f"F.conv{rank}d({tensors}, padding={padding}, groups={inputs})")
 
 
 def _random(call: str, dtypes: list[torch.dtype], draw: Draw) -> str:
@@ -239,6 +223,13 @@ def _isin(draw: Draw) -> str:
     return f"torch.isin(x, {draw.values('y', [draw.length(1, math.prod(shape))], dtype, odd=0)})"
 
 
+def _isin_few(draw: Draw) -> str:
+    dtype = draw.one_of(torch.int64, torch.int64, torch.int64, torch.int32, torch.uint8)
+    draw.values("x", draw.shape(), dtype, odd=0.2)
+    draw.values("y", draw.one_of([], [1], [2], [3], [4]), dtype, odd=0)
+    return f"torch.isin(x, y, invert={draw.one_of(False, False, True)})"
+
+
 def _softmax(name: str, draw: Draw) -> str:
     shape = [*draw.shape(1, 2, fewest=64, most=MOST // 32), draw.length(1, 40)]
     return f"{draw.values('x', shape, torch.float32, odd=0.3)}.{name}(-1)"
@@ -253,9 +244,17 @@ def _function(template: str, draw: Draw) -> str:
     )
 
 
+def _activation(name: str, draw: Draw) -> str:
+    """These take every call too, in both passes."""
+    shape = draw.shape(fewest=1)
+    order = draw.one_of(None, None, draw.rng.sample(range(len(shape)), len(shape)))
+    return draw.either_pass(f"F.{name}({draw.signed('x', shape, torch.float32, order, odd=0.3)})")
+
+
 _ALL, _SINGLE = [*NUMBERS, torch.bool], [torch.float32]
 _SIGNS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
+#: A search's name is that of its op. Where an op has several, more words follow.
 CALLS: dict[str, Callable[[Draw], str]] = {
     **{name: partial(_on_one, f"x.{name}({{dims}})", _ALL) for name in ("sum", "count_nonzero")},
     "mean": partial(_on_one, "x.mean({dims})", FLOATS, fewest=100),
@@ -298,13 +297,27 @@ CALLS: dict[str, Callable[[Draw], str]] = {
         name: partial(_arithmetic, sign)
         for name, sign in {"add": "+", "sub": "-", "mul": "*", "div": "/"}.items()
     },
+    **{
+        f"{name} of small tensors": partial(_small, name)
+        for name in (*_SIGNS, "add", "sub", "mul", "div")
+    },
     "max_pool2d": partial(_pool, "max_pool2d", FLOATS, 32),
     "batch_norm": _batch_norm,
-    "mm": partial(_product, "x @ w"),
-    "addmm": partial(_product, "torch.addmm(mat1=x, mat2=w, input=bias)"),
-    "mv": partial(_product, "w.T @ x[0]"),
-    "bmm": _bmm,
-    "convolution": _convolution,
+    "mm": partial(products.plain, False),
+    "mm of few rows": partial(products.thin, "x @ w"),
+    "addmm": partial(products.with_addend, False),
+    "addmm of few rows": partial(products.thin, "torch.addmm(mat1=x, mat2=w, input=bias)"),
+    "mv": partial(products.thin, "w.T @ x[0]"),
+    "bmm": partial(products.plain, True),
+    "bmm of small matrices": products.of_small_matrices,
+    "baddbmm": partial(products.with_addend, True),
+    "int_mm": products.of_integers,
+    "convolution of filters": _filter,
+    "convolution of layers": partial(layers.convolution, layers.usual_layer),
+    "convolution of depthwise layers": partial(layers.convolution, layers.depthwise_layer),
+    "convolution of signals": partial(layers.convolution, layers.signal_layer),
+    "convolution of odd layers": partial(layers.convolution, layers.odd_layer),
+    "attention": layers.attention,
     "bernoulli": partial(_random, "bernoulli_(0.3)", NUMBERS),
     "uniform": partial(_random, "uniform_()", list(WIDE)),
     "normal": partial(_random, "normal_()", _SINGLE),
@@ -317,13 +330,19 @@ CALLS: dict[str, Callable[[Draw], str]] = {
     "median": _median,
     "unique": _unique,
     "isin": _isin,
+    "isin of a few integers": _isin_few,
     "scatter_add": partial(_scatter, "target.scatter_add{_}(0, {index}, x)"),
     "scatter_reduce": partial(_scatter, "target.scatter_reduce{_}(0, {index}, x, {how})"),
     "index_add": partial(_scatter, "target.index_add{_}(0, numbers, x)"),
     **{name: partial(_function, f"torch.{name}(x{{}})") for name in ("sqrt", "exp", "log", "tanh")},
-    "gelu": partial(_function, "F.gelu(x, approximate='tanh'{})"),
+    **{name: partial(_activation, name) for name in ("gelu", "silu")},
+    "gelu by tanh": partial(_function, "F.gelu(x, approximate='tanh'{})"),
     **{name: partial(_softmax, name) for name in ("softmax", "log_softmax")},
     "grid_sample": _grid_sample,
     "interpolate": _interpolate,
     "avg_pool2d": partial(_pool, "avg_pool2d", _SINGLE, 256),
 }
+
+
+def op_of(search: str) -> str:
+    return search.partition(" ")[0]

@@ -11,10 +11,10 @@ from rich.table import Table
 from ...switch import accelerate, control
 from ..harness import OURS, STOCK, Contest, Result, Run, is_chosen, measure, progress
 from ..switched import contest
-from .calls import CALLS
+from .calls import CALLS, op_of
 from .draw import Draw
 
-#: For each op, calls are drawn until the switch has taken so many, or so many have been drawn.
+#: In each search, calls are drawn until the switch has taken so many, or so many have been drawn.
 TAKEN, QUICKLY_TAKEN, DRAWS_FOR_EACH = 200, 3, 4
 #: No call that the switch takes may be under this share of torch's speed.
 CLIFF = 0.8
@@ -26,7 +26,7 @@ ALWAYS_COUNTED = {"sort"}
 
 @dataclass
 class Finding:
-    """What the search found for one op."""
+    """What one search found."""
 
     name: str
     threads: int
@@ -53,9 +53,9 @@ def _first_look(run: Run) -> float:
 
 
 def _try_call(finding: Finding) -> None:
-    name, draw = finding.name, Draw(f"{finding.name} {finding.drawn}")
+    name, draw = op_of(finding.name), Draw(f"{finding.name} {finding.drawn}")
     _set_switch(STOCK)
-    code = CALLS[name](draw)
+    code = CALLS[finding.name](draw)
     run, before = contest(code, draw.operands.get, floor=False).ours, control("_calls_taken", name)
     _set_switch(OURS)
     run()
@@ -65,9 +65,8 @@ def _try_call(finding: Finding) -> None:
     for suspect, seconds in RETRIALS:
         if speed < suspect:
             timed = measure(Contest(run, yardsticks={STOCK: run}, set_up=_set_switch), seconds)
-            result = Result(
-                "cliffs", f"search of {name}", f"{code}: {draw}", size, finding.threads, *timed
-            )
+            series, label = f"search of {finding.name}", f"{code}: {draw}"
+            result = Result("cliffs", series, label, size, finding.threads, *timed)
             speed = result.ratio(STOCK)
     finding.speeds.append(speed)
     if speed < CLIFF:
@@ -75,7 +74,8 @@ def _try_call(finding: Finding) -> None:
 
 
 def search(quick: bool, threads: list[int], only: list[str]) -> list[Finding]:
-    names = [name for name in control("_overrides") if is_chosen(f"search of {name}:", only)]
+    # "search of mm:" chooses all the searches of that op, and "search of mm of few rows:" one.
+    names = [n for n in CALLS if is_chosen(f"search of {op_of(n)}: search of {n}:", only)]
     findings = [Finding(name, count) for count in threads for name in names]
     wanted = QUICKLY_TAKEN if quick else TAKEN
     with accelerate(False):
@@ -88,7 +88,7 @@ def search(quick: bool, threads: list[int], only: list[str]) -> list[Finding]:
 
 
 def show(console: Console, findings: list[Finding]) -> None:
-    columns = ["op", "threads", "drawn", "taken", "mean speed-up", "worst", f"under {CLIFF}"]
+    columns = ["search", "threads", "drawn", "taken", "mean speed-up", "worst", f"under {CLIFF}"]
     table = Table(*columns, title="The search for cliffs under the switch")
     for each in findings:
         speeds = [f"{how(each.speeds):.2f}" if each.speeds else "" for how in (geometric_mean, min)]
