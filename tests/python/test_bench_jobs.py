@@ -218,6 +218,19 @@ def test_the_means_and_the_better_peer(capsys):
     ]
 
 
+def test_a_job_can_be_left_out_of_the_means(capsys):
+    results = [result("a", torch=4, symsum=2, thp=4), result("b", torch=20, symsum=1, thp=5)]
+    results[1].in_means = False
+    report.show(command.Console(width=200), results, [])
+    output = " ".join(capsys.readouterr().out.split())
+    assert "b 20.00× 4.00× geometric mean 2.00× 1.00× jobs in the mean 1 1" in output
+    assert "over torch: 2.00× (2.00 to 2.00), the geometric mean of 1 job." in output
+    assert "b is left out of the means." in output
+
+    report.show(command.Console(width=200), results[1:], [])
+    assert "the geometric mean of" not in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("installed", "asked", "chosen", "missing"),
     [

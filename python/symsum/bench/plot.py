@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
 from .harness import FLOOR, OURS, Result
+from .jobs.runner import JobResult
 from .tables import titled
 
 
@@ -57,7 +58,16 @@ def _by_case(figure: SubFigure, results: list[Result], against: Callable[[Result
     axes, ratios = figure.subplots(), [result.ratio(against(result)) for result in results]
     bars = axes.barh([result.label for result in results], [each - 1 for each in ratios], left=1)
     axes.bar_label(bars, [f"{each:.2f}×" for each in ratios], padding=2)
-    label = f"speed-up, with a geometric mean of {geometric_mean(ratios):.2f}×"
+    counted = [
+        ratio
+        for ratio, result in zip(ratios, results, strict=True)
+        if not isinstance(result, JobResult) or result.in_means
+    ]
+    label = (
+        f"speed-up, with a geometric mean of {geometric_mean(counted):.2f}×"
+        if counted
+        else "speed-up"
+    )
     axes.use_sticky_edges = False
     axes.set(xscale="log", xticks=[], xlabel=label, xmargin=0.3, ymargin=0.01)
     axes.minorticks_off()

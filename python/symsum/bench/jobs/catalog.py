@@ -30,16 +30,16 @@ class Job:
     quick: bool = False
     #: Whether its network can be exported to ONNX, for onnxruntime to run.
     exports: bool = False
+    #: Whether it counts towards the geometric means.
+    in_means: bool = True
 
     @property
     def family(self) -> str:
         return self.file.stem
 
 
-def _job(
-    build: Callable[..., object], *libraries: str, quick: bool = False, exports: bool = False
-) -> Job:
-    return Job(Path(build.__code__.co_filename), build.__name__, libraries, quick, exports)
+def _job(build: Callable[..., object], *libraries: str, **flags: bool) -> Job:
+    return Job(Path(build.__code__.co_filename), build.__name__, libraries, **flags)
 
 
 JOBS = [
@@ -77,6 +77,8 @@ MODELS = [
     # `generate` passes the network a cache that is a Python object, which an ONNX file cannot take.
     _job(chat.chat_float32, "transformers"),
     _job(chat.chat_bfloat16, "transformers"),
+    # With no VNNI its gain is so large that it would hide the others'.
+    _job(chat.chat_int8_prompt, "transformers", "torchao", in_means=False),
     _job(images.resnet, "timm", exports=True),
     _job(images.mobilenet, "timm", exports=True),
     _job(images.yolo, "torchvision", quick=True, exports=True),

@@ -68,8 +68,8 @@ def _contenders_table(threads: int, results: list[JobResult], names: list[str]) 
     for result in results:
         ratios = [_over_torch([result], name) for name in names]
         table.add_row(result.label, *(tables.speed_up(*it) if it else "not run" for it in ratios))
-    columns = [_over_torch(results, name) for name in names]
-    means = [tables.speed_up(geometric_mean(column)) for column in columns]
+    columns = [_over_torch([each for each in results if each.in_means], name) for name in names]
+    means = [tables.speed_up(geometric_mean(column)) if column else "" for column in columns]
     table.add_row("geometric mean", *means, style="bold")
     table.add_row("jobs in the mean", *(str(len(column)) for column in columns))
     if ONNX in names and not all(ONNX in result.timings for result in results):
@@ -107,7 +107,9 @@ def show(console: Console, results: list[JobResult], failures: list[Failure]) ->
         names = list(dict.fromkeys(name for row in rows for name in row.timings if name != STOCK))
         if names != [OURS]:
             console.print(_contenders_table(threads, rows, names))
-        console.print("\n".join(_means(rows)), highlight=False)
+        lines = _means([row for row in rows if row.in_means])
+        lines += [f"{row.label} is left out of the means." for row in rows if not row.in_means]
+        console.print("\n".join(lines), highlight=False)
     tables.warn_of_noise(console, results)
     for each in failures:
         where = tables.titled(f"{each.label} under {each.contender}", each.threads)

@@ -32,6 +32,7 @@ class JobTiming(Timing):
 @dataclass
 class JobResult(Result):
     timings: Mapping[str, JobTiming]
+    in_means: bool = True
 
 
 @dataclass
@@ -104,7 +105,7 @@ def _timing(rounds: list[dict[str, Any]], expected: list[torch.Tensor]) -> JobTi
 def _result(suite: str, job: Job, threads: int, runs: dict[str, list[dict[str, Any]]]) -> JobResult:
     timings = {name: _timing(own, runs[STOCK][0]["results"]) for name, own in runs.items()}
     preempted = max(each["preemptions_per_second"] for own in runs.values() for each in own)
-    return JobResult(suite, job.family, job.name, 1, threads, timings, preempted)
+    return JobResult(suite, job.family, job.name, 1, threads, timings, preempted, job.in_means)
 
 
 def _turns(names: list[str], rounds: int, seed: str) -> list[str]:
