@@ -68,7 +68,10 @@ def _parser() -> argparse.ArgumentParser:
     ).required = False
     bench = commands.add_parser("bench", help="time the operators against their peers")
     bench.add_argument(
-        "suite", nargs="?", choices=SUITES, help="default: all but cores, programs, jobs and models"
+        "suite",
+        nargs="?",
+        choices=SUITES,
+        help="default: all but layers, cores, programs, jobs and models",
     )
     bench.add_argument("--quick", action="store_true", help="fewer cases, and no torch.compile")
     bench.add_argument(

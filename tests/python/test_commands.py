@@ -18,6 +18,7 @@ from symsum.bench import (
     accelerate,
     command,
     harness,
+    layers,
     layouts,
     machine,
     peers,
@@ -25,6 +26,7 @@ from symsum.bench import (
     tables,
     verdict,
 )
+from symsum.bench.layers import cold, contests
 from symsum.switch import control
 
 
@@ -42,7 +44,7 @@ def bench(monkeypatch, capsys):
     return run
 
 
-@pytest.mark.parametrize("suite", USUAL)
+@pytest.mark.parametrize("suite", [*USUAL, "layers"])
 def test_each_suite_agrees_with_its_peers_and_saves_its_results(bench, suite, tmp_path):
     if suite == "launch":
         pytest.importorskip("triton")
@@ -95,6 +97,46 @@ def test_each_suite_agrees_with_its_peers_and_saves_its_results(bench, suite, tm
     assert (abs(pixels - colors.to_rgb("C0")).max(-1) < 0.01).sum() > 1000
     assert pixels.shape[1] == 800
     assert "Its worst case: " in output.split("Verdict: ")[1]
+
+
+def test_products_are_shares_of_a_peak_that_is_always_measured(bench, tmp_path):
+    flags = ["--quick", "--threads", 1, "--json", tmp_path / "out.json"]
+    output = " ".join(bench("layers", "--only", "9 to 64 rows", *flags).split())
+    linear, square = json.loads((tmp_path / "out.json").read_text())["results"]
+    assert list(linear["timings"])[:3] == ["symsum", "torch", "forced"]
+    assert "onnxruntime" in linear["timings"]
+    peak = 384**3 / min(timing["median"] for timing in square["timings"].values())
+    rates = [24 * 768**2 / timing["median"] for timing in linear["timings"].values()]
+    assert " ".join([linear["label"], *(f"{rate / peak:.0%}" for rate in rates)]) in output
+    assert "FMA peak" not in bench("layers", "--only", "silu", *flags)
+
+
+def test_each_series_of_layers_agrees_with_its_peers():
+    smallest = sorted(layers.cases(False, "cpu"), key=lambda case: -case.input_bytes)
+    for case in {case.series: case for case in smallest}.values():
+        with symsum.accelerate(False):
+            contest, results = case.prepare(), {}
+            for name, run in {"symsum": contest.ours, **contest.peers, **contest.apart}.items():
+                contest.set_up(name)
+                results[name] = run()
+            contest.tear_down()
+        for name, result in results.items():
+            harness.check(f"{case.label}: {name}", result, results["symsum"], contest.tolerance)
+    assert torch.backends.mkldnn.enabled
+
+
+def test_in_the_layers_torch_has_the_pool_and_none_of_the_kernels():
+    with symsum.accelerate(False):
+        contests.keep_pool("torch")
+        assert control("_acceleration")[:2] == (True, control("_overrides"))
+
+
+def test_cold_weights_are_equal_and_no_contender_gets_the_last_ones_copy():
+    weights = cold.Weights([1024, 4096], torch.float32)
+    runs = [weights.in_turn(lambda copy: copy, torch.Tensor.detach) for _ in range(2)]
+    given = [runs[turn % 2]() for turn in range(len(weights.copies))]
+    assert len({copy.data_ptr() for copy in given}) * given[0].nbytes >= 128 << 20
+    assert all(copy.equal(given[0]) for copy in given)
 
 
 def test_the_verdict():
@@ -188,8 +230,9 @@ def test_bad_flags_stop_before_any_timing(bench, arguments, cause, capsys, monke
     assert cause in str(stop.value.code) + capsys.readouterr().err
 
 
-def test_a_peer_that_disagrees_is_an_error():
-    contest = harness.Contest(lambda: torch.ones(3), {"liar": lambda: torch.zeros(3)})
+@pytest.mark.parametrize("kind", ["peers", "apart"])
+def test_a_peer_that_disagrees_is_an_error(kind):
+    contest = harness.Contest(lambda: torch.ones(3), **{kind: {"liar": lambda: torch.zeros(3)}})
     with pytest.raises(harness.Disagreement, match="liar"):
         harness.measure(contest, 0)
 

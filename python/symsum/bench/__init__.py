@@ -5,6 +5,6 @@ USUAL = ("activation", "sum", "search", "paired", "cliffs", "accelerate", "launc
 #: The lists of whole jobs, in which each contender has a process of its own.
 JOB_SUITES = ("jobs", "models")
 #: `programs` and the lists of jobs need libraries of their own.
-SUITES = (*USUAL, "cores", "programs", *JOB_SUITES)
+SUITES = (*USUAL, "layers", "cores", "programs", *JOB_SUITES)
 #: Who can run a job.
 CONTENDERS = ("torch", "symsum", "thp", "tcmalloc", "jemalloc", "exact", "compile", "onnxruntime")

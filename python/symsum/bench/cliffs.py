@@ -102,7 +102,7 @@ def _odd_contest(code: str) -> Contest:
     return contest(code, lambda name: ODD[code][name]() if name in ODD[code] else None, floor=False)
 
 
-def _gram(rbf: bool, width: int, backward: bool) -> Contest:
+def gram(rbf: bool, width: int, backward: bool) -> Contest:
     a, b = (torch.randn(ROWS, width, requires_grad=backward) for _ in "ab")
     gamma, grad = 0.5 / width, torch.rand(ROWS, ROWS)
 
@@ -125,7 +125,7 @@ def _gram(rbf: bool, width: int, backward: bool) -> Contest:
 def cases(quick: bool, device: str) -> Iterator[Case]:
     for name, backward, width in product(("rbf", "linear"), (False, True), WIDTHS):
         series = f"Gram matrix, {name} {'forward+backward' if backward else 'forward'}"
-        prepare = partial(_gram, name == "rbf", width, backward)
+        prepare = partial(gram, name == "rbf", width, backward)
         yield Case(series, f"width {width}", 8 * ROWS * width, prepare, quick=width == 64)
     small = [code.format(dim=1, dims=1) for code in CALLS]
     for series, size, lines in [("8 × 64", 2048, small), ("awkward", 8_000_000, AWKWARD)]:

@@ -14,6 +14,8 @@ from . import JOB_SUITES, USUAL, files, layouts, machine, peers, tables, trainin
 from .harness import STOCK, Disagreement, Result, is_chosen, measure, progress, steady_allocator
 from .jobs import catalog, report, runner
 from .jobs.contenders import environments
+from .layers import report as layers_report
+from .layers.products import PEAK
 from .search_for_cliffs import run as cliff_search
 
 #: Seconds of timing a case.
@@ -105,7 +107,11 @@ def run(
         steady_allocator()
         for name in suites:
             found = _run_suite(name, quick, threads, device, only)
+            if name == "layers" and layers_report.lacks_peak(found):
+                found += _run_suite(name, quick, threads, device, [PEAK])
             tables.show(console, found)
+            if name == "layers":
+                layers_report.show(console, found)
             results += found
             if name == "cliffs" and (findings := cliff_search.search(quick, threads, only)):
                 cliff_search.show(console, findings)

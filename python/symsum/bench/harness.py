@@ -23,6 +23,8 @@ FLOOR = "floor"
 FORCED, UNPLANNED = "forced", "unplanned"
 #: ReLU with the switch on, and SymSum with it off.
 RELU_ON, OURS_OFF = "relu, on", "symsum, off"
+#: The switch on a call of the same sizes in float32.
+OURS_IN_FLOAT32 = "symsum, float32"
 #: A timing whose interquartile range exceeds this share of its median is reported as noisy.
 NOISY = 0.15
 #: So is a case whose threads lose their cores this often a second. They then wait for each other in
@@ -54,6 +56,9 @@ class Contest:
     clock: Callable[[Run, int], float] | None = None
     #: Called when the case is over.
     tear_down: Callable[[], object] = lambda: None
+    #: Peers that take no turns, since their threads spin on after a call, as torch's do, and each
+    #: would slow the other. They are timed afterwards, one by one.
+    apart: Mapping[str, Run] = field(default_factory=dict)
 
 
 @dataclass
@@ -146,7 +151,7 @@ def check(name: str, theirs: Any, ours: Any, tolerance: float) -> None:
         found = torch.as_tensor(found).to(expected.device)
         scale = (
             expected.detach().abs().nan_to_num(0, 0).max().item()
-            if tolerance and expected.numel()
+            if tolerance and expected.numel() and expected.dtype != torch.bool
             else 0
         )
         try:
@@ -177,6 +182,15 @@ def _cuda_clock(run: Run, calls: int) -> float:
 
 def _preemptions() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
+
+
+def _let_threads_rest() -> None:
+    """Waits, for up to half a second, until no pool's threads spin."""
+    for _ in range(50):
+        before = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - before < 0.002:
+            return
 
 
 def measure(
@@ -227,4 +241,10 @@ def measure(
     timings = {name: Timing.of(times, first[name]) for name, times in samples.items()}
     if floors:
         timings[FLOOR] = min((timings.pop(name) for name in floors), key=lambda t: t.median)
+    for name, run in contest.apart.items():
+        expected = result(OURS)
+        _let_threads_rest()
+        timings[name] = measure(Contest(run), seconds / 8, device)[0][OURS]
+        check(name, run(), expected, contest.tolerance)
+        _let_threads_rest()
     return timings, preemptions

@@ -12,7 +12,7 @@ import symsum
 
 from .floors import read_and_write
 from .harness import Case, Contest, Run
-from .peers import installed
+from .peers import installed, onnx_session
 
 WIDTHS = (8, 16, 32, 64, 100, 128, 200, 256, 400, 512, 1024)
 #: The pattern of kept and reduced runs, the shape before its last size, and the axes.
@@ -29,18 +29,9 @@ HEADS = (8, 12, 128, 64)
 
 
 def _onnxruntime(x: Tensor, axes: tuple[int, ...]) -> Run:
-    import onnx.parser
-    import onnxruntime
-
-    model = onnx.parser.parse_model(f"""
-        <ir_version: 8, opset_import: ["": 13]>
+    session = onnx_session(f"""
         reduce (float{list(x.shape)} x) => (float[] y) <int64[{len(axes)}] axes = {set(axes)}>
         {{ y = ReduceSum <keepdims = 0> (x, axes) }}""")
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    # Otherwise its pool spins on after a run, and takes a core from the next contender.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     return partial(session.run, None, {"x": x.numpy()})
 
 

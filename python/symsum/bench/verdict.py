@@ -3,14 +3,14 @@
 from collections import defaultdict
 from statistics import geometric_mean
 
-from .harness import FLOOR, FORCED, OURS, OURS_OFF, RELU_ON, UNPLANNED, Result
+from .harness import FLOOR, FORCED, OURS, OURS_IN_FLOAT32, OURS_OFF, RELU_ON, UNPLANNED, Result
 
 #: A series ties if it is within this factor of its rivals.
 MARGIN = 1.1
 #: The most series that a line names.
 NAMED = 5
 #: They are symsum in another guise, or no way to the result.
-NO_RIVALS = {OURS, FLOOR, FORCED, UNPLANNED, RELU_ON, OURS_OFF, "paired_kernel"}
+NO_RIVALS = {OURS, FLOOR, FORCED, UNPLANNED, RELU_ON, OURS_OFF, OURS_IN_FLOAT32, "paired_kernel"}
 
 
 def rival(result: Result) -> str:
