@@ -103,8 +103,13 @@ pub(crate) fn weight_gradient(call: &Gradient, out: &mut ViewMut) -> Result<()> 
                         .multiply(level);
                     }
                 }
-                to_filters(level, sums, stage, outs.get(part).narrow(0, written).narrow(1, read));
-                call.verdict.check(level, values);
+                to_filters(
+                    level,
+                    sums,
+                    stage,
+                    outs.get(part).narrow(0, written).narrow(1, read),
+                    call.verdict,
+                );
             }
         });
     };

@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::transforms::{kind, square};
-use crate::geometry::Slide;
+use super::transforms::{final_scale, kind, square};
+use crate::geometry::{Slide, Verdict};
 use crate::patches::Patch;
 use crate::window::{CHANNELS, Window, pixels};
 use symsum_base::driver::{Span, SpanMut};
@@ -150,7 +150,8 @@ pub(super) fn to_images<const M: usize>(
                         #[inline(always)]
                         |row, column, value| {
                             if row < rows && column < columns {
-                                to.get([row, column]).store(lane, value + bias);
+                                to.get([row, column])
+                                    .store(lane, value.mul_add(final_scale(M), bias));
                             }
                         },
                     );
@@ -220,7 +221,13 @@ pub(super) fn from_filters<const M: usize>(
 }
 
 /// The transpose of [`from_filters`] for F(4, 3), which gives the weights' gradient.
-pub(super) fn to_filters(level: SimdLevel, from: Buffer<3>, stage: &mut [f32], out: Output<4>) {
+pub(super) fn to_filters(
+    level: SimdLevel,
+    from: Buffer<3>,
+    stage: &mut [f32],
+    out: Output<4>,
+    verdict: &Verdict,
+) {
     for outputs in chunks(0..out.sizes[0], CHANNELS) {
         for inputs in chunks(0..out.sizes[1], CHANNELS) {
             let staged = filter_stage(stage, [outputs.len(), inputs.len()]);
@@ -233,6 +240,10 @@ pub(super) fn to_filters(level: SimdLevel, from: Buffer<3>, stage: &mut [f32], o
                     (filter, [3 * CHANNELS, CHANNELS]),
                 );
             });
+            let found = &mut stage[..inputs.len() * 9 * CHANNELS];
+            dispatch!(level, |_simd| found.iter_mut().for_each(|weight| *weight *= final_scale(4)));
+            verdict.check(level, found);
+            let staged = filter_stage(stage, [outputs.len(), inputs.len()]);
             copy(level, staged, out.narrow(0, outputs.clone()).narrow(1, inputs));
         }
     }

@@ -14,10 +14,17 @@ const A: f32 = 0.625;
 const B: f32 = 1.5;
 const AA: f32 = A * A;
 const BB: f32 = B * B;
-/// What interpolation divides the values at 0, at ±A and at ±B by.
-const AT_ZERO: f32 = 1.0 / (AA * BB);
-const AT_A: f32 = 1.0 / (2.0 * AA * (AA - BB));
-const AT_B: f32 = 1.0 / (2.0 * BB * (BB - AA));
+/// The weights that interpolation gives the values at 0, at ±A, at ±B and at infinity. They are all
+/// multiplied by the last, which makes them exact, so a rounded constant adds no error to the sums.
+const AT_ZERO: f32 = 2.0 * (BB - AA);
+const AT_A: f32 = -BB;
+const AT_B: f32 = AA;
+const AT_INFINITY: f32 = 2.0 * AA * BB * (BB - AA);
+
+/// What undoes that, once both axes have been transformed back.
+pub(super) const fn final_scale(side: usize) -> f32 {
+    if side == 2 { 1.0 } else { 1.0 / (AT_INFINITY * AT_INFINITY) }
+}
 
 /// The transforms, as the values of a constant parameter.
 pub(super) mod kind {
@@ -90,14 +97,13 @@ fn line_of<S: Simd, const M: usize, const KIND: u8>(x: [Native<S>; 6]) -> [Nativ
             ]
         }
         (_, kind::FILTER) => {
-            let even_a = x[2].mul_add(AA * AT_A, x[0] * AT_A);
-            let even_b = x[2].mul_add(BB * AT_B, x[0] * AT_B);
+            let (even_a, even_b) = (x[2].mul_add(AA, x[0]), x[2].mul_add(BB, x[0]));
             [
-                x[0] * AT_ZERO,
-                x[1].mul_add(A * AT_A, even_a),
-                x[1].mul_add(-A * AT_A, even_a),
-                x[1].mul_add(B * AT_B, even_b),
-                x[1].mul_add(-B * AT_B, even_b),
+                x[0],
+                x[1].mul_add(A, even_a),
+                x[1].mul_add(-A, even_a),
+                x[1].mul_add(B, even_b),
+                x[1].mul_add(-B, even_b),
                 x[2],
             ]
         }
@@ -105,10 +111,10 @@ fn line_of<S: Simd, const M: usize, const KIND: u8>(x: [Native<S>; 6]) -> [Nativ
             let (even_a, odd_a, even_b, odd_b) =
                 (x[1] + x[2], x[1] - x[2], x[3] + x[4], x[3] - x[4]);
             [
-                x[0] + even_a + even_b,
-                odd_b.mul_add(B, odd_a * A),
-                even_b.mul_add(BB, even_a * AA),
-                odd_b.mul_add(BB * B, odd_a.mul_add(AA * A, x[5])),
+                even_b.mul_add(AT_B, even_a.mul_add(AT_A, x[0] * AT_ZERO)),
+                odd_b.mul_add(B * AT_B, odd_a * (A * AT_A)),
+                even_b.mul_add(BB * AT_B, even_a * (AA * AT_A)),
+                odd_b.mul_add(BB * B * AT_B, odd_a.mul_add(AA * A * AT_A, x[5] * AT_INFINITY)),
                 unused,
                 unused,
             ]
@@ -131,7 +137,7 @@ fn line_of<S: Simd, const M: usize, const KIND: u8>(x: [Native<S>; 6]) -> [Nativ
             [
                 even_b.mul_add(AT_B, even_a.mul_add(AT_A, x[0] * AT_ZERO)),
                 odd_b.mul_add(B * AT_B, odd_a * (A * AT_A)),
-                even_b.mul_add(BB * AT_B, even_a.mul_add(AA * AT_A, x[5])),
+                even_b.mul_add(BB * AT_B, even_a.mul_add(AA * AT_A, x[5] * AT_INFINITY)),
                 unused,
                 unused,
                 unused,
