@@ -9,13 +9,10 @@ use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::error::Result;
 use symsum_base::tensor::layout;
 use symsum_base::tensor::view::{View, ViewMut};
-use symsum_convolution::{
-    MOST_TAPS, Settings, Winograd, convolve, convolve_transposed, weight_gradient,
-};
+use symsum_convolution::{Settings, Winograd, convolve, convolve_transposed, weight_gradient};
 use symsum_reductions::sum;
 
-/// The most that a stride, a dilation or a padding may be, and the most pixels under a depthwise
-/// filter. These bound the kernels' working memory.
+/// The most that a stride, a dilation or a padding may be.
 const FARTHEST: usize = 1 << 12;
 
 /// A convolution that the kernels can take.
@@ -66,14 +63,12 @@ impl Layer {
         let other = second.saturating_mul(settings.groups);
         let (inputs, outputs) = if is_transposed { (first, other) } else { (other, first) };
         require(inputs == channels && first % settings.groups == 0, Declined::Refused)?;
-        require(taps[0] * taps[1] <= MOST_TAPS, Declined::Arguments)?;
+        require(settings.can_take(image_sizes(weight)), Declined::Arguments)?;
 
         let mut out = [batch, outputs, 0, 0];
-        let mut covered = 1;
         for (axis, len) in [height, width].into_iter().enumerate() {
             let (stride, zeros) = (settings.stride[axis], 2 * settings.padding[axis]);
             let reach = (taps[axis] - 1) * settings.dilation[axis] + 1;
-            covered *= reach.max(stride);
             require(extra[axis] < if is_transposed { stride } else { 1 }, Declined::Arguments)?;
             let len = match is_transposed {
                 true => (len - 1)
@@ -83,8 +78,6 @@ impl Layer {
             };
             out[2 + axis] = len.filter(|&len| len > 0).ok_or(Declined::Refused)?;
         }
-        let is_depthwise = [first, second] == [settings.groups, 1];
-        require(!is_depthwise || covered <= FARTHEST, Declined::Arguments)?;
         Ok(Self { settings, is_transposed, out, is_flat, format: format_of(x, weight)? })
     }
 

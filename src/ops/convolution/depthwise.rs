@@ -28,6 +28,8 @@ use symsum_product::{Parts, copy, sum_of_parts};
 
 /// The pixels of the input that a patch aims for. They take 48 KiB.
 const PATCH: usize = 784;
+/// The most pixels in a window, margins included. No filter covers more.
+pub(crate) const MOST_PIXELS: usize = 4096;
 /// The most columns of a patch that has several rows.
 const WIDEST: usize = 128;
 /// The sums that are held at once with AVX-512, and where each takes two registers or more.
@@ -36,8 +38,12 @@ const HELD: usize = 5;
 
 /// How the pixels of the output are cut up, and the cost of each patch of 16 channels.
 fn plan(sizes: [usize; 3], slides @ [down, across]: [Slide; 2]) -> (Patches, Cost) {
-    let area = (PATCH / (down.stride * across.stride).min(PATCH / 16)).max(16);
-    let patches = Patches::new(sizes, area, WIDEST.min(area / 2), 1);
+    let cut = |area: usize| Patches::new(sizes, area, WIDEST.min(area / 2), 1);
+    let mut area = (PATCH / (down.stride * across.stride)).max(1);
+    while area > 1 && Window::buffer_len(slides, cut(area).largest()) > MOST_PIXELS * CHANNELS {
+        area /= 2;
+    }
+    let patches = cut(area);
     let terms = patches.area() * CHANNELS * down.taps * across.taps;
     let bytes = Window::buffer_len(slides, patches.largest()) * size_of::<f32>();
     (patches, Cost::of_multiply_adds(terms, size_of::<f32>()) + Cost::of_bytes(4 * bytes))

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::Winograd;
+use crate::depthwise::MOST_PIXELS;
 use symsum_base::driver::Span;
 use symsum_base::runtime::context::Context;
 use symsum_base::simd::SimdLevel;
@@ -13,7 +14,7 @@ use symsum_base::tensor::view::View;
 use symsum_product::{Input, Output, are_finite};
 
 /// The most taps of a filter. With [`FARTHEST`], it bounds the working memory.
-pub const MOST_TAPS: usize = 4096;
+const MOST_TAPS: usize = 4096;
 /// The most that a stride, a dilation or a padding may be.
 const FARTHEST: usize = 1 << 16;
 
@@ -50,8 +51,19 @@ impl Settings {
         let is_near = steps
             .chain(self.padding.map(|zeros| zeros.max(1)))
             .all(|step| (1..=FARTHEST).contains(&step));
-        ensure!(is_near && height * width <= MOST_TAPS, "the filters are too large");
+        ensure!(
+            is_near && self.can_take([outputs, inputs, height, width]),
+            "the filters are too large"
+        );
         Ok(())
+    }
+
+    /// Whether the filters of `weights` with these sizes are small enough.
+    pub fn can_take(&self, weights @ [_, _, height, width]: [usize; 4]) -> bool {
+        let covered =
+            || self.slides(weights).iter().map(|slide| slide.places(1)).product::<usize>();
+        height * width <= MOST_TAPS
+            && (weights[..2] != [self.groups, 1] || covered() <= MOST_PIXELS)
     }
 
     pub(crate) fn slides(&self, weights: [usize; 4]) -> [Slide; 2] {

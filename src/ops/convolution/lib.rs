@@ -27,8 +27,8 @@ mod transposed;
 mod window;
 mod winograd;
 
+pub use geometry::Settings;
 use geometry::{Forward, Gradient, Verdict};
-pub use geometry::{MOST_TAPS, Settings};
 use symsum_base::runtime::context::Context;
 use symsum_base::tensor::error::Result;
 use symsum_base::tensor::view::{View, ViewMut};

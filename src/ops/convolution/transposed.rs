@@ -7,16 +7,20 @@
 //!
 //! The outputs that are whole strides apart are reached by the same few taps. So each such *phase* of
 //! the output is a convolution with those taps and no stride. A depthwise convolution has so little
-//! arithmetic that it is quicker to spread its input out with zeros, and take all the outputs at once.
+//! arithmetic that it is quicker, with a short stride, to spread its input out with zeros, and take all the outputs at once.
 
 use crate::Winograd;
 use crate::geometry::{Forward, Slide};
 use symsum_base::runtime::cost::Cost;
 use symsum_product::{Buffer, copy};
 
+/// Spreading multiplies the arithmetic by the product of the strides, which may be up to this.
+const MOST_SPREAD: usize = 4;
+
 /// `adjoint` has the slides of the convolution whose transpose is wanted.
 pub(crate) fn run(adjoint: Forward, winograd: Winograd) {
-    if adjoint.is_depthwise() {
+    if adjoint.is_depthwise() && adjoint.slides[0].stride * adjoint.slides[1].stride <= MOST_SPREAD
+    {
         let slides = adjoint.slides.map(|slide| Slide {
             stride: 1,
             padding: slide.reach() as isize - slide.padding,
