@@ -254,6 +254,8 @@ typedef struct SymsumCall {
   bool exact;
   // Whether a convolution may use Winograd's method.
   bool winograd;
+  // Whether torch has oneDNN, and the program has left it on.
+  bool onednn;
   // Replaces every threshold, unless it is negative.
   int64_t min_elements;
   // Torch's default dtype.

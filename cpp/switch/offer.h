@@ -2,6 +2,7 @@
 // op's signature, so it is compiled once.
 #pragma once
 
+#include <ATen/Context.h>
 #include <c10/core/DefaultDtype.h>
 #include <torch/headeronly/version.h>
 
@@ -91,6 +92,7 @@ struct Target {
                                call.in_place,
                                exact,
                                winograd,
+                               at::hasMKLDNN() && at::globalContext().userEnabledMkldnn(),
                                min_elements,
                                code_of(c10::get_default_dtype_as_scalartype()),
                                {TORCH_VERSION_MAJOR, TORCH_VERSION_MINOR},

@@ -78,7 +78,7 @@ impl Layer {
             };
             out[2 + axis] = len.filter(|&len| len > 0).ok_or(Declined::Refused)?;
         }
-        Ok(Self { settings, is_transposed, out, is_flat, format: format_of(x, weight)? })
+        Ok(Self { settings, is_transposed, out, is_flat, format: format_of(call, x, weight, out)? })
     }
 
     /// Makes the numbered result, whose sizes are those of these `images`, and views it as them.
@@ -104,15 +104,24 @@ impl Layer {
     }
 }
 
-/// The layout that all of torch's libraries give the results.
-fn format_of(x: &Tensor, weight: &Tensor) -> Planned<SymsumFormat> {
+/// The layout that torch gives the results, unless that depends on which of its libraries it picks.
+fn format_of(call: &Call, x: &Tensor, weight: &Tensor, out: [usize; 4]) -> Planned<SymsumFormat> {
     if x.sizes().len() == 3 {
-        // Torch makes signals contiguous. But it may then take the weights for channels-last images.
-        let is_row_major = weight.strides()[1] >= weight.strides()[2] * weight.sizes()[2];
-        return require(is_row_major, Declined::UnusualTensor).map(|()| SymsumFormat::Contiguous);
+        // Torch copies signals that are not contiguous, and then makes images of both tensors. Those may
+        // look as if their channels were last.
+        let is_row_major = |x: &Tensor| x.strides() == &layout::row_major(x.sizes())[..];
+        let is_clear = (is_row_major(x) || !x.is_contiguous()) && is_row_major(weight);
+        return require(is_clear, Declined::UnusualTensor).map(|()| SymsumFormat::Contiguous);
     }
-    let is_last = [x, weight].iter().any(|tensor| tensor.suggested == SymsumFormat::ChannelsLast);
-    Ok(if is_last { SymsumFormat::ChannelsLast } else { SymsumFormat::Contiguous })
+    if [x, weight].iter().all(|tensor| tensor.suggested == SymsumFormat::Contiguous) {
+        return Ok(SymsumFormat::Contiguous);
+    }
+    // With one channel or one pixel, either layout has the same order, and only oneDNN's strides are known.
+    let has_one_layout =
+        |[_, channels, height, width]: [usize; 4]| channels > 1 && height * width > 1;
+    let is_clear = call.has_onednn()
+        && [image_sizes(x), image_sizes(weight), out].into_iter().all(has_one_layout);
+    require(is_clear, Declined::UnusualTensor).map(|()| SymsumFormat::ChannelsLast)
 }
 
 fn image_sizes(x: &View) -> [usize; 4] {

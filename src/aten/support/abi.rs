@@ -231,6 +231,8 @@ pub struct SymsumCall {
     pub exact: bool,
     /// Whether a convolution may use Winograd's method.
     pub winograd: bool,
+    /// Whether torch has oneDNN, and the program has left it on.
+    pub onednn: bool,
     /// Replaces every threshold, unless it is negative.
     pub min_elements: i64,
     /// Torch's default dtype.

@@ -115,6 +115,11 @@ impl<'a> Call<'a> {
         self.raw.winograd
     }
 
+    /// Whether torch would use oneDNN.
+    pub(crate) fn has_onednn(&self) -> bool {
+        self.raw.onednn
+    }
+
     /// Whether the op writes to its first argument.
     pub(crate) fn is_in_place(&self) -> bool {
         self.raw.in_place
