@@ -10,6 +10,7 @@ use super::support::{
     require,
 };
 use symsum_base::tensor::dtype::DType;
+use symsum_base::tensor::view::View;
 use symsum_selection::elementwise::{Function, Slope, apply, apply_in_place, differentiate};
 
 macro_rules! function {
@@ -28,16 +29,14 @@ pub(super) const OVERRIDES: &[Override] = &[
     function!(in_every_form, c"silu", "silu", Silu),
     in_every_form(c"gelu", &["gelu", "gelu_", "gelu.out"], plan_gelu)
         .with_short_path(ShortPath::Function(Function::Gelu)),
-    Override::inexact(c"gelu", &["gelu_backward", "gelu_backward.grad_input"], |call| {
+    in_every_form(c"gelu", &["gelu_backward", "gelu_backward.grad_input"], |call| {
         require(read_gelu(call, 2)? == Function::Gelu, Declined::Arguments)?;
         plan_backward(call, Slope::Gelu)
     })
-    .at_any_size()
     .with_short_path(ShortPath::Gradient(Slope::Gelu)),
-    Override::inexact(c"silu", &["silu_backward", "silu_backward.grad_input"], |call| {
+    in_every_form(c"silu", &["silu_backward", "silu_backward.grad_input"], |call| {
         plan_backward(call, Slope::Silu)
     })
-    .at_any_size()
     .with_short_path(ShortPath::Gradient(Slope::Silu)),
 ];
 
@@ -67,13 +66,28 @@ fn read_gelu(call: &Call, number: usize) -> Planned<Function> {
 }
 
 fn plan_backward<'a>(call: &'a Call, slope: Slope) -> Plan<'a> {
-    let (grad, x): (Tensor, Tensor) = call.arguments()?;
-    call.broadcast_at_least([&grad, &x], 1)?;
-    require([grad.dtype(), x.dtype()] == [DType::F32; 2], Declined::DType)?;
+    let ((grad, x), out): ((Written, Written), _) = (call.arguments()?, call.out()?);
+    let inputs = [grad.tensor(), x.tensor()];
+    let sizes = call.broadcast_at_least(inputs, 1)?;
+    let out_so_far = out.as_ref().map(Written::tensor);
+    require(
+        inputs.into_iter().chain(out_so_far).all(|x| x.dtype() == DType::F32),
+        Declined::DType,
+    )?;
     call.wins_with_avx2(true)?;
+    let mut overlaps = false;
+    for (out, input) in out_so_far.into_iter().flat_map(|out| inputs.map(|input| (out, input))) {
+        Target::of_out(input, out)?;
+        require(out.sizes() == &sizes[..] || !out.shares_storage(input), Declined::Output)?;
+        overlaps |= out.overlaps(input);
+    }
     call.then(&[DType::F32], move |writer| {
+        let [grad, x] = [grad, x].map(Written::into_tensor);
+        let copies = overlaps.then(|| [&grad, &x].map(|input| writer.copy(input)));
+        let [from_grad, from_x] =
+            copies.unwrap_or_else(|| [&grad, &x].map(|input| Ok(View::clone(input))));
         let mut out = writer.elementwise_result(DType::F32, &[&grad, &x].map(Operand::Tensor))?;
-        differentiate(&writer.context, slope, &grad, &x, &mut out)
+        differentiate(&writer.context, slope, &from_grad?, &from_x?, &mut out)
     })
 }
 
