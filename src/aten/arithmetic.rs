@@ -51,7 +51,9 @@ fn plan<'a>(call: &'a Call, operation: Arithmetic) -> Plan<'a> {
     let inner = InnerLoop::new(&a, &b);
     let is_short = inner.len <= LONGEST_INNER_LOOP && !inner.is_stepped();
     // We repeat one row, or each element of a column, far more quickly than any other pattern.
-    let is_simple = b.len() == inner.len && inner.strides[1] == 1 || b.len() * inner.len == a.len();
+    let distinct = b.distinct().len();
+    let is_simple =
+        distinct == inner.len && inner.strides[1] == 1 || distinct * inner.len == a.len();
     call.wins_if(is_short && is_simple && a.is_contiguous())?;
     call.then(&[dtype], move |writer| {
         let mut out = writer.elementwise_result(dtype, &[&a, &b].map(Operand::Tensor))?;
