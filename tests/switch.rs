@@ -91,15 +91,6 @@ const SAMPLES: &[Sample] = &[
     ("div", |x, _| vec![x / x.get(1).exp()]),
     ("max_pool2d", |x, _| both(x.max_pool2d_with_indices(3, 2, 1, 1, false))),
     ("batch_norm", |x, _| both_passes(x, batch_norm)),
-    ("layer_norm", |x, _| {
-        let x = rows(x).0;
-        vec![x.layer_norm([36], Some(x.get(0)), Some(x.get(1)), 1e-5, false)]
-    }),
-    ("group_norm", |x, _| {
-        let x = rows(x).0;
-        let [weight, bias] = [0, 1].map(|row| Some(x.get(row).narrow(0, 0, 10)));
-        vec![x.view([3, 10, 40, 36]).group_norm(5, weight, bias, 1e-5, false)]
-    }),
     ("mm", |x, _| vec![rows(x).0.narrow(0, 0, 3).mm(&rows(x).0.tr())]),
     ("addmm", |x, _| vec![rows(x).0.get(0).addmm(&rows(x).0.tr().narrow(0, 0, 3), &rows(x).0)]),
     ("mv", |x, _| vec![rows(x).0.mv(&rows(x).0.get(0))]),

@@ -18,7 +18,7 @@ OTHERS = """
 __getitem__ __rmatmul__ argsort argwhere cdist contiguous grid_sampler_3d isfinite
 matmul multinomial native_batch_norm rand_like randint_like randn randn_like std_mean var_mean
 nn.functional.conv1d nn.functional.conv2d nn.functional.conv3d nn.functional.dropout
-nn.functional.conv_transpose1d nn.functional.conv_transpose2d native_layer_norm
+nn.functional.conv_transpose1d nn.functional.conv_transpose2d
 nn.functional.scaled_dot_product_attention
 nn.functional.instance_norm nn.functional.linear nn.functional.normalize linalg.vector_norm
 """

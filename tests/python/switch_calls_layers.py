@@ -195,40 +195,6 @@ def attention(rng):
     return backward, [grad, q, k, v, *saved, 0.0, is_causal], keywords
 
 
-def parameters(rng, sizes, kind):
-    """A weight and a bias."""
-    sizes = [[nearly(rng, n) for n in sizes] for _ in "wb"]
-    return [
-        laid_out(rng, own, nearly_always(rng, kind), 0.1) if rng.random() < 0.7 else None
-        for own in sizes
-    ]
-
-
-def epsilon(rng):
-    return rng.choice([1e-5] * 8 + [1e-12, 0.1, 0.0, -1.0])
-
-
-def layer_norm(rng):
-    outer = rng.choices([0, 1, 2, 7], [1, 10, 10, 10], k=rng.randint(0, 2))
-    inner = rng.choice([[1], [5], [16], [17], [100], [768], [2049], [4200], [4, 8], [3, 1, 11]])
-    x = laid_out(rng, outer + inner, mostly(rng, torch.float32), 0.1)
-    inner = rng.choice([inner] * 30 + [[], [*inner, 1], [-1], [2, 2, 2, *inner]])
-    sizes = [abs(n) for n in inner]
-    return torch.native_layer_norm, [x, inner, *parameters(rng, sizes, x.dtype), epsilon(rng)], {}
-
-
-def group_norm(rng):
-    groups, width = rng.choice([1, 2, 3]), rng.choice([1, 2, 5])
-    sides = rng.choice([[], [5], [16], [37], [2100], [4, 4], [9, 7], [1, 40], [30, 1], [3, 4, 5]])
-    sizes = [rng.choices([0, 1, 3], [1, 20, 20])[0], groups * width, *sides]
-    x = laid_out(rng, sizes, mostly(rng, torch.float32), 0.1)
-    given = parameters(rng, sizes[1:2], x.dtype)
-    if rng.random() < 0.4:
-        return torch.group_norm, [x, nearly(rng, groups), *given, epsilon(rng)], {}
-    counts = [nearly(rng, n) for n in (*sizes[:2], math.prod(sides), groups)]
-    return torch.native_group_norm, [x, *given, *counts, epsilon(rng)], {}
-
-
 def activation_backward(name, rng):
     sizes, kind = shape(rng), rng.choice([torch.float32] * 10 + [torch.float64, torch.bfloat16])
     if rng.random() < 0.5:
@@ -325,8 +291,6 @@ NEAR = {
     "baddbmm": partial(product, torch.baddbmm),
     "convolution of a network": convolution,
     "attention": attention,
-    "layer_norm": layer_norm,
-    "group_norm": group_norm,
     **{f"{name} backward": partial(activation_backward, name) for name in ("gelu", "silu")},
 }
 MAKERS = {

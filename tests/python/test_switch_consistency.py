@@ -214,7 +214,8 @@ FILLS = {
     "0.1": lambda x: torch.full_like(x, 0.1),
     "whole": lambda x: torch.randint_like(x, 1, 4),
 }
-INEXACT = set(control("_overrides")) - {*control("_overrides", True), "sort"}
+# Where a softmax happens to be exact, that is luck.
+INEXACT = set(control("_overrides")) - {*control("_overrides", True), "sort", "attention"}
 RESIZED = [
     f"F.interpolate(maps, {size}, mode='bilinear', align_corners={align})"
     for size in ((171, 133), (31, 140), (20, 70))
@@ -237,7 +238,8 @@ def test_where_torch_is_exact_on_whole_numbers_and_constants_so_are_we(code, fil
 
         torch.manual_seed(0)
         run = as_function(code, operands_of(code, make))
-        with symsum.accelerate(enabled, min_elements=0):
+        # Winograd's method rounds even on whole numbers.
+        with symsum.accelerate(enabled, min_elements=0, skip="winograd"):
             return tree_leaves(run())
 
     for ours, theirs, exact in zip(

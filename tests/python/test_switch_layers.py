@@ -399,58 +399,6 @@ def test_a_later_nan_reaches_no_more_than_in_torch(length, which, spoiler):
         assert_close(ours[theirs.isfinite()], theirs[theirs.isfinite()], rtol=0, atol=1e-4)
 
 
-# Norms
-
-NORMS = {
-    "layer_norm": lambda x, *given: F.layer_norm(x, x.shape[-1:], *given),
-    "group_norm": lambda x, *given: F.group_norm(x, 2, *given),
-}
-
-
-@pytest.mark.parametrize("mean", [0, 1e3, 1e5])
-@pytest.mark.parametrize("length", [16, 777, 5000])
-@pytest.mark.parametrize("name", NORMS)
-def test_a_large_mean_costs_a_norm_no_more_digits_than_in_torch(name, length, mean):
-    x = torch.randn(40, 4, length) + mean
-    weight, bias = torch.randn(2, length if name == "layer_norm" else 4)
-    assert max(errors_over_torchs(name, NORMS[name], x, weight, bias)) <= 1.2
-
-
-@pytest.mark.parametrize("name", NORMS)
-def test_a_norm_takes_millions_of_elements_at_once(name):
-    x = torch.randn(1, 2, 2_000_003) + torch.linspace(100, 103, 2_000_003)
-    assert_close(taken(name, NORMS[name], x).double(), NORMS[name](x.double()), rtol=0, atol=1e-5)
-
-
-@pytest.mark.parametrize("length", [16, 777, 5000])
-@pytest.mark.parametrize("name", NORMS)
-def test_a_constant_row_is_as_near_zero_as_in_torch(name, length):
-    x = torch.tensor([0, 0.1, 255, -12345.678, 1e12])[:, None, None].repeat(1, 2, length)
-    ours, theirs = (y.abs().amax((1, 2)) for y in (taken(name, NORMS[name], x), NORMS[name](x)))
-    assert (ours <= theirs).all(), (ours, theirs)
-
-
-@pytest.mark.parametrize("spoiler", [*SPOILERS, 3e38])
-@pytest.mark.parametrize("which", ["input", "weight", "bias"])
-@pytest.mark.parametrize("name", NORMS)
-def test_a_norm_has_torchs_nans_and_infinities(name, which, spoiler):
-    weight, bias = torch.randn(2, 100 if name == "layer_norm" else 4)
-    operands = {"input": torch.randn(3, 4, 100), "weight": weight, "bias": bias}
-    operands[which].view(-1)[-1] = spoiler if which != "weight" or spoiler != 3e38 else 1e30
-    found = taken(name, NORMS[name], *operands.values())
-    assert_close(found, NORMS[name](*operands.values()), equal_nan=True, rtol=1e-3, atol=1e-5)
-
-
-@pytest.mark.parametrize("name", NORMS)
-def test_torchs_backward_pass_can_use_a_norms_statistics(name):
-    x = (torch.randn(3, 4, 100) + 5).requires_grad_()
-    grad = torch.randn(100, 4, 3).permute(2, 1, 0)
-    found, expected = (
-        torch.autograd.grad(y, x, grad) for y in (taken(name, NORMS[name], x), NORMS[name](x))
-    )
-    assert_close(found, expected)
-
-
 # All of them
 
 #: The override, the function, and the shapes of its arguments. Each is cut into several tasks.
@@ -463,8 +411,6 @@ LAYERS = {
     **{kind: ("convolution", *rest) for kind, rest in CONVOLUTIONS.items()},
     "attention": ("attention", flash, *[(1, 3, 201, 40)] * 3),
     "causal attention": ("attention", partial(flash, is_causal=True), *[(1, 1, 501, 40)] * 3),
-    "layer_norm": ("layer_norm", NORMS["layer_norm"], (301, 777)),
-    "group_norm": ("group_norm", NORMS["group_norm"], (1, 4, 70_001)),
     "gelu": ("gelu", F.gelu, (200_003,)),
     "silu": ("silu", F.silu, (200_003,)),
 }
@@ -472,9 +418,7 @@ LAYERS = {
 
 def layer(kind):
     name, function, *shapes = LAYERS[kind]
-    # A norm's backward pass is torch's, as is the sum that gives a product's addend its gradient.
-    function = function if name in NORMS else with_gradients(function)
-    return name, function, [torch.randn(shape) for shape in shapes]
+    return name, with_gradients(function), [torch.randn(shape) for shape in shapes]
 
 
 @pytest.mark.parametrize("kind", LAYERS)

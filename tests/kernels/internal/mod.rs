@@ -7,7 +7,6 @@ mod draws;
 mod elementwise;
 mod linear;
 mod maths;
-mod normalise;
 mod order;
 mod verdicts;
 
@@ -53,8 +52,6 @@ cases!(
     linear::volumes,
     maths::slopes,
     maths::softmaxes,
-    normalise::group_norms,
-    normalise::layer_norms,
     order::distinct_lines,
     order::elements,
     order::groups,
