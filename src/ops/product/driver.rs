@@ -14,7 +14,7 @@
 use std::ops::Range;
 
 use crate::ahead::{Ahead, Region};
-use crate::block::{Block, Factor, STRIP, lanes, panels, rows_ahead};
+use crate::block::{Block, Factor, lanes, panels, rows_ahead};
 use crate::pack::{copy, copy_pairs};
 use crate::parts::{Parts, sum_of_parts};
 use crate::plan::{Blocking, Tasks, is_better_transposed};
@@ -149,11 +149,15 @@ impl Share<'_> {
         let depth = self.left.sizes[1];
         // Two integers are packed in the place of one float.
         let packing = 1 + usize::from(self.of_integers());
-        let Blocking { mc, nc, kc } =
-            Blocking::new(self.level, self.out.sizes, depth.div_ceil(packing));
+        let Blocking { mc, nc, kc, strip } = Blocking::new(
+            self.level,
+            self.out.sizes,
+            depth.div_ceil(packing),
+            self.left.strides[0] < self.left.strides[1],
+        );
         // If one block has all the terms, the strips take turns in the same sums.
-        let sums_rows = if depth <= kc * packing { STRIP } else { mc };
-        let memory: &mut [f32] = workspace.reserve((kc + sums_rows) * nc + STRIP * kc);
+        let sums_rows = if depth <= kc * packing { strip } else { mc };
+        let memory: &mut [f32] = workspace.reserve((kc + sums_rows) * nc + strip * kc);
         let (right, memory) = memory.split_at_mut(kc * nc);
         let (sums, spare) = memory.split_at_mut(sums_rows * nc);
 
@@ -161,7 +165,7 @@ impl Share<'_> {
             for block in chunks(0..rows, mc) {
                 for terms in chunks(0..depth, kc * packing) {
                     self.pack_right(terms.clone(), columns.clone(), right);
-                    for rows in chunks(block.clone(), STRIP) {
+                    for rows in chunks(block.clone(), strip) {
                         let first = (rows.start - block.start) % sums_rows * nc;
                         let sums = &mut sums[first..][..rows.len() * nc];
                         // The last strip fetches the next block of the right factor.

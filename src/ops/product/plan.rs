@@ -17,6 +17,8 @@ const RIGHT_BLOCK: usize = 384 * NC;
 const MOST_KC: usize = 1536;
 /// The elements of a block of sums, MC × NC, where they wait for further terms: 768 KiB.
 const SUMS_BLOCK: usize = 768 * NC;
+/// With no more terms and columns than this, taller strips hide the cost of setting each one up.
+const NARROW: usize = 32;
 /// The most that a task has of the shorter side of the result.
 const TASK_SIDE: usize = 768;
 /// A part has at least this many terms.
@@ -103,23 +105,35 @@ pub(crate) struct Blocking {
     pub mc: usize,
     pub nc: usize,
     pub kc: usize,
+    /// The rows of the left factor that are taken at a time.
+    pub strip: usize,
 }
 
 impl Blocking {
-    pub fn new(level: SimdLevel, [rows, columns]: [usize; 2], depth: usize) -> Self {
+    /// If the left factor `is_turned`, it is contiguous down its columns.
+    pub fn new(
+        level: SimdLevel,
+        [rows, columns]: [usize; 2],
+        depth: usize,
+        is_turned: bool,
+    ) -> Self {
         let nc = if columns <= NC {
             columns.next_multiple_of(lanes(level))
         } else {
             even_share(columns, NC, panel_width(level))
         };
-        let most = (RIGHT_BLOCK / nc / STRETCH * STRETCH).min(MOST_KC);
+        // Every tile reads all the cache lines of a turned strip, so that must stay in the first cache.
+        let most =
+            if is_turned { STRETCH } else { (RIGHT_BLOCK / nc / STRETCH * STRETCH).min(MOST_KC) };
+        let strip = if nc.max(depth) <= NARROW { 4 * STRIP } else { STRIP };
         if depth <= most {
-            return Self { mc: rows, nc, kc: depth };
+            return Self { mc: rows, nc, kc: depth, strip };
         }
         Self {
             mc: even_share(rows, SUMS_BLOCK / nc, STRIP),
             nc,
             kc: even_share(depth, most, STRETCH),
+            strip,
         }
     }
 }
