@@ -125,6 +125,9 @@ fn copy_along(level: SimdLevel, sides: Sides, unsorted: &mut [Axis]) {
             _ => transposing_by_stage(level, sides, axes),
         };
     }
+    // A loop along a very short row costs more to start than to run.
+    let longer = (1..rank).find(|&at| axes[0].size < 4 && axes[at].size >= LANES);
+    axes.swap(0, longer.unwrap_or(0));
     macro_rules! along_rows {
         ($from:ty, $to:ty) => {
             dispatch!(level, |simd| along_rows::<_, $from, $to>(simd, sides, axes))

@@ -187,16 +187,13 @@ impl Task<'_> {
         Some(Region::of(patch.read_of(self.call.x, self.call.slides, channels)))
     }
 
-    /// Packs filters whose weights are not evenly spaced. Their channels keep their order in memory.
+    /// Packs filters whose weights are not evenly spaced.
     fn pack<'b>(&self, filters: Input<4>, spare: &'b mut [f32]) -> Factor<'b> {
         let [outputs, inputs, height, width] = filters.sizes;
         let depth = inputs * height * width;
-        let [pitch, step] =
-            if filters.strides[0] < filters.strides[1] { [1, outputs] } else { [depth, 1] };
-        let packed =
-            Buffer::new(spare, filters.sizes, [pitch, height * width * step, width * step, step]);
+        let packed = Buffer::new(spare, filters.sizes, [depth, height * width, width, 1]);
         copy(self.call.context.simd, filters, packed);
-        Factor::of(packed.laid_out([outputs, depth], [pitch, step]))
+        Factor::of(packed.laid_out([outputs, depth], [depth, 1]))
     }
 }
 
