@@ -2,6 +2,7 @@
 
 use super::support::{
     Call, Declined, Operand, Override, Plan, Planned, Tensor, lacks_product_in, require,
+    torch_has_wider_vectors,
 };
 use symsum_attention::{Attention, Saved, attend, attend_backward};
 use symsum_base::tensor::dtype::DType;
@@ -21,6 +22,13 @@ pub(super) const OVERRIDES: &[Override] = &[
 
 /// On fewer elements of queries or keys, our fixed cost for a call outweighs the gain. Set on an Ice Lake.
 const FEWEST_ELEMENTS: usize = 1024;
+
+/// With fewer queries in a head, or fewer keys, too much of each vector is idle. Set on an Ice Lake.
+const FEWEST_QUERIES: usize = 10;
+/// The same for heads of one query, where torch reads the keys again for each. Set on an Ice Lake.
+const FEWEST_HEADS_TOGETHER: usize = 4;
+/// On wider heads of float32, torch's time goes to products that are as fast. Set on an Ice Lake.
+const WIDEST: usize = 128;
 
 /// The arguments that both passes have.
 struct Operands<'a> {
@@ -54,9 +62,23 @@ impl<'a> Operands<'a> {
         let mask = mask.map(|mask| mask.expand(&[batch, heads, length, key_length])).transpose()?;
         let operands = Self { queries, keys, values, mask, is_causal, scale };
         operands.attention().check()?;
-        let dtype = operands.queries.dtype();
-        call.wins_with_avx2(dtype == DType::F32 || lacks_product_in(dtype))?;
+        call.wins_with_avx2(operands.wins())?;
         Ok(operands)
+    }
+
+    fn wins(&self) -> bool {
+        let [heads, length, width] = [1, 2, 3].map(|axis| self.queries.sizes()[axis]);
+        let [key_heads, key_length] = [1, 2].map(|axis| self.keys.sizes()[axis]);
+        // Heads that share their keys, with one query each, fill a vector together.
+        let together = if length == 1 && !self.is_causal { heads / key_heads } else { length };
+        if self.queries.dtype().is_half() {
+            return lacks_product_in(self.queries.dtype()) && together.min(key_length) > 2;
+        }
+        let fewest = if length == 1 { FEWEST_HEADS_TOGETHER } else { FEWEST_QUERIES };
+        together >= fewest
+            && key_length >= FEWEST_QUERIES
+            && width <= WIDEST
+            && !torch_has_wider_vectors()
     }
 
     fn attention(&self) -> Attention<'_> {
@@ -96,6 +118,8 @@ fn plan<'a>(call: &'a Call) -> Plan<'a> {
 
 fn plan_backward<'a>(call: &'a Call) -> Plan<'a> {
     let operands = Operands::read(call, 1, 6)?;
+    // Each head of the keys is one task. Torch can share a single head among its threads.
+    call.wins_if(operands.keys.sizes()[..2] != [1, 1] || !call.has_threads())?;
     let (grad,): (Tensor,) = call.arguments()?;
     let (out, log_totals): (Tensor, Tensor) = call.arguments_from(4)?;
     [&grad, &out].iter().try_for_each(|x| x.expect_like("a tensor", &operands.queries))?;

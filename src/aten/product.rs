@@ -2,6 +2,7 @@
 
 use super::support::{
     Call, Declined, NEVER, Override, Plan, Planned, Tensor, lacks_product_in, profile, require,
+    torch_has_wider_vectors,
 };
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::view::View;
@@ -26,6 +27,13 @@ const FEWEST_THIN_ELEMENTS_OF_HALVES: usize = 1 << 14;
 const FEWEST_THIN_ELEMENTS: usize = 1 << 16;
 /// The same for the multiply-adds of any other product. Set on an Ice Lake.
 const FEWEST_MULTIPLY_ADDS: usize = 1 << 20;
+/// The same for each matrix of 16-bit floats. Set on an Ice Lake.
+const FEWEST_MULTIPLY_ADDS_OF_HALVES: usize = 1 << 13;
+/// With fewer terms, the core spends too much of its time on storing the sums. Set on an Ice Lake.
+const LEAST_DEPTH: usize = 64;
+/// On more rows than these, MKL's code for Intel's processors is as fast. Set on an Ice Lake.
+const MOST_ROWS: usize = 64;
+const MOST_ROWS_WITH_AVX512: usize = 256;
 /// Where the processor has a product of 16-bit floats, torch wins on more rows than this. Set on an
 /// AMD EPYC.
 const MOST_ROWS_OF_HALVES: usize = 4;
@@ -195,13 +203,41 @@ fn check_thin_product_wins(
 }
 
 fn check_core_wins(call: &Call, a: &View, b: &View) -> Planned<()> {
-    let sides = [a.sizes()[1], a.sizes()[2], b.sizes()[2]];
-    let shortest = sides.into_iter().fold(usize::MAX, usize::min);
-    call.wins_with_avx2(a.len().saturating_mul(sides[2]) >= FEWEST_MULTIPLY_ADDS)?;
+    let [batch, rows, depth] = [0, 1, 2].map(|axis| a.sizes()[axis]);
+    let columns = b.sizes()[2];
+    let (few, many) = (rows.min(columns), rows.max(columns));
+    let multiply_adds = a.len().saturating_mul(columns);
+    // Any other factor is packed an element at a time.
+    let are_plain =
+        [a, b].iter().all(|x| x.strides()[1..].contains(&1) && !x.strides()[1..].contains(&0));
+    call.wins_with_avx2(many >= THIN && depth > 1)?;
     if a.dtype().is_half() {
-        return call.wins_if(lacks_product_in(a.dtype()));
+        let is_large = multiply_adds / batch >= FEWEST_MULTIPLY_ADDS_OF_HALVES && few > SMALL;
+        return call.wins_if(lacks_product_in(a.dtype()) && is_large);
     }
-    call.wins_if(shortest <= profile().longest_short_side)
+    call.wins_if(
+        are_plain
+            && few >= THIN
+            && multiply_adds >= FEWEST_MULTIPLY_ADDS
+            && !torch_has_wider_vectors(),
+    )?;
+    // Then the larger factor is read in place, where MKL would pack it.
+    let is_linear = if rows <= columns { b.strides()[1] == 1 } else { a.strides()[2] == 1 };
+    let is_deep = depth >= LEAST_DEPTH;
+    if profile().has_slow_products {
+        return call.wins_if(
+            is_deep && (is_linear || few >= 2 * THIN)
+                || few >= LEAST_DEPTH && depth >= THIN && batch == 1,
+        );
+    }
+    let most_rows = if call.has_avx512() { MOST_ROWS_WITH_AVX512 } else { MOST_ROWS };
+    call.wins_if(
+        is_linear
+            && is_deep
+            && few <= most_rows
+            && many >= LEAST_DEPTH
+            && (batch == 1 || call.has_avx512()),
+    )
 }
 
 fn plan_integers<'a>(call: &'a Call) -> Plan<'a> {

@@ -1,10 +1,9 @@
 //! A network's convolutions, of signals or images. A signal is taken for an image of height 1.
 
+use super::speed::{Pass, Shape};
 use super::{Backward, Settings as Arguments};
 use crate::support::abi::SymsumFormat;
-use crate::support::{
-    Call, Declined, Dims, Plan, Planned, Tensor, Writer, lacks_product_in, require,
-};
+use crate::support::{Call, Declined, Dims, Plan, Planned, Tensor, Writer, require};
 use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::error::Result;
 use symsum_base::tensor::layout;
@@ -98,9 +97,34 @@ impl Layer {
         (0..4).filter(|&axis| axis != 2 || !self.is_flat).map(|axis| images[axis]).collect()
     }
 
-    fn check_it_wins(&self, call: &Call, x: &Tensor, weight: &Tensor) -> Planned<()> {
-        let _ = weight;
-        call.wins_with_avx2(!x.dtype().is_half() || lacks_product_in(x.dtype()))
+    /// Declines the call unless it wins on all its `passes`: the convolution, or some of its gradients.
+    fn check_it_wins(
+        &self,
+        call: &Call,
+        x: &Tensor,
+        weight: &Tensor,
+        passes: &[Pass],
+    ) -> Planned<()> {
+        let (input, output) = (image_sizes(x), self.out);
+        let (large, small) = if self.is_transposed { (output, input) } else { (input, output) };
+        let shape = Shape {
+            settings: self.settings,
+            dtype: x.dtype(),
+            large,
+            small,
+            weights: image_sizes(weight),
+            is_channels_last: self.format == SymsumFormat::ChannelsLast,
+        };
+        call.wins_with_avx2(passes.iter().all(|&pass| shape.wins(call, pass)))
+    }
+
+    /// The pass that gives the output, and the one that gives the input's gradient.
+    fn passes(&self) -> [Pass; 2] {
+        if self.is_transposed {
+            [Pass::Transposed, Pass::Plain]
+        } else {
+            [Pass::Plain, Pass::Transposed]
+        }
     }
 }
 
@@ -158,7 +182,7 @@ pub(super) fn plan<'a>(
     arguments: Arguments,
 ) -> Plan<'a> {
     let layer = Layer::new(call, &x, &weight, &arguments)?;
-    layer.check_it_wins(call, &x, &weight)?;
+    layer.check_it_wins(call, &x, &weight, &layer.passes()[..1])?;
     let dtype = x.dtype();
     if let Some(bias) = &bias {
         bias.expect_dtype("bias", dtype)?;
@@ -182,7 +206,13 @@ pub(super) fn plan<'a>(
 pub(super) fn plan_backward<'a>(call: &'a Call, backward: Backward<'a>) -> Plan<'a> {
     let Backward { grad, x, weight, settings, wanted: [of_input, of_weight, of_bias] } = backward;
     let layer = Layer::new(call, &x, &weight, &settings)?;
-    layer.check_it_wins(call, &x, &weight)?;
+    let passes = [layer.passes()[1], Pass::Weights];
+    layer.check_it_wins(
+        call,
+        &x,
+        &weight,
+        &passes[usize::from(!of_input)..1 + usize::from(of_weight)],
+    )?;
     let dtype = x.dtype();
     grad.expect_dtype("grad", dtype)?;
     grad.expect_shape("grad", &layer.sizes_of(layer.out))?;

@@ -2,6 +2,7 @@
 
 mod filters;
 mod layers;
+mod speed;
 
 use super::support::{Call, Declined, Dims, Override, Plan, Planned, Tensor, require};
 

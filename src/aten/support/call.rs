@@ -104,6 +104,11 @@ impl<'a> Call<'a> {
         self.wins_if(suits && self.context.simd.name().starts_with("avx"))
     }
 
+    /// Whether the kernels use AVX-512.
+    pub(crate) fn has_avx512(&self) -> bool {
+        self.context.simd.name() == "avx512"
+    }
+
     /// For an override that is [`sometimes exact`](Override::sometimes_exact): declines a call that
     /// is not, if only torch's bits will do.
     pub(crate) fn is_exact(&self, is_exact: bool) -> Planned<()> {

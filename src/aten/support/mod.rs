@@ -22,7 +22,7 @@ pub use call::Call;
 pub(crate) use call::{Operand, Writer};
 pub(crate) use inner_loop::InnerLoop;
 pub use profile::Profile;
-pub(crate) use profile::{lacks_product_in, profile};
+pub(crate) use profile::{lacks_product_in, profile, torch_has_wider_vectors};
 pub(crate) use reduced::Reduced;
 pub(crate) use sample::Sample;
 pub(crate) use scalar::{Scalar, read_floats, write_floats};

@@ -22,8 +22,8 @@ pub struct Profile {
     /// The least depth, and the fewest columns, of those weights.
     pub(crate) thin_depth: usize,
     pub(crate) thin_columns: usize,
-    /// The longest that the shortest side of a product of float32 may be, for the core to beat MKL.
-    pub(crate) longest_short_side: usize,
+    /// Whether our core beats MKL on products of float32 in any layout, however many rows they have.
+    pub(crate) has_slow_products: bool,
     /// Whether we beat MKL on all products with a factor of up to 4 × 4, even in float64 or on
     /// strided factors.
     pub(crate) has_slow_small_products: bool,
@@ -33,7 +33,8 @@ pub struct Profile {
     pub(crate) has_slow_batch_norm_backward: bool,
 }
 
-/// Measured on a Zen 3, and batch norm on a Zen 4. MKL gives AMD's processors its slower code.
+/// MKL gives AMD's processors its slower code. This was measured on a Zen 3, and batch norm on a Zen 4.
+/// The core was measured on an Ice Lake, with AVX2 and that code of MKL's.
 const AMD: Profile = Profile {
     name: "amd",
     has_slow_functions: true,
@@ -41,7 +42,7 @@ const AMD: Profile = Profile {
     thin_rows_in_matmul: 1..=16,
     thin_depth: 64,
     thin_columns: 96,
-    longest_short_side: 512,
+    has_slow_products: true,
     has_slow_small_products: true,
     longest_softmax: 31,
     has_slow_batch_norm_backward: true,
@@ -51,11 +52,11 @@ const AMD: Profile = Profile {
 const INTEL: Profile = Profile {
     name: "intel",
     has_slow_functions: false,
-    thin_rows_in_linear: 2..=8,
+    thin_rows_in_linear: 2..=15,
     thin_rows_in_matmul: 2..=4,
-    thin_depth: 384,
-    thin_columns: 384,
-    longest_short_side: 256,
+    thin_depth: 256,
+    thin_columns: 256,
+    has_slow_products: false,
     has_slow_small_products: false,
     longest_softmax: 20,
     has_slow_batch_norm_backward: false,
@@ -101,6 +102,14 @@ pub(crate) fn lacks_product_in(dtype: DType) -> bool {
         DType::F16 => !is_x86_feature_detected!("avx512fp16"),
         _ => !is_x86_feature_detected!("avx512bf16"),
     };
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+/// Whether torch has wider vectors than our kernels, as on the first processors with AVX-512.
+pub(crate) fn torch_has_wider_vectors() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("avx512f") && !is_x86_feature_detected!("avx512vbmi2");
     #[cfg(not(target_arch = "x86_64"))]
     false
 }
