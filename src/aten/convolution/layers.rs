@@ -114,6 +114,7 @@ impl Layer {
             small,
             weights: image_sizes(weight),
             is_channels_last: self.format == SymsumFormat::ChannelsLast,
+            has_row_major_weights: weight.is_contiguous(),
         };
         call.wins_with_avx2(passes.iter().all(|&pass| shape.wins(call, pass)))
     }

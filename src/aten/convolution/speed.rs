@@ -45,7 +45,9 @@ pub(super) struct Shape {
     pub large: [usize; 4],
     pub small: [usize; 4],
     pub weights: [usize; 4],
+    /// The layout of the results.
     pub is_channels_last: bool,
+    pub has_row_major_weights: bool,
 }
 
 impl Shape {
@@ -57,8 +59,8 @@ impl Shape {
         if [filters, inputs] == [self.settings.groups, 1] {
             return self.wins_depthwise();
         }
-        let is_like_torch =
-            self.dtype == DType::F32 && (self.is_channels_last || self.is_torchs_best(call));
+        let is_like_torch = self.dtype == DType::F32
+            && (self.spares_torch_reordering() || self.is_torchs_best(call));
         self.suits_winograd() || (self.suits_direct(call, pass) && !is_like_torch)
     }
 
@@ -118,6 +120,14 @@ impl Shape {
             Pass::Weights => filters >= FEWEST_CHANNELS,
         };
         has_pixels && has_rows && has_channels
+    }
+
+    /// With channels last, torch copies nothing large, unless the weights lie otherwise.
+    fn spares_torch_reordering(&self) -> bool {
+        let [large, weights] =
+            [self.large, self.weights].map(|sizes| sizes.iter().product::<usize>());
+        self.is_channels_last
+            && !(self.has_row_major_weights && weights > 2 * large && self.taps() > 1)
     }
 
     /// Whether torch's time goes to arithmetic at the processor's peak.
