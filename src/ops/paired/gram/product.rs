@@ -7,6 +7,7 @@
 //!     out[row, column] = value(sum over k of term(scalars[row, k], vectors[k, column]))
 //! ```
 //!
+//! - Most plain products go to [`symsum_product::product`]. The rest of this file is for the others.
 //! - The factors are packed a block at a time, so the kernel sees no strides and no 16-bit floats.
 //! - Sums of more than [`KC`] terms are carried in 64 bits.
 //! - Small products get smaller blocks, and threads share a block by slices of its rows.
@@ -26,6 +27,7 @@ use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::executor::joined;
 use symsum_base::runtime::scratch::Scratch;
 use symsum_base::simd::{Float, Real, dispatch};
+use symsum_base::tensor::dtype::DType;
 use symsum_base::tensor::layout::{Axes, Axis};
 use symsum_base::tensor::view::{View, ViewMut};
 
@@ -33,6 +35,8 @@ use symsum_base::tensor::view::{View, ViewMut};
 const FEWEST_BLOCKS: usize = 8;
 /// The side of the smallest block, which is still whole tiles both ways.
 const LEAST_SIDE: usize = SIDE / 4;
+/// The core adds up in float32, which is accurate enough for this many terms.
+const MOST_TERMS_ON_CORE: usize = 4096;
 /// Rows ahead at which the output is prefetched.
 const AHEAD: usize = 3;
 /// Blocks whose shares of gamma's gradient are held at a time, which bounds their memory.
@@ -160,6 +164,9 @@ impl Product<'_> {
         out: &mut ViewMut,
         tensor: usize,
     ) -> f64 {
+        if self.run_on_core(out, tensor).is_some() {
+            return 0.0;
+        }
         let context = self.context;
         let [rows, columns, depth] = self.axes.map(|axis| axis.size);
         let count = |side: usize| self.stack.len() * rows.div_ceil(side) * columns.div_ceil(side);
@@ -232,6 +239,36 @@ impl Product<'_> {
             shares.into_iter().for_each(|share| for_gamma += f64::from_bits(share.into_inner()));
         }
         for_gamma
+    }
+
+    /// Hands a plain product to the core, unless it is in float64, its sums need to be carried in 64
+    /// bits, or its matrices are stacked along several axes.
+    fn run_on_core(&self, out: &mut ViewMut, tensor: usize) -> Option<()> {
+        let suits = self.term == Term::Product
+            && out.as_view().dtype() != DType::F64
+            && self.axes[DEPTH].size <= MOST_TERMS_ON_CORE
+            && self.stack.0.len() <= 1;
+        suits.then_some(())?;
+        let stack = self.stack.0.first().copied().unwrap_or(Axis::new(1, [0; TENSORS]));
+        let layout = |tensor: usize, [down, across]: [usize; 2]| {
+            let axes = [stack, self.axes[down], self.axes[across]];
+            (axes.map(|axis| axis.size), axes.map(|axis| axis.strides[tensor]))
+        };
+        let [a, b] = [(self.scalars, [ROWS, DEPTH]), (self.vectors, [DEPTH, COLUMNS])].map(
+            |(matrix, axes)| {
+                let (sizes, strides) = layout(matrix.tensor, axes);
+                // SAFETY: these are the view's own elements, along axes that merge and reorder its own.
+                unsafe {
+                    View::from_raw(matrix.view.as_ptr(), matrix.view.dtype(), &sizes, &strides)
+                }
+            },
+        );
+        let ((sizes, strides), whole) = (layout(tensor, [ROWS, COLUMNS]), out.as_view());
+        // SAFETY: as above, and `out` is borrowed exclusively.
+        let out = unsafe {
+            ViewMut::from_raw(whole.as_ptr().cast_mut(), whole.dtype(), &sizes, &strides)
+        };
+        symsum_product::product(self.context, [&a.ok()?, &b.ok()?], 1.0, None, &mut out.ok()?).ok()
     }
 
     /// Fills `buffers.sums`. Sums of more than [`KC`] terms are carried in 64 bits.
