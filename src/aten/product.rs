@@ -34,6 +34,10 @@ const LEAST_DEPTH: usize = 64;
 /// On more rows than these, MKL's code for Intel's processors is as fast. Set on an Ice Lake.
 const MOST_ROWS: usize = 64;
 const MOST_ROWS_WITH_AVX512: usize = 256;
+/// There, rows that do not fill their vectors need weights with sides this long. Set on an Ice Lake.
+const LEAST_SIDE_FOR_FEW_SUMS: usize = 384;
+/// And on one thread, MKL is as quick as a thin product on more rows than this. Set on an Ice Lake.
+const MOST_THIN_ROWS_ON_ONE_THREAD: usize = 8;
 /// Where the processor has a product of 16-bit floats, torch wins on more rows than this. Set on an
 /// AMD EPYC.
 const MOST_ROWS_OF_HALVES: usize = 4;
@@ -194,6 +198,13 @@ fn check_thin_product_wins(
             && depth >= profile.thin_depth
             && columns >= profile.thin_columns,
     )?;
+    let is_batch = weights.sizes()[0] > 1;
+    call.wins_if(!is_batch || depth >= 2 * LEAST_DEPTH)?;
+    call.wins_if(
+        profile.has_slow_products
+            || call.has_threads()
+            || (is_linear && rows <= MOST_THIN_ROWS_ON_ONE_THREAD),
+    )?;
     call.wins_from(|| match rows {
         1 if !call.has_threads() => NEVER,
         1 if is_linear => FEWEST_ELEMENTS_FOR_ONE_ROW_IN_LINEAR,
@@ -223,21 +234,18 @@ fn check_core_wins(call: &Call, a: &View, b: &View) -> Planned<()> {
     )?;
     // Then the larger factor is read in place, where MKL would pack it.
     let is_linear = if rows <= columns { b.strides()[1] == 1 } else { a.strides()[2] == 1 };
-    let is_deep = depth >= LEAST_DEPTH;
     if profile().has_slow_products {
-        return call.wins_if(
-            is_deep && (is_linear || few >= 2 * THIN)
-                || few >= LEAST_DEPTH && depth >= THIN && batch == 1,
-        );
+        return call.wins_if(many.min(depth) >= LEAST_DEPTH && (is_linear || few >= 3 * THIN));
     }
     let most_rows = if call.has_avx512() { MOST_ROWS_WITH_AVX512 } else { MOST_ROWS };
-    call.wins_if(
-        is_linear
-            && is_deep
-            && few <= most_rows
-            && many >= LEAST_DEPTH
-            && (batch == 1 || call.has_avx512()),
-    )
+    // Rows that make few sums, or leave much of a vector idle, gain only where many weights are fetched.
+    let fills_vectors = few > THIN && 4 * few >= 3 * few.next_multiple_of(THIN);
+    let suits = match batch {
+        1 if fills_vectors => many.min(depth) >= 2 * LEAST_DEPTH,
+        1 => many.min(depth) >= LEAST_SIDE_FOR_FEW_SUMS,
+        _ => call.has_avx512() && fills_vectors && few.min(depth) >= LEAST_DEPTH,
+    };
+    call.wins_if(is_linear && few <= most_rows && suits)
 }
 
 fn plan_integers<'a>(call: &'a Call) -> Plan<'a> {

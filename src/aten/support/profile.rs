@@ -53,7 +53,7 @@ const INTEL: Profile = Profile {
     name: "intel",
     has_slow_functions: false,
     thin_rows_in_linear: 2..=15,
-    thin_rows_in_matmul: 2..=4,
+    thin_rows_in_matmul: 2..=2,
     thin_depth: 256,
     thin_columns: 256,
     has_slow_products: false,
