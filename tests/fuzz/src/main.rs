@@ -3,14 +3,14 @@
 #![no_main]
 
 mod c;
+#[path = "../../kernels/internal/mod.rs"]
+mod internal;
 mod masks;
 mod statistics;
 #[allow(dead_code, unused_imports, unused_macros, reason = "the other kernel tests use the rest")]
 #[path = "../../kernels/support.rs"]
 mod support;
 mod tensor;
-#[path = "../../kernels/internal/mod.rs"]
-mod internal;
 
 use std::ptr::{null, null_mut};
 

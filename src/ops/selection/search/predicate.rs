@@ -36,7 +36,9 @@ impl Comparison {
     #[doc(hidden)]
     /// cbindgen:ignore
     pub const ALL: [Self; 6] = [Self::Eq, Self::Ne, Self::Lt, Self::Le, Self::Gt, Self::Ge];
-    pub(crate) const SYMBOLS: [&str; 6] = ["==", "!=", "<", "<=", ">", ">="];
+    #[doc(hidden)]
+    /// cbindgen:ignore
+    pub const SYMBOLS: [&str; 6] = ["==", "!=", "<", "<=", ">", ">="];
 }
 
 impl FromStr for Comparison {
