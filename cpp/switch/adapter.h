@@ -29,8 +29,7 @@ class Adapter<Op, theirs, Return(Arguments...)> {
       // Our sort is stable. So that the order of ties does not depend on who sorts, torch's is too.
       if (target.may_differ()) std::get<1>(std::tie(arguments...)) = true;
     }
-    if constexpr (std::is_same_v<std::decay_t<Return>, Tensor> && kWritten == kInPlace &&
-                  sizeof...(Arguments) <= 3) {
+    if constexpr (kMayBeShort) {
       if (ShortCall call;
           target.ours.has_short_path && (call.add(std::as_const(arguments)) && ...)) {
         if (Tensor result = call.run(target, kInPlace); result.defined()) {
@@ -88,6 +87,9 @@ class Adapter<Op, theirs, Return(Arguments...)> {
   static constexpr size_t kWritten = (std::is_same_v<Arguments, Tensor&> + ...);
   static constexpr bool kInPlace =
       std::is_same_v<std::tuple_element_t<0, std::tuple<Arguments...>>, Tensor&>;
+  /// An elementwise op has one result, and few arguments. The short path takes no `out=`.
+  static constexpr bool kMayBeShort = std::is_same_v<std::decay_t<Return>, Tensor> &&
+                                      (kInPlace || kWritten == 0) && sizeof...(Arguments) <= 3;
 };
 
 }  // namespace symsum::overrides
