@@ -61,6 +61,8 @@ def test_each_suite_agrees_with_its_peers_and_saves_its_results(bench, suite, tm
     assert saved["machine"]["versions"]["torch"] in torch.__version__
     module = importlib.import_module(f"symsum.bench.{suite}")
     quick = [(case.series, case.label) for case in module.cases(True, "cpu") if case.quick]
+    # What the search for cliffs adds depends on timing.
+    saved["results"] = [each for each in saved["results"] if "search of" not in each["series"]]
     assert [(result["series"], result["label"]) for result in saved["results"]] == quick
     lines = [" ".join(line.split()) for line in output.splitlines()]
     for result in saved["results"]:
@@ -86,6 +88,7 @@ def test_each_suite_agrees_with_its_peers_and_saves_its_results(bench, suite, tm
         rows = [
             (r["label"], r["contender"], float(r["median"]), r["noisy"])
             for r in csv.DictReader(file)
+            if "search of" not in r["series"]
         ]
     assert rows == [
         (result["label"], name, timing["median"], str(result["noisy"]))

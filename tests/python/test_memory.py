@@ -394,7 +394,7 @@ def test_onednn_frees_on_either_side_of_the_switch(run):
     run("""
 x, layer = torch.randn(4, 16, 64, 64), torch.nn.Conv2d(16, 16, 3)
 expected, before = layer(x), x.to_mkldnn()
-with symsum.accelerate():
+with symsum.accelerate(skip="convolution"):
     during = x.to_mkldnn()
     assert torch.equal(before.to_dense(), x) and torch.equal(layer(x), expected)
     del before

@@ -164,7 +164,10 @@ IMAGES = {
 
 
 @pytest.mark.parametrize("kind", IMAGES)
-@pytest.mark.parametrize(("batch", "channels", "side"), [(2, 16, 40), (2, 64, 28), (1, 256, 14)])
+@pytest.mark.parametrize(
+    ("batch", "channels", "side"),
+    [(2, 16, 40), (2, 64, 28), (1, 128, 48), (1, 256, 14), (1, 512, 14)],
+)
 def test_winograds_error_is_at_most_three_times_torchs(batch, channels, side, kind):
     x, weight = torch.randn(batch, channels, side, side), torch.randn(channels, channels, 3, 3)
     ratios = errors_over_torchs("convolution", with_gradients(same_size), *IMAGES[kind](x, weight))

@@ -19,17 +19,20 @@ from symsum.switch import control
 NAMES, EXACT = control("_overrides"), set(control("_overrides", True))
 
 #: Some of their calls are taken only under the profile for AMD's processors, where MKL is slower.
-AMD_ONLY = {"mm", "addmm", "mv", "sqrt", "exp", "log", "tanh", "batch_norm"}
+AMD_ONLY = {"mm", "addmm", "mv", "bmm", "baddbmm", "sqrt", "exp", "log", "tanh", "batch_norm"}
 IS_AMD = control("_thresholds") == "amd"
+FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 #: With VNNI, torch's product of integers is quick.
-NEVER_TAKEN = {"int_mm"} if "avx512_vnni" in Path("/proc/cpuinfo").read_text() else set()
+NEVER_TAKEN = {"int_mm"} if "avx512_vnni" in FLAGS else set()
+#: On the first processors with AVX-512, torch uses it and the kernels do not.
+IS_NARROWER = "avx512f" in FLAGS and "avx512_vbmi2" not in FLAGS
 #: Torch's own kernels for these make small calls, which have a short path.
 IN_PASSING = {"x.mean(1)": {"div"}, "torch.multinomial(dense, 1)": {"eq", "ge", "lt"}}
 
 
 def unsure(code):
     """The ops that may or may not take a call. Some of Intel's processors multiply float16."""
-    halves = {"convolution", "attention"} if "half_" in code else set()
+    halves = {"convolution", "attention"} if "half_" in code or IS_NARROWER else set()
     return IN_PASSING.get(code, set()) | (set() if IS_AMD else AMD_ONLY | halves)
 
 

@@ -83,7 +83,7 @@ def _features(fewer: int) -> Shape:
 
 def _heads(size: int) -> tuple[int, ...]:
     """A batch of 4 heads of 64 tokens."""
-    return max(size // 2**16, 1), 4, 64, 32
+    return max(size // 2**17, 1), 4, 64, 64
 
 
 def _targets(width: int) -> Callable[[int], Tensor]:

@@ -232,7 +232,6 @@ SAMPLES = {
             BACKWARD + "F.conv2d(images, blur_5, groups=3)",
             BACKWARD + "F.conv2d(weight=blur_5, input=images, groups=3)",
             BACKWARD + "F.conv2d(weight=sobel, input=grey, padding=1)",
-            "F.conv2d(images, blur_3.transpose(0, 1))",
             "F.conv2d(features, kernel_1)",
             "F.conv2d(features, kernel_3, stride=2, padding=1)",
             "F.conv2d(features_last, kernel_3, padding=1)",
@@ -245,7 +244,10 @@ SAMPLES = {
             BACKWARD + "F.conv2d(weight=kernel_3, input=features, padding=1)",
             BACKWARD + "F.conv2d(features, depthwise, padding=1, groups=32)",
         ],
-        ["F.conv2d(features.double(), kernel_1.double())"],
+        [
+            "F.conv2d(features.double(), kernel_1.double())",
+            "F.conv2d(images, blur_3.transpose(0, 1))",
+        ],
     ),
     "attention": Samples(
         [
@@ -253,11 +255,10 @@ SAMPLES = {
             _ATTEND.format("q, k, v, is_causal=True"),
             _ATTEND.format("q, k, v, visible"),
             _ATTEND.format("q, k[:, :2], v[:, :2], enable_gqa=True"),
-            _ATTEND.format("q[:, :, :1], k, v"),
             _ATTEND.format("half_q, half_k, half_v"),
             BACKWARD + _ATTEND.format("q, k, v"),
         ],
-        [_ATTEND.format("q.double(), k.double(), v.double()")],
+        [_ATTEND.format("q.double(), k.double(), v.double()"), _ATTEND.format("q[:, :, :1], k, v")],
     ),
     "bernoulli": Samples(["F.dropout(dense, 0.1)", "torch.empty_like(x).bernoulli_(0.3)"]),
     "uniform": Samples(["torch.rand(x.shape)", "torch.rand(x.shape, dtype=torch.double)"]),
