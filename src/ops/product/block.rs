@@ -157,6 +157,27 @@ impl<'a> Block<'a> {
     }
 }
 
+/// `sums += factor * terms`. The rows of both are contiguous, and are taken in whole registers.
+pub fn add_scaled(level: SimdLevel, terms: Buffer<2>, factor: f32, sums: Buffer<2>) {
+    dispatch!(level, |simd| add_scaled_inline(simd, terms, factor, sums));
+}
+
+#[inline(always)]
+fn add_scaled_inline<S: Simd>(simd: S, terms: Buffer<2>, factor: f32, sums: Buffer<2>) {
+    let ([rows, columns], lanes) = (sums.sizes, Native::<S>::LEN);
+    let axes = |pitch: usize| [(rows, pitch), (columns.div_ceil(lanes), lanes)];
+    let terms = terms.spans().0.rows(0, lanes, axes(terms.strides[0]));
+    let before = sums.spans().0.rows(0, lanes, axes(sums.strides[0]));
+    let after = sums.spans().1.rows(0, lanes, axes(sums.strides[0]));
+    for row in 0..rows {
+        for at in 0..columns.div_ceil(lanes) {
+            let term: Native<S> = terms.get([row, at]).load(simd, 0);
+            let sum: Native<S> = before.get([row, at]).load(simd, 0);
+            after.get([row, at]).store(0, term.mul_add(factor, sum));
+        }
+    }
+}
+
 /// The float32 that fill a register.
 pub fn lanes(level: SimdLevel) -> usize {
     dispatch!(level, |simd| widths(simd)[0])

@@ -22,7 +22,7 @@ mod strided;
 mod thin;
 
 pub use ahead::{Ahead, Region};
-pub use block::{Block, Factor, STRIP, Starts, lanes, panel_width, panels, rows_ahead};
+pub use block::{Block, Factor, STRIP, Starts, add_scaled, lanes, panel_width, panels, rows_ahead};
 pub use driver::{Addend, product};
 pub use microkernel::MR;
 pub use pack::{are_finite, copy};

@@ -8,8 +8,6 @@
 
 use std::ops::Range;
 
-use fearless_simd::{Simd, f32x16};
-
 use super::Plan;
 use super::points::{
     FILTER_STAGE, Points, at_point, from_filters, from_images, tile_slides, to_images,
@@ -21,8 +19,7 @@ use crate::window::{CHANNELS, Window, bias_of};
 use symsum_base::runtime::cost::Cost;
 use symsum_base::runtime::executor::joined;
 use symsum_base::runtime::workspace::Workspace;
-use symsum_base::simd::dispatch;
-use symsum_product::{Ahead, Block, Buffer, Input, Region, chunks};
+use symsum_product::{Ahead, Block, Buffer, Input, Region, add_scaled, chunks};
 
 /// The terms that are added up in a register.
 const STRETCH: usize = 16;
@@ -173,25 +170,8 @@ impl<'a, const M: usize> Worker<'a, M> {
             let product = Block::of(at_point(inputs, point), at_point(filters, point), to);
             Block { stretch: STRETCH, ahead: Some(ahead), ..product }.multiply(level);
             if read.start > 0 {
-                dispatch!(level, |simd| add(simd, of_block, sums));
+                add_scaled(level, of_block, 1.0, sums);
             }
-        }
-    }
-}
-
-/// Adds some `terms` to `sums` of the same layout, whose rows are whole vectors.
-#[inline(always)]
-fn add<S: Simd>(simd: S, terms: Buffer<2>, sums: Buffer<2>) {
-    let [rows, columns] = sums.sizes;
-    let axes = [(rows, sums.strides[0]), (columns / CHANNELS, CHANNELS)];
-    let ((before, after), terms) = (sums.spans(), terms.spans().0.rows(0, CHANNELS, axes));
-    let (before, after) = (before.rows(0, CHANNELS, axes), after.rows(0, CHANNELS, axes));
-    for row in 0..rows {
-        for at in 0..columns / CHANNELS {
-            let term: f32x16<S> = terms.get([row, at]).load(simd, 0);
-            after
-                .get([row, at])
-                .store(0, term + before.get([row, at]).load::<S, f32x16<S>>(simd, 0));
         }
     }
 }

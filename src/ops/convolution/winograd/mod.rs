@@ -108,11 +108,7 @@ impl Plan {
         let is_reused = tiles.iter().product::<usize>() > MOST_TILES;
         let keeps_filters =
             is_reused && points * inputs * outputs.next_multiple_of(CHANNELS) <= MOST_KEPT;
-        let depth = if keeps_filters && inputs <= 2 * DEPTH {
-            inputs
-        } else {
-            even_share(inputs, DEPTH, 1)
-        };
+        let depth = even_share(inputs, DEPTH, 1);
         let (block, area) = if keeps_filters {
             let width = even_share(outputs, 64, CHANNELS);
             ([depth, width], (SMALL_PATCH / (points * (inputs + width))).max(24))
