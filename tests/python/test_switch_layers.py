@@ -151,6 +151,13 @@ def test_int8_never_saturates(sides, transposed):
 # Convolutions
 
 same_size = partial(F.conv2d, padding=1)
+
+
+def test_a_large_bias_is_rounded_once():
+    x, weight, bias = torch.randn(32, 384), torch.randn(384, 384) / 100, 10 * torch.randn(384)
+    assert max(errors_over_torchs("addmm", F.linear, x, weight, bias)) <= 1.2
+
+
 IMAGES = {
     "normal": lambda x, w: (x, w),
     "rectified": lambda x, w: (x.relu(), w),

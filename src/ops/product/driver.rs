@@ -7,14 +7,14 @@
 //!
 //! - A thread packs a block of the right factor into panels, and passes strips of the left factor
 //!   over it. Nothing is kept from one call to the next.
-//! - The sums start as the addend, in float32. They lie in the result itself if that suits the
+//! - The sums are in float32, and the addend joins them last, so that it is rounded once. They lie in the result itself if that suits the
 //!   microkernel, and otherwise each strip of them is copied there while it is in cache.
 //! - [`plan`](crate::plan) chooses which factor is which, and the sizes of blocks and tasks.
 
 use std::ops::Range;
 
 use crate::ahead::{Ahead, Region};
-use crate::block::{Block, Factor, lanes, panels, rows_ahead};
+use crate::block::{Block, Factor, add_scaled, lanes, panels, rows_ahead};
 use crate::pack::{copy, copy_pairs};
 use crate::parts::{Parts, sum_of_parts};
 use crate::plan::{Blocking, Tasks, is_better_transposed};
@@ -157,7 +157,7 @@ impl Share<'_> {
         );
         // If one block has all the terms, the strips take turns in the same sums.
         let sums_rows = if depth <= kc * packing { strip } else { mc };
-        let memory: &mut [f32] = workspace.reserve((kc + sums_rows) * nc + strip * kc);
+        let memory: &mut [f32] = workspace.reserve((kc + sums_rows) * nc + strip * kc.max(nc));
         let (right, memory) = memory.split_at_mut(kc * nc);
         let (sums, spare) = memory.split_at_mut(sums_rows * nc);
 
@@ -256,21 +256,10 @@ impl Share<'_> {
             // Their bits are only moved.
             out.dtype = DType::F32;
         }
-        let addend = self.addend.filter(|_| terms.start == 0);
-        // SAFETY: the sums are first written from the addend, or by a product that does not add.
-        let in_place = unsafe { out.as_sums(lanes(level)) }.filter(|_| self.beta == 1.0);
-        if let Some(addend) = addend {
-            let from = addend.narrow(0, rows.clone()).narrow(1, columns.clone());
-            if in_place.is_none() && sizes[1] < strides[0] {
-                sums.fill(0.0);
-            }
-            copy(level, from, in_place.unwrap_or(Buffer::new(sums, sizes, strides)));
-            if self.beta != 1.0 {
-                sums.iter_mut().for_each(|sum| *sum *= self.beta);
-            }
-        }
+        // SAFETY: the sums are first written by a product that does not add.
+        let in_place = unsafe { out.as_sums(lanes(level)) };
         let sums = in_place.unwrap_or(Buffer::new(sums, sizes, strides));
-        let adds = addend.is_some() || terms.start > 0;
+        let adds = terms.start > 0;
         let strip = self.left.narrow(0, rows.clone()).narrow(1, terms.clone());
         let left = if self.of_integers() {
             let pairs = terms.len().div_ceil(2);
@@ -285,7 +274,22 @@ impl Share<'_> {
             let block = Block { scale: self.alpha, adds, ahead: Some(ahead), ..plain };
             if self.of_integers() { block.multiply_pairs(level) } else { block.multiply(level) }
         }
-        if terms.end == self.left.sizes[1] && in_place.is_none() {
+        if terms.end < self.left.sizes[1] {
+            return;
+        }
+        if let Some(addend) = self.addend {
+            // A bias is the same in every row, and is then packed only once.
+            let from = addend.narrow(0, rows).narrow(1, columns);
+            let from = if from.strides[0] == 0 { from.at(0, 0) } else { from };
+            if sizes[1] < strides[0] {
+                spare[..from.sizes[0] * strides[0]].fill(0.0);
+            }
+            let packed = Buffer::new(spare, from.sizes, strides);
+            copy(level, from, packed);
+            let terms = if from.sizes[0] == 1 { packed.repeated(0, sizes[0]) } else { packed };
+            add_scaled(level, terms, self.beta, sums);
+        }
+        if in_place.is_none() {
             copy(level, sums, out);
         }
     }
