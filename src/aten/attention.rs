@@ -30,6 +30,10 @@ const FEWEST_HEADS_TOGETHER: usize = 4;
 /// On wider heads of float32, torch's time goes to products that are as fast. Set on an Ice Lake.
 const WIDEST: usize = 128;
 
+/// In the backward pass each thread holds the gradients of a head's keys and values. This keeps them
+/// within 4 MiB. On longer heads torch is nearly as fast.
+const MOST_ELEMENTS_OF_A_HEAD: usize = 1 << 19;
+
 /// The arguments that both passes have.
 struct Operands<'a> {
     queries: Tensor<'a>,
@@ -120,6 +124,7 @@ fn plan_backward<'a>(call: &'a Call) -> Plan<'a> {
     let operands = Operands::read(call, 1, 6)?;
     // Each head of the keys is one task. Torch can share a single head among its threads.
     call.wins_if(operands.keys.sizes()[..2] != [1, 1] || !call.has_threads())?;
+    call.wins_if(operands.keys.sizes()[2..].iter().product::<usize>() <= MOST_ELEMENTS_OF_A_HEAD)?;
     let (grad,): (Tensor,) = call.arguments()?;
     let (out, log_totals): (Tensor, Tensor) = call.arguments_from(4)?;
     [&grad, &out].iter().try_for_each(|x| x.expect_like("a tensor", &operands.queries))?;
