@@ -51,9 +51,11 @@ inline bool is_narrow_float(const Tensor& x) {
 /// The dtype that a call's floats are converted to first, if any.
 using Widen = std::optional<at::ScalarType>;
 
-/// An argument as it would be, had the program been written in a wider float.
+/// An argument as it would be, had the program been written in a wider float. It is
+/// row-major, since some of torch's kernels are wrong on other layouts, in any dtype.
 [[gnu::noinline]] inline Tensor widened(const Tensor& x, at::ScalarType dtype) {
-  return x.defined() && x.is_floating_point() ? x.to(dtype, false, /*copy=*/true) : x;
+  if (!x.defined() || !x.is_floating_point()) return x;
+  return x.to(dtype, false, /*copy=*/true, at::MemoryFormat::Contiguous);
 }
 inline auto widened(const std::optional<Tensor>& x, at::ScalarType dtype) {
   return x ? std::optional(widened(*x, dtype)) : x;
