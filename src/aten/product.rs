@@ -31,6 +31,9 @@ const FEWEST_MULTIPLY_ADDS: usize = 1 << 20;
 const FEWEST_MULTIPLY_ADDS_OF_HALVES: usize = 1 << 13;
 /// With fewer terms, the core spends too much of its time on storing the sums. Set on an Ice Lake.
 const LEAST_DEPTH: usize = 64;
+/// With one side this long and the others short, MKL reaches a quarter of a Zen 3's peak, and the core
+/// over a third of an Ice Lake's with AVX2.
+const TALL: usize = 8192;
 /// On more rows than these, MKL's code for Intel's processors is as fast. Set on an Ice Lake.
 const MOST_ROWS: usize = 64;
 const MOST_ROWS_WITH_AVX512: usize = 256;
@@ -235,7 +238,9 @@ fn check_core_wins(call: &Call, a: &View, b: &View) -> Planned<()> {
     // Then the larger factor is read in place, where MKL would pack it.
     let is_linear = if rows <= columns { b.strides()[1] == 1 } else { a.strides()[2] == 1 };
     if profile().has_slow_products {
-        return call.wins_if(many.min(depth) >= LEAST_DEPTH && (is_linear || few >= 3 * THIN));
+        let is_broad = many.min(depth) >= LEAST_DEPTH && (is_linear || few >= 3 * THIN);
+        let is_tall = many.max(depth) >= TALL && many.min(depth) >= THIN && few < 2 * THIN;
+        return call.wins_if(is_broad || is_tall);
     }
     let most_rows = if call.has_avx512() { MOST_ROWS_WITH_AVX512 } else { MOST_ROWS };
     // Rows that make few sums, or leave much of a vector idle, gain only where many weights are fetched.

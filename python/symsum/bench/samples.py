@@ -187,7 +187,7 @@ SAMPLES = {
             "tokens_4 @ weights",
             "points @ rotation.T",
             *(f"F.linear(tokens_{rows}, weights)" for rows in (1, 2, 4, 8, 16)),
-            *(f"tokens_{rows} @ weights" for rows in (1, 2, 8, 16, 32)),
+            *(f"tokens_{rows} @ weights" for rows in (1, 2, 8, 16)),
             *(
                 f"F.linear({half}tokens_{rows}, {half}weights)"
                 for half in ("half_", "bf_")
@@ -199,7 +199,7 @@ SAMPLES = {
             "tall @ mixing",
             BACKWARD + "F.linear(weight=mixing, input=tall)",
         ],
-        ["tall.double() @ mixing.double()"],
+        ["tall.double() @ mixing.double()", "tokens_32 @ weights"],
     ),
     "addmm": Samples(
         [

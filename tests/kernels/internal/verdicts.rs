@@ -1,4 +1,4 @@
-//! Checks for the kernels that return whether their results are finite, and promise them only if so.
+//! Checks for the kernels that give up on a NaN or an infinity, and promise their results only if they do not.
 
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
@@ -64,9 +64,9 @@ impl Expected {
     }
 }
 
-/// Checks in every context that `run` returns true if its inputs `are_clean`, and false if an
-/// expected value is not finite. If it returns true, it must have written those values and nothing
-/// else, with the same bits under both executors.
+/// Checks in every context that `run` returns true if its inputs `are_clean`. If it returns true, it
+/// must have written the expected values, even those that are not finite, and nothing else, with the
+/// same bits under both executors.
 #[track_caller]
 pub fn check_verdict<T: Number, const N: usize>(
     rng: &mut Rng,
@@ -76,7 +76,6 @@ pub fn check_verdict<T: Number, const N: usize>(
     run: impl Fn(&Context, [&mut ViewMut; N]) -> symsum::Result<bool>,
 ) {
     let blanks = expected.map(|own| Tensor::<T>::blank(rng, &own.sizes, own.layout));
-    let is_finite = expected.iter().flat_map(|own| &own.values).all(|value| value.is_finite());
     let results_in = |context: &Context| {
         let mut outs = blanks.clone();
         soil_workspaces();
@@ -91,7 +90,6 @@ pub fn check_verdict<T: Number, const N: usize>(
             [None, None] => panic!("finite results are called not finite: {case:?}"),
             _ => panic!("the executors give different verdicts: {case:?}"),
         };
-        assert!(is_finite, "results that are not finite are called finite: {case:?}");
         for (at, (out, other)) in outs.iter().zip(&others).enumerate() {
             assert_close(out, &expected[at].values, |i| expected[at].slack[i], (at, case));
             out.assert_gaps_match(&blanks[at]);
