@@ -124,9 +124,17 @@ impl Distribution {
             Self::Integers(from, to) => with_width!(dtype.size(), |K| {
                 let range = to.abs_diff(from);
                 let out = out.cast::<K>();
-                let shifted = |rest: u64| K::wrap(from.wrapping_add(rest as i64));
+                let shifted = move |rest: u64| K::wrap(from.wrapping_add(rest as i64));
                 if self.draws(dtype) == 1 {
-                    out.set_each(1, singles, |draw| shifted(remainder(draw, range as u32).into()))
+                    // In a plain loop over slices, the remainders are vectorised.
+                    let mut rests = [0; 256];
+                    for (number, draws) in draws[..len].chunks(rests.len()).enumerate() {
+                        for (rest, &draw) in rests.iter_mut().zip(draws) {
+                            *rest = remainder(draw, range as u32);
+                        }
+                        let (to, rests) = (out.skip(number * rests.len()), &rests[..draws.len()]);
+                        to.set_each(1, Span::of(rests), |rest| shifted(rest.into()));
+                    }
                 } else {
                     out.set_each(1, pairs.part(0, len), |pair| {
                         shifted(pair.rotate_left(32) % range)
