@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use crate::block::{Factor, STRIP, lanes, panel_width};
-use crate::microkernel::{MR, STRETCH};
+use crate::microkernel::STRETCH;
 use crate::strided::{Input, even_share};
 use symsum_base::driver::TASKS;
 use symsum_base::simd::SimdLevel;
@@ -21,6 +21,8 @@ const SUMS_BLOCK: usize = 768 * NC;
 const NARROW: usize = 32;
 /// The most that a task has of the shorter side of the result.
 const TASK_SIDE: usize = 768;
+/// The rows of a slice. In a result that is written transposed, they are a cache line.
+const SLICE: usize = 16;
 /// A part has at least this many terms.
 const PART_DEPTH: usize = 2048;
 /// A factor with more elements than this is taken to lie in memory, and not in cache.
@@ -82,7 +84,7 @@ pub(crate) struct Tasks {
 impl Tasks {
     pub fn new(level: SimdLevel, batch: usize, sizes: [usize; 2], depth: usize) -> Self {
         let long = usize::from(sizes[1] > sizes[0]);
-        let mut task = [2 * MR, panel_width(level)];
+        let mut task = [SLICE, panel_width(level)];
         task[1 - long] = even_share(sizes[1 - long], TASK_SIDE, task[1 - long]);
         let [slices, pieces] = [long, 1 - long].map(|axis| sizes[axis].div_ceil(task[axis]));
         let squares = batch * sizes[0].div_ceil(64) * sizes[1].div_ceil(64);
