@@ -141,7 +141,7 @@ const SAMPLES: &[Sample] = &[
     ("grid_sample", |x, _| {
         vec![x.unsqueeze(0).grid_sampler_3d(&(x.reshape([1, 6, 5, -1, 3]) * 0.4), 0, 2, false)]
     }),
-    ("interpolate", |x, _| vec![floats(x).upsample_bilinear2d([70, 50], false, None, None)]),
+    ("interpolate", |x, _| vec![floats(x).upsample_bilinear2d([90, 50], false, None, None)]),
     ("avg_pool2d", |x, _| vec![floats(x).avg_pool2d(3, 2, 1, false, true, None)]),
 ];
 
