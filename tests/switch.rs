@@ -121,7 +121,7 @@ const SAMPLES: &[Sample] = &[
     ("exponential", |x, _| vec![seeded(x).exponential_(2.0)]),
     ("randint", |x, _| vec![seeded(x).to_kind(Kind::Int64).random_from_(-5, 77)]),
     ("sort", |x, _| both(x.sort_stable(true, 2, true))),
-    ("topk", |x, _| vec![x.topk(3, 3, true, true).0]),
+    ("topk", |x, _| vec![x.contiguous().topk(3, 3, true, true).0]),
     ("median", |x, _| both(x.median_dim(2, false))),
     ("unique", |x, _| <[_; 3]>::from(rows(x).0.internal_unique2(true, true, true)).into()),
     ("isin", |x, _| vec![Tensor::isin(x, &x.get(0).get(0).get(0).narrow(0, 0, 5), false, false)]),
