@@ -52,8 +52,10 @@ python/symsum/_native/installed: $(VENV)/.base $(NATIVE)
 
 install: python/symsum/_native/installed
 
+# The examples in the kernels' crates link symsum too, but have no search path of their own for torch.
 test-rust: $(VENV)/.base
-	cargo test --locked --features torch
+	cargo test --locked --features torch --tests
+	LD_LIBRARY_PATH=$(TORCH_DIR)/lib cargo test --locked --features torch --doc
 
 test-python: install $(VENV)/.dev
 	$(PYTEST)
