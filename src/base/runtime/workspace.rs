@@ -48,12 +48,18 @@ impl Drop for Workspace {
     }
 }
 
+/// The buffers that have been idle longest make room. Otherwise those of a kernel that ran once could
+/// keep out those of one that runs often.
 fn keep(buffer: Scratch<u8>) {
+    if buffer.capacity() > MOST_KEPT {
+        return;
+    }
     // This fails only while the thread is exiting.
     _ = SPARE.try_with(|spare| {
         let mut spare = spare.borrow_mut();
-        if spare.iter().map(Scratch::capacity).sum::<usize>() + buffer.capacity() <= MOST_KEPT {
-            spare.push(buffer);
+        spare.push(buffer);
+        while spare.iter().map(Scratch::capacity).sum::<usize>() > MOST_KEPT {
+            spare.remove(0);
         }
     });
 }
@@ -71,5 +77,15 @@ mod tests {
         assert_eq!(first.reserve::<u8>(MOST_KEPT).as_ptr().addr() % 64, 0);
         drop([first, second]);
         assert_eq!(SPARE.with_borrow(Vec::len), 1);
+    }
+
+    #[test]
+    fn a_buffer_pushes_an_older_one_out() {
+        let (mut older, mut newer) = (Workspace::default(), Workspace::default());
+        older.reserve::<u8>(MOST_KEPT * 3 / 4);
+        newer.reserve(MOST_KEPT / 2).fill(7u8);
+        drop([older, newer]);
+        assert_eq!(SPARE.with_borrow(Vec::len), 1);
+        assert_eq!(Workspace::default().reserve::<u8>(3), [7; 3]);
     }
 }
