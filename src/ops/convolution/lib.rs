@@ -45,6 +45,36 @@ pub fn convolve(
     out: &mut ViewMut,
 ) -> Result<bool> {
     settings.check(x, weights, out.as_view())?;
+    describe_and_run(context, [x, weights], bias, settings, out, |forward| {
+        forward.run(settings.winograd)
+    })
+}
+
+/// The transpose of [`convolve`] with the same weights and settings, which is also the gradient of
+/// its input. Here `x` is like that function's output, and `out` like its input.
+pub fn convolve_transposed(
+    context: &Context,
+    [x, weights]: [&View; 2],
+    bias: Option<&View>,
+    settings: Settings,
+    out: &mut ViewMut,
+) -> Result<bool> {
+    settings.check(out.as_view(), weights, x)?;
+    describe_and_run(context, [x, weights], bias, settings, out, |forward| {
+        let weights = forward.weights.axes([0, 2, 1, 3, 4]);
+        transposed::run(Forward { weights, is_reversed: true, ..forward }, settings.winograd);
+    })
+}
+
+/// Gives `method` the convolution of these tensors, and returns whether it met only finite values.
+fn describe_and_run(
+    context: &Context,
+    [x, weights]: [&View; 2],
+    bias: Option<&View>,
+    settings: Settings,
+    out: &mut ViewMut,
+    method: impl FnOnce(Forward),
+) -> Result<bool> {
     let verdict = Verdict::default();
     let weights = Input::<4>::of(weights);
     let forward = Forward {
@@ -58,34 +88,7 @@ pub fn convolve(
         out: unsafe { Output::of(out) },
         verdict: &verdict,
     };
-    forward.run(settings.winograd);
-    Ok(verdict.is_finite())
-}
-
-/// The transpose of [`convolve`] with the same weights and settings, which is also the gradient of
-/// its input. Here `x` is like that function's output, and `out` like its input.
-pub fn convolve_transposed(
-    context: &Context,
-    [x, weights]: [&View; 2],
-    bias: Option<&View>,
-    settings: Settings,
-    out: &mut ViewMut,
-) -> Result<bool> {
-    settings.check(out.as_view(), weights, x)?;
-    let verdict = Verdict::default();
-    let weights = Input::<4>::of(weights);
-    let adjoint = Forward {
-        context,
-        x: Input::of(x),
-        weights: weights.split::<5>(0, settings.groups).axes([0, 2, 1, 3, 4]),
-        is_reversed: true,
-        bias: geometry::checked_bias(bias, out.as_view())?,
-        slides: settings.slides(weights.sizes),
-        // SAFETY: as above.
-        out: unsafe { Output::of(out) },
-        verdict: &verdict,
-    };
-    transposed::run(adjoint, settings.winograd);
+    method(forward);
     Ok(verdict.is_finite())
 }
 
