@@ -144,11 +144,15 @@ impl Share<'_> {
         self.left.dtype == DType::I8
     }
 
+    /// How many terms are packed in the place of one float.
+    fn packing(&self) -> usize {
+        if self.of_integers() { 2 } else { 1 }
+    }
+
     fn run(&self, workspace: &mut Workspace) {
         let [rows, columns] = self.out.sizes;
         let depth = self.left.sizes[1];
-        // Two integers are packed in the place of one float.
-        let packing = 1 + usize::from(self.of_integers());
+        let packing = self.packing();
         let Blocking { mc, nc, kc, strip } = Blocking::new(
             self.level,
             self.out.sizes,
@@ -194,7 +198,7 @@ impl Share<'_> {
         terms: usize,
         columns: usize,
     ) -> impl Iterator<Item = (Range<usize>, Buffer<'b, 2>)> + Clone + use<'b> {
-        let depth = if self.of_integers() { terms.div_ceil(2) } else { terms };
+        let depth = terms.div_ceil(self.packing());
         let lanes = lanes(self.level);
         let all = Buffer::new(packed, [columns], [depth]);
         panels(self.level, columns).map(move |panel| {
@@ -229,8 +233,7 @@ impl Share<'_> {
     /// if that will be written, and `more`.
     fn ahead(&self, [rows, terms, columns]: [Range<usize>; 3], more: Option<Region>) -> Ahead {
         let [end, depth] = self.left.sizes;
-        let sizes =
-            [rows.len(), terms.len().div_ceil(1 + usize::from(self.of_integers())), columns.len()];
+        let sizes = [rows.len(), terms.len().div_ceil(self.packing()), columns.len()];
         let later =
             rows_ahead(self.level, &rows, end, columns.len(), !Factor::is_in_place(self.left));
         let next = self.out.narrow(0, rows.end..end.min(rows.end + rows.len())).narrow(1, columns);
