@@ -80,7 +80,7 @@ impl Layer {
         Ok(Self { settings, is_transposed, out, is_flat, format: format_of(call, x, weight, out)? })
     }
 
-    /// Makes the numbered result, whose sizes are those of these `images`, and views it as them.
+    /// Makes the numbered result, with the sizes that torch has for these `images`.
     fn result<'a>(
         &self,
         writer: &Writer<'a>,

@@ -56,7 +56,7 @@ pub(super) fn at_point(all: Buffer<3>, point: usize) -> Buffer<2> {
     all.at(0, point).axes([1, 2])
 }
 
-/// Whole tiles, each of which reads `side` pixels, as the outputs of a filter with a stride of `M`.
+/// Whole tiles of `M` outputs each, as the outputs of a wider filter with a stride of `M`.
 pub(super) fn tile_slides<const M: usize>(slides: [Slide; 2]) -> [Slide; 2] {
     slides.map(|slide| Slide { taps: slide.taps + M - 1, stride: M, ..slide })
 }
