@@ -248,6 +248,16 @@ def test_a_nan_or_an_infinity_reaches_only_what_it_does_in_torch(kind, spoiler):
         assert_close(found, both_passes(*operands), rtol=0, atol=5e-3, equal_nan=True)
 
 
+@pytest.mark.parametrize("huge", [1e6, -1e9, 1e30])
+@pytest.mark.parametrize("rows", [9, slice(9, 22)], ids=["a pixel", "a column"])
+@pytest.mark.parametrize("function", [F.conv2d, F.conv_transpose2d])
+def test_a_huge_pixel_spoils_no_result_that_does_not_read_it(function, rows, huge):
+    x, weight = torch.randn(2, 32, 28, 28), torch.randn(32, 32, 3, 3) / 17
+    x[1, :, rows, 9] = huge
+    found = taken("convolution", function, x, weight)
+    assert_close(found, function(x, weight), rtol=1e-3, atol=1e-4)
+
+
 def test_winograd_overflows_only_where_torch_does():
     x, weight = torch.randn(2, 32, 28, 28).sign() * 1e38, torch.randn(32, 32, 3, 3) * 1e-36
     found = taken("convolution", same_size, x, weight)

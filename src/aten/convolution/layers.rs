@@ -182,8 +182,11 @@ pub(super) fn plan<'a>(
     bias: Option<Tensor<'a>>,
     arguments: Arguments,
 ) -> Plan<'a> {
-    let layer = Layer::new(call, &x, &weight, &arguments)?;
+    let mut layer = Layer::new(call, &x, &weight, &arguments)?;
     layer.check_it_wins(call, &x, &weight, &layer.passes()[..1])?;
+    if call.allows_winograd() {
+        layer.settings.winograd = Winograd::WithoutOutliers;
+    }
     let dtype = x.dtype();
     if let Some(bias) = &bias {
         bias.expect_dtype("bias", dtype)?;
@@ -191,7 +194,7 @@ pub(super) fn plan<'a>(
     }
     call.then(&[dtype], move |writer| {
         let kernel = if layer.is_transposed { convolve_transposed } else { convolve };
-        let is_finite = write_images(layer.result(writer, 0, dtype, layer.out)?, |out| {
+        let is_right = write_images(layer.result(writer, 0, dtype, layer.out)?, |out| {
             kernel(
                 &writer.context,
                 [&images(&x), &images(&weight)],
@@ -200,7 +203,7 @@ pub(super) fn plan<'a>(
                 out,
             )
         })?;
-        if is_finite { Ok(()) } else { writer.use_torchs_kernel() }
+        if is_right { Ok(()) } else { writer.use_torchs_kernel() }
     })
 }
 
@@ -220,23 +223,23 @@ pub(super) fn plan_backward<'a>(call: &'a Call, backward: Backward<'a>) -> Plan<
     call.then(&[dtype; 3], move |writer| {
         let (context, settings) = (&writer.context, layer.settings);
         let [grad, x, weight] = [&grad, &x, &weight].map(|tensor| images(tensor));
-        let mut is_finite = true;
+        let mut is_right = true;
         if of_input {
             let kernel = if layer.is_transposed { convolve } else { convolve_transposed };
-            is_finite &= write_images(layer.result(writer, 0, dtype, image_sizes(&x))?, |out| {
+            is_right &= write_images(layer.result(writer, 0, dtype, image_sizes(&x))?, |out| {
                 kernel(context, [&grad, &weight], None, settings, out)
             })?;
         }
-        if of_weight && is_finite {
+        if of_weight && is_right {
             let operands = if layer.is_transposed { [&grad, &x] } else { [&x, &grad] };
-            is_finite &=
+            is_right &=
                 write_images(layer.result(writer, 1, dtype, image_sizes(&weight))?, |out| {
                     weight_gradient(context, operands, settings, out)
                 })?;
         }
-        if of_bias && is_finite {
+        if of_bias && is_right {
             sum(context, &grad, &[0, 2, 3], &mut writer.result(2, dtype, &layer.out[1..2])?)?;
         }
-        if is_finite { Ok(()) } else { writer.use_torchs_kernel() }
+        if is_right { Ok(()) } else { writer.use_torchs_kernel() }
     })
 }

@@ -130,18 +130,22 @@ pub(crate) fn inside(first: isize, step: usize, count: usize, len: usize) -> (Ra
     (numbers, place)
 }
 
-/// Whether any task has found a NaN or an infinity among its results.
+/// Whether any task has found results that may be wrong, as a NaN or an infinity may.
 #[derive(Default)]
 pub(crate) struct Verdict(AtomicBool);
 
 impl Verdict {
     pub fn check(&self, level: SimdLevel, results: &[f32]) {
         if !are_finite(level, Span::of(results)) {
-            self.0.store(true, Ordering::Relaxed);
+            self.reject();
         }
     }
 
-    pub fn is_finite(&self) -> bool {
+    pub fn reject(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_right(&self) -> bool {
         !self.0.load(Ordering::Relaxed)
     }
 }

@@ -66,7 +66,7 @@ pub fn convolve_transposed(
     })
 }
 
-/// Gives `method` the convolution of these tensors, and returns whether it met only finite values.
+/// Gives `method` the convolution of these tensors, and returns whether its results are right.
 fn describe_and_run(
     context: &Context,
     [x, weights]: [&View; 2],
@@ -89,7 +89,7 @@ fn describe_and_run(
         verdict: &verdict,
     };
     method(forward);
-    Ok(verdict.is_finite())
+    Ok(verdict.is_right())
 }
 
 /// The gradient of the weights with which [`convolve`] took `x`, given `grad`, that of its output.
@@ -117,7 +117,7 @@ pub fn weight_gradient(
     } else {
         direct::weight_gradient(&gradient, out)?;
     }
-    Ok(verdict.is_finite())
+    Ok(verdict.is_right())
 }
 
 impl Forward<'_> {
@@ -127,8 +127,8 @@ impl Forward<'_> {
             return depthwise::convolve(self);
         }
         match winograd::tile_side(self, winograd) {
-            Some(2) => winograd::convolve::<2>(self),
-            Some(_) => winograd::convolve::<4>(self),
+            Some(2) => winograd::convolve::<2>(self, winograd),
+            Some(_) => winograd::convolve::<4>(self, winograd),
             None => direct::convolve(self),
         }
     }

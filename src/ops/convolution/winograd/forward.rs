@@ -8,11 +8,12 @@
 
 use std::ops::Range;
 
-use super::Plan;
+use super::outliers::are_even;
 use super::points::{
     FILTER_STAGE, Points, at_point, from_filters, from_images, tile_slides, to_images,
 };
 use super::transforms::kind;
+use super::{Plan, Winograd};
 use crate::geometry::Forward;
 use crate::patches::Patch;
 use crate::window::{CHANNELS, Window, bias_of};
@@ -24,7 +25,7 @@ use symsum_product::{Ahead, Block, Buffer, Input, Region, add_scaled, chunks};
 /// The terms that are added up in a register.
 const STRETCH: usize = 16;
 
-pub(crate) fn convolve<const M: usize>(call: &Forward) {
+pub(crate) fn convolve<const M: usize>(call: &Forward, winograd: Winograd) {
     let [_, outputs, inputs, ..] = call.weights.sizes;
     let plan = &Plan::new(call, M);
     let (patches, width) = (&plan.patches, plan.block[1]);
@@ -35,9 +36,12 @@ pub(crate) fn convolve<const M: usize>(call: &Forward) {
         Cost::of_multiply_adds(terms, size_of::<f32>()),
         &|tasks| {
             let mut workspace = Workspace::default();
-            let mut worker = Worker::<M>::new(call, plan, &mut workspace);
+            let mut worker = Worker::<M>::new(call, plan, winograd, &mut workspace);
             let end = tasks.end.div_ceil(slices);
             for (number, slices) in joined(tasks, slices, slices) {
+                if !call.verdict.is_right() {
+                    return;
+                }
                 let next = (number + 1 < end).then(|| patches.get(number + 1));
                 worker.run(
                     &patches.get(number),
@@ -53,6 +57,7 @@ pub(crate) fn convolve<const M: usize>(call: &Forward) {
 struct Worker<'a, const M: usize> {
     call: &'a Forward<'a>,
     plan: &'a Plan,
+    winograd: Winograd,
     inputs: Buffer<'a, 3>,
     sums: Buffer<'a, 3>,
     /// The sums of one block of terms, at one point.
@@ -65,7 +70,12 @@ struct Worker<'a, const M: usize> {
 }
 
 impl<'a, const M: usize> Worker<'a, M> {
-    fn new(call: &'a Forward, plan: &'a Plan, workspace: &'a mut Workspace) -> Self {
+    fn new(
+        call: &'a Forward,
+        plan: &'a Plan,
+        winograd: Winograd,
+        workspace: &'a mut Workspace,
+    ) -> Self {
         let ([_, outputs, inputs, ..], [depth, width]) = (call.weights.sizes, plan.block);
         let tiles = plan.patches.largest().iter().product();
         let [of_inputs, of_sums] =
@@ -82,6 +92,7 @@ impl<'a, const M: usize> Worker<'a, M> {
         Self {
             call,
             plan,
+            winograd,
             inputs: of_inputs.over(inputs),
             sums: of_sums.over(sums),
             of_block: Buffer::new(of_block, [tiles, width], [width, 1]),
@@ -128,8 +139,19 @@ impl<'a, const M: usize> Worker<'a, M> {
             for channels in chunks(written.clone(), CHANNELS) {
                 let from = self.sums.narrow(2, channels.start - written.start..width);
                 let bias = bias_of(level, call.bias, channels.clone());
-                to_images::<M>(level, from, &bias, self.stage, patch.of(call.out, channels));
-                call.verdict.check(level, &self.stage[..patch.len() * CHANNELS]);
+                to_images::<M>(
+                    level,
+                    from,
+                    &bias,
+                    self.stage,
+                    patch.of(call.out, channels.clone()),
+                );
+                let results = &self.stage[..patch.len() * CHANNELS];
+                if self.winograd != Winograd::WithoutOutliers {
+                    call.verdict.check(level, results);
+                } else if !are_even(level, results, channels.len()) {
+                    call.verdict.reject();
+                }
             }
         }
     }

@@ -37,7 +37,7 @@ pub(crate) fn suits_gradient(call: &Gradient, winograd: Winograd) -> bool {
     can_take(call.slides, call.groups, inputs)
         && match winograd {
             Winograd::Never => false,
-            Winograd::WhereItPays => pays,
+            Winograd::WhereItPays | Winograd::WithoutOutliers => pays,
             Winograd::WithSide(_) => true,
         }
 }

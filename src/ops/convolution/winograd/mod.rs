@@ -11,6 +11,7 @@
 
 mod forward;
 mod gradient;
+mod outliers;
 mod points;
 mod transforms;
 
@@ -48,6 +49,9 @@ pub enum Winograd {
     Never,
     /// If it is quicker.
     WhereItPays,
+    /// The same, but the results are given up if an outlier has spoilt some. That does not suit
+    /// gradients, which often differ a millionfold between the items of a batch, and do no harm so.
+    WithoutOutliers,
     /// Always, with tiles of this side, which is 2 or 4. It is for tests.
     WithSide(usize),
 }
@@ -68,7 +72,8 @@ pub(crate) fn tile_side(call: &Forward, winograd: Winograd) -> Option<usize> {
     match winograd {
         _ if !can_take(call.slides, groups, inputs) => return None,
         Winograd::WithSide(side) => return Some(side),
-        Winograd::WhereItPays if inputs.min(outputs) >= FEWEST_CHANNELS => {}
+        Winograd::WhereItPays | Winograd::WithoutOutliers
+            if inputs.min(outputs) >= FEWEST_CHANNELS => {}
         _ => return None,
     }
     // Times for one input channel and 16 output channels, in vectors of multiply-adds.
