@@ -14,7 +14,8 @@ namespace symsum::overrides {
 class Fingerprint {
  public:
   explicit Fingerprint(const Target& target) : value_(reinterpret_cast<uintptr_t>(&target)) {
-    mix(at::get_num_threads() << 1 | winograd);
+    mix(at::get_num_threads() << 2 | winograd << 1 | at::globalContext().userEnabledMkldnn());
+    add(c10::get_default_dtype_as_scalartype());
   }
 
   /// Whether this thread's last call like this one was declined for good.
