@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 import timm
@@ -93,3 +94,30 @@ def test_timm_refuses_the_folder_and_restore_takes_it(tmp_path):
             timm.create_model("test_resnet", num_classes=5), tmp_path, strict=False
         )
     assert_close(other.eval().forward_features(x), model.forward_features(x))
+
+
+def test_a_part_of_a_model_makes_the_whole_refuse(tmp_path):
+    with_mixin, of_timm = Bare(), timm.create_model("test_resnet")
+    symsum.replace_relu(with_mixin.net)
+    symsum.replace_relu(of_timm.layer2)
+    with_mixin.save_pretrained(tmp_path / "mixin")
+    timm.models._hub.save_for_hf(of_timm, tmp_path / "timm", safe_serialization=True)
+    with pytest.raises(TypeError, match="'self'"):
+        Bare.from_pretrained(tmp_path / "mixin")
+    with pytest.raises(TypeError, match="converted by symsum"):
+        timm.create_model(f"local-dir:{tmp_path}/timm", pretrained=True)
+
+
+def test_diffusers_refuses_the_folder_and_restore_takes_it(tmp_path):
+    from diffusers import AutoencoderTiny as Tiny
+
+    blocks = {"num_encoder_blocks": (1,), "num_decoder_blocks": (1,)}
+    model = Tiny(encoder_block_out_channels=(8,), decoder_block_out_channels=(8,), **blocks)
+    x = torch.randn(1, 3, 8, 8)
+    saved = symsum.replace_relu(model, partial(symsum.SymSum, dim=1))
+    for folder in (tmp_path / "first", tmp_path / "second"):
+        saved.save_pretrained(folder)
+        with pytest.raises(ValueError, match=r"converted by symsum.*symsum\.restore"):
+            Tiny.from_pretrained(folder)
+        saved = symsum.restore(Tiny.from_config(Tiny.load_config(folder)), folder)
+        assert torch.equal(saved(x).sample, model(x).sample)

@@ -299,6 +299,19 @@ def test_a_model_built_from_the_same_config_is_not_refused(make, tmp_path):
         symsum.from_pretrained(type(model), tmp_path)
 
 
+def test_converting_one_layer_makes_transformers_refuse_the_whole_model(tmp_path):
+    (model, inputs), other = bert(), bert()[0]
+    symsum.convert(
+        model.bert.encoder.layer[1].intermediate, torch.randn(2, 5, 8), replace=GELUActivation
+    )
+    model.save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="converted by symsum"):
+        type(model).from_pretrained(tmp_path)
+    loaded = symsum.from_pretrained(type(model), tmp_path)
+    assert torch.equal(loaded(**inputs).logits, model(**inputs).logits)
+    assert "symsum" not in other.config.to_json_string()
+
+
 def test_a_configs_own_entries_are_kept(tmp_path):
     model, inputs = bert()
     model.config.fusion_config = {"patch_embeddings": False}

@@ -1,13 +1,15 @@
 """Entries in a converted model's config that make its library refuse to load the saved folder.
 
-transformers, timm and `PyTorchModelHubMixin` rebuild a model from its config, with the old
-activations, and pass over the marks. So the config gets entries that they reject, which works where
-symsum is not installed. The first two quote the entry in their error. Saved folders hold these
-entries, so later versions must go on reading them.
+transformers, diffusers, timm and `PyTorchModelHubMixin` rebuild a model from its config, with the
+old activations, and pass over the marks. So the config gets entries that they reject, which works
+where symsum is not installed. All but the last quote the entry in their error. Saved folders hold
+these entries, so later versions must go on reading them.
 """
 
 import copy
 import dataclasses
+import gc
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -24,6 +26,10 @@ _USE_FROM_PRETRAINED = (
 _USE_RESTORE = (
     f"{_START} Its config does not name its activations, so install symsum and load it with "
     "symsum.restore(timm.create_model(architecture, num_classes=...), folder, strict=False)."
+)
+_USE_FROM_CONFIG = (
+    f"{_START} Its config does not name its activations, so install symsum and load it with "
+    "symsum.restore(model_class.from_config(model_class.load_config(folder)), folder)."
 )
 
 
@@ -71,9 +77,36 @@ def _add_for_mixin(module: Any) -> None:
     module._hub_mixin_config = {**entries, first: _USE_FROM_PRETRAINED}
 
 
+def _add_for_diffusers(module: Any) -> None:
+    """`from_pretrained` rejects an unknown method, and `from_config` drops the entry."""
+    if module.config.get("quantization_config") is None:
+        module.register_to_config(quantization_config={"quant_method": _USE_FROM_CONFIG})
+
+
+def _wholes_of(part: nn.Module) -> list[nn.Module]:
+    """The larger models that have `part` in them, and that a library could save with a config.
+
+    A module does not know its parents, so this looks through all the objects that Python has.
+    """
+    # Each of those libraries imports this one.
+    if "huggingface_hub" not in sys.modules:
+        return []
+    modules = (each for each in gc.get_objects() if issubclass(type(each), nn.Module))
+    # One whose `__init__` has not run, or has failed, has no children yet.
+    built = (each for each in modules if each is not part and vars(each).get("_modules"))
+    return [
+        each
+        for each in built
+        if (hasattr(type(each), "save_pretrained") or "pretrained_cfg" in vars(each))
+        and any(module is part for module in each.modules())
+    ]
+
+
 def add(model: nn.Module, marked: Iterable[Place]) -> None:
     """Puts the entries in the config of each module that holds one of these places."""
     holders = dict.fromkeys(each for place in marked for each in surroundings(model, place))
+    if holders:
+        holders |= dict.fromkeys(_wholes_of(model))
     # A backbone keeps its config, since the model that holds it saves that one.
     for module in filter(_has_head, holders):
         _unshare_config(module)
@@ -84,6 +117,8 @@ def add(model: nn.Module, marked: Iterable[Place]) -> None:
         if isinstance(own.get("pretrained_cfg"), dict):
             # timm passes each key to a dataclass, as a keyword argument.
             own["pretrained_cfg"][_USE_RESTORE] = True
+        if "_internal_dict" in own and hasattr(type(module), "register_to_config"):
+            _add_for_diffusers(module)
         if hasattr(type(module), "_hub_mixin_init_parameters"):
             _add_for_mixin(module)
 
