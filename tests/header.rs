@@ -41,6 +41,6 @@ fn the_layers_header_is_current() {
     assert_current(
         "cpp/support/private.h",
         "cpp/support/cbindgen.toml",
-        &["layer/mod.rs", "aten/support/abi.rs", "ops/random/twister.rs"],
+        &["layer/mod.rs", "memory/pool.rs", "aten/support/abi.rs", "ops/random/twister.rs"],
     );
 }

@@ -133,6 +133,16 @@ typedef uint32_t SymsumLaw;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
+// What the pool holds, in bytes. A block counts in full, even if little of it has been written.
+typedef struct SymsumPoolUsage {
+  // The blocks that are allocated now.
+  size_t in_use;
+  // Freed memory that is kept for reuse.
+  size_t idle;
+  // The most that has been in use at once.
+  size_t peak;
+} SymsumPoolUsage;
+
 // An override, as the layer knows it.
 typedef struct SymsumOverride {
   // For `symsum_override`. It is NULL if there is no such override.
@@ -301,6 +311,9 @@ void symsum_memory_keep(bool keeps);
 
 // Gives the pool's idle memory back to Linux.
 void symsum_memory_release(void);
+
+// What the pool holds.
+struct SymsumPoolUsage symsum_memory_usage(void);
 
 // Registers the pool's `fork` handlers, which hold its lock. Call it once, and before registering
 // any handler that may free a tensor.

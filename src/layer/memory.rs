@@ -45,6 +45,12 @@ pub extern "C" fn symsum_memory_release() {
     _ = catch_unwind(memory::release);
 }
 
+/// What the pool holds.
+#[unsafe(no_mangle)]
+pub extern "C" fn symsum_memory_usage() -> memory::SymsumPoolUsage {
+    catch_unwind(memory::usage).unwrap_or_default()
+}
+
 /// Registers the pool's `fork` handlers, which hold its lock. Call it once, and before registering
 /// any handler that may free a tensor.
 #[unsafe(no_mangle)]

@@ -15,6 +15,7 @@ use std::cell::RefCell;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+pub(crate) use pool::SymsumPoolUsage;
 use pool::{Allocated, Pool};
 
 /// Memory goes back to Linux once it has been idle for this long. A step that takes longer loses
@@ -107,6 +108,11 @@ pub(crate) fn release() {
     state().pool.release_all();
 }
 
+/// What the pool holds.
+pub(crate) fn usage() -> SymsumPoolUsage {
+    state().pool.usage()
+}
+
 /// The sweeper's thread, which gives idle memory back until the pool falls out of use.
 fn sweep() {
     loop {
@@ -138,9 +144,10 @@ pub(crate) fn guard_forks() {
         _ = HELD.try_with(RefCell::take);
     }
     extern "C" fn in_child() {
-        // It has no sweeper.
         if let Ok(Some(mut state)) = HELD.try_with(RefCell::take) {
+            // It has no sweeper.
             state.last_use = None;
+            state.pool.forget_reported_peak();
         }
     }
     // SAFETY: the handlers do not unwind, and the library is never unloaded.

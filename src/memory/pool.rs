@@ -47,6 +47,18 @@ pub(crate) struct Allocated {
     pub needs_purpose: bool,
 }
 
+/// What the pool holds, in bytes. A block counts in full, even if little of it has been written.
+#[derive(Debug, Default, PartialEq)]
+#[repr(C)]
+pub struct SymsumPoolUsage {
+    /// The blocks that are allocated now.
+    pub in_use: usize,
+    /// Freed memory that is kept for reuse.
+    pub idle: usize,
+    /// The most that has been in use at once.
+    pub peak: usize,
+}
+
 struct Block {
     end: usize,
     /// Whether it is a mapping of its own, which is never reused.
@@ -61,6 +73,10 @@ pub(super) struct Pool {
     blocks: BTreeMap<usize, Block>,
     /// That of all but the fresh blocks.
     bytes_in_use: usize,
+    /// That of the fresh ones.
+    fresh_bytes: usize,
+    /// The peak that [`SymsumPoolUsage`] reports. It counts fresh blocks too, and no release lowers it.
+    reported_peak: usize,
     /// The longest block under [`ALWAYS_MAPPED`] that has been freed. As glibc does, the pool takes
     /// that for a sign that blocks of such sizes come and go, and are worth recycling.
     largest_recycled: usize,
@@ -82,6 +98,8 @@ impl Pool {
         Self {
             blocks: BTreeMap::new(),
             bytes_in_use: 0,
+            fresh_bytes: 0,
+            reported_peak: 0,
             largest_recycled: 128 << 10,
             peak: 0,
             free: Extents::new(),
@@ -92,11 +110,22 @@ impl Pool {
         }
     }
 
+    pub fn usage(&self) -> SymsumPoolUsage {
+        let in_use = self.bytes_in_use + self.fresh_bytes;
+        SymsumPoolUsage { in_use, idle: self.dirty.bytes(), peak: self.reported_peak.max(in_use) }
+    }
+
+    /// Makes the reported peak start again from what is in use now.
+    pub fn forget_reported_peak(&mut self) {
+        self.reported_peak = 0;
+    }
+
     pub fn allocate(&mut self, bytes: usize, is_fresh: bool) -> Option<Allocated> {
         let len = bytes.checked_add(PADDING)?.checked_next_multiple_of(system::page_size())?;
         if is_fresh {
             let block = system::map(len.checked_next_multiple_of(HUGE_PAGE)?)?;
             self.blocks.insert(block.start, Block { end: block.end, is_fresh, is_suspect: false });
+            self.fresh_bytes += block.len();
             // It may never be written, so it raises no peak. But it may, so the pool makes room.
             self.stay_near_peak(block.len());
             return Some(Allocated { address: block.start, needs_purpose: false });
@@ -204,7 +233,9 @@ impl Pool {
     /// Nothing uses that block again.
     pub unsafe fn free(&mut self, address: usize, now: Instant) -> bool {
         let Some(Block { end, is_fresh, .. }) = self.blocks.remove(&address) else { return false };
+        self.reported_peak = self.usage().peak;
         if is_fresh {
+            self.fresh_bytes -= end - address;
             // SAFETY: the block was a mapping of its own, and the caller has done with it.
             unsafe { system::unmap(address..end) };
             return true;
@@ -337,6 +368,18 @@ mod tests {
         assert!(blocks.iter().all(|block| unsafe { pool.free(block.0, Instant::now()) }));
         pool.release_all();
         assert_eq!((mapped(&pool), pool.idle.len(), pool.withheld.len()), (0, 0, 0));
+    }
+
+    #[test]
+    fn usage_counts_both_kinds_of_block_and_keeps_its_peak() {
+        let (mut pool, len) = (Pool::new(), 2 * HUGE_PAGE);
+        let blocks = [false, true].map(|is_fresh| pool.allocate(len - PADDING, is_fresh).unwrap());
+        assert_eq!(pool.usage(), SymsumPoolUsage { in_use: 2 * len, idle: 0, peak: 2 * len });
+        // SAFETY: the blocks are never used.
+        assert!(blocks.iter().all(|block| unsafe { pool.free(block.address, Instant::now()) }));
+        assert_eq!(pool.usage(), SymsumPoolUsage { in_use: 0, idle: len, peak: 2 * len });
+        pool.release_all();
+        assert_eq!(pool.usage(), SymsumPoolUsage { in_use: 0, idle: 0, peak: 2 * len });
     }
 
     #[test]
