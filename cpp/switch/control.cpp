@@ -5,6 +5,8 @@
 #include <symsum/accelerate.h>
 
 #include <iostream>
+#include <iterator>
+#include <sstream>
 
 #include "../support/allocator.h"
 #include "history.h"
@@ -42,6 +44,14 @@ std::string profile() {
   return {name, len};
 }
 
+/// A forked child counts its own calls, and compares none until it is told to. It may have
+/// inherited a record with its lock held, so each is built anew, and the old one is not freed.
+void forget_parents_calls() {
+  comparing = false;
+  compare::Profile::get().start_afresh();
+  for (const Target* row : rows()) row->row->taken = 0, std::construct_at(&row->row->record);
+}
+
 /// Puts the overrides under torch's ops, for good: to remove a kernel is unsafe while other threads
 /// dispatch.
 void install() {
@@ -60,8 +70,7 @@ void install() {
     }
     // Not a warning, which `-W error` would raise in a program that works without these.
     if (!left.empty()) std::cerr << "symsum: the switch leaves out " + c10::Join(", ", left) + "\n";
-    // A child's calls could not be reported, and it may inherit a record's lock held.
-    pthread_atfork(nullptr, nullptr, [] { comparing = false, compare::Profile::get().abandon(); });
+    pthread_atfork(nullptr, nullptr, forget_parents_calls);
     return library.release();
   }();
 }
@@ -74,13 +83,37 @@ Names names(bool only_exact) {
   return all;
 }
 
-Row& find_row(const std::string& name) {
+/// An error starts with `source`, which says where the name came from.
+Row& find_row(const std::string& name, const char* source = "accelerate") {
   for (const Target* row : rows()) {
     if (row->ours.name == name) return *row->row;
   }
-  TORCH_CHECK_VALUE(false, "accelerate: '", name,
+  TORCH_CHECK_VALUE(false, source, ": '", name,
                     "' is not an op under the switch. They are: ", c10::Join(", ", names(false)),
                     "; and memory, for the pool, and winograd");
+}
+
+void check_skipped(const Names& skip, const char* source) {
+  for (const std::string& name : skip) {
+    // `kthvalue` is always torch's, so there is nothing to skip.
+    const auto others = {"isfinite", "kthvalue", "memory", "winograd"};
+    if (std::ranges::count(others, name) == 0) find_row(name, source);
+  }
+}
+
+/// The names in `SYMSUM_SKIP`, which commas or spaces separate. They are skipped whatever the
+/// program asks for. The variable is read once, when the switch is first turned on.
+const Names& always_skipped() {
+  static const Names& names = *[] {
+    const char* value = std::getenv("SYMSUM_SKIP");
+    std::string text = value ? value : "";
+    std::ranges::transform(text, text.begin(), [](uint8_t c) { return c == ',' ? ' ' : std::tolower(c); });
+    std::istringstream words(text);
+    const Names found(std::istream_iterator<std::string>(words), {});
+    check_skipped(found, "SYMSUM_SKIP");
+    return new Names(found);
+  }();
+  return names;
 }
 
 /// Guards the history. It is held across a fork, so that a child never finds it locked.
@@ -101,6 +134,7 @@ void change(c10::function_ref<void()> how) {
   const std::lock_guard lock(history_mutex);
   how();
   Acceleration now = history.ruling();
+  if (now.enabled || comparing) std::ranges::copy(always_skipped(), std::back_inserter(now.skip));
   const auto skips = [&](const char* name) { return std::ranges::count(now.skip, name) > 0; };
   // Torch composes it of these.
   if (skips("isfinite")) now.skip.insert(now.skip.end(), {"eq", "ne"});
@@ -117,14 +151,10 @@ void change(c10::function_ref<void()> how) {
 
 /// Returns the call's number, and the settings that it replaces.
 std::tuple<int64_t, bool, Names, Least, bool> set(bool on, Names skip, Least least, bool exact) {
-  for (const std::string& name : skip) {
-    // `kthvalue` is always torch's, so there is nothing to skip.
-    const auto others = {"isfinite", "kthvalue", "memory", "winograd"};
-    if (std::ranges::count(others, name) == 0) find_row(name);
-  }
+  check_skipped(skip, "accelerate");
   TORCH_CHECK_VALUE(least.value_or(0) >= 0, "accelerate: min_elements must not be negative, got ",
                     *least);
-  if (on) install();
+  if (on) always_skipped(), install();
   int64_t call = 0;
   Settings before;
   change([&] {
@@ -143,9 +173,14 @@ void close_block(int64_t call) {
 }
 
 void set_comparing(bool on) {
-  install();
+  always_skipped(), install();
   compare::Profile::get().watch(on);
-  comparing = on;
+  change([&] { comparing = on; });
+}
+
+std::tuple<int64_t, int64_t, int64_t> pool_usage() {
+  const SymsumPoolUsage usage = symsum_memory_usage();
+  return {usage.in_use, usage.idle, usage.peak};
 }
 
 void define(torch::Library& library) {
@@ -158,13 +193,14 @@ void define(torch::Library& library) {
   library.def("_acceleration() -> (bool, str[], int?, bool)", settings);
   library.def("_thresholds() -> str", profile);
   library.def("_empty_cache() -> ()", [] { symsum_memory_release(); });
+  library.def("_pool_usage() -> (int, int, int)", pool_usage);
   library.def("_overrides(bool only_exact=False) -> str[]", names);
   library.def("_calls_taken(str name) -> int",
               [](std::string name) -> int64_t { return find_row(name).taken; });
   library.def("_compare(bool enabled) -> ()", set_comparing);
   library.def("_comparison(str name) -> (Dict(str, float), Dict(str, int))",
               [](std::string name) { return find_row(name).record.take(); });
-  library.def("_profile() -> (float, int, str[], str[], int[], float[])",
+  library.def("_profile() -> (float, int, int, str[], str[], int[], float[])",
               [] { return compare::Profile::get().take(); });
 }
 

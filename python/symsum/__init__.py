@@ -4,7 +4,7 @@ import os
 
 import _symsum_autoload
 
-from . import _integrations, _layer, _ops, init  # noqa: F401  (importing the first registers it)
+from . import _integrations, _layer, _ops, _workers, init  # noqa: F401  (the first registers itself)
 from ._compare.step import Comparison, compare
 from ._convert.convert import convert
 from ._convert.pretrained import from_pretrained
@@ -26,7 +26,7 @@ from .paired import paired_kernel, paired_linear, paired_rbf
 from .partners import linearity_penalty, partner_correlation
 from .reductions import mean, sum
 from .search import count, count_nonzero, find, nonzero, where
-from .switch import accelerate, empty_cache, is_accelerated
+from .switch import Stats, accelerate, empty_cache, is_accelerated, stats
 
 __all__ = [
     "Comparison",
@@ -34,6 +34,7 @@ __all__ = [
     "MaxMin",
     "SoftShrinkHardTanh",
     "SoftSymSum",
+    "Stats",
     "SymSum",
     "accelerate",
     "compare",
@@ -60,6 +61,7 @@ __all__ = [
     "soft_symsum",
     "softshrink_hardtanh",
     "softshrink_hardtanh_",
+    "stats",
     "sum",
     "symsum",
     "symsum_",
@@ -70,5 +72,5 @@ __version__ = (_layer.NATIVE / "version").read_text()
 if _symsum_autoload.importer is not None:
     # See `cpp/support/fork.h`.
     _ops.ops._torch_was_imported(os.getpid() == _symsum_autoload.importer)
-if _symsum_autoload.is_asked_for():
-    accelerate(exact=_symsum_autoload.wants_exact())
+_workers.hand_down("symsum_switch", _symsum_autoload.Inheritance())
+_symsum_autoload.apply()

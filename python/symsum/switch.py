@@ -2,11 +2,14 @@
 
 import operator
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypedDict
 
 import torch
 
 from ._ops import kernel_for, ops
+
+#: Whether `accelerate` has been called. Until then, there are no settings to hand to workers.
+was_set = False
 
 
 def control(name: str, *arguments: object) -> Any:
@@ -42,12 +45,14 @@ def accelerate(
     """Runs torch's own CPU ops on symsum's kernels, wherever those are faster.
 
     It acts at once, for the whole process, and replaces all earlier settings. As a context manager
-    it restores them on exit; where blocks of several threads overlap, the newest open one rules.
+    it restores them on exit. If several threads are inside such blocks at once, the settings are
+    those of the block that was entered last. Workers get the settings that hold when they start.
 
     Args:
         enabled: Whether the switch is on.
         exact: Whether to take only the ops whose results are torch's, bit for bit.
         skip: Names of ops to leave alone, such as `"sum"`; and `"memory"`, for the memory pool.
+            Those in the environment variable `SYMSUM_SKIP` are left alone too.
         min_elements: Replaces every threshold of size, so 0 sends all that the kernels can take
             through them, however small, and even where torch is faster.
     """
@@ -65,14 +70,45 @@ def accelerate(
             raise TypeError(
                 f"accelerate: min_elements must be an integer or None, got {min_elements!r}"
             ) from None
+    global was_set
+    was_set = True
     return _Block(bool(enabled), names, min_elements, bool(exact))
+
+
+def settings() -> dict[str, Any]:
+    """The arguments of `accelerate` that are in effect."""
+    names = ("enabled", "skip", "min_elements", "exact")
+    return dict(zip(names, control("_acceleration"), strict=True))
 
 
 def is_accelerated() -> bool:
     """Whether the switch is on."""
-    return bool(control("_acceleration")[0])
+    return bool(settings()["enabled"])
 
 
 def empty_cache() -> None:
     """Gives all the memory that the switch keeps for reuse back to the system."""
     control("_empty_cache")
+
+
+class Stats(TypedDict):
+    """What `stats` returns."""
+
+    #: The pool's memory that tensors hold now, whether or not they have written it.
+    bytes_in_use: int
+    #: The memory of freed tensors that the pool keeps for reuse.
+    bytes_idle: int
+    #: The most that `bytes_in_use` has been.
+    bytes_at_peak: int
+    #: For every op of the switch, how many calls have run on symsum's kernels.
+    calls_taken: dict[str, int]
+
+
+def stats() -> Stats:
+    """What the switch holds, and what it has done since this process started or was forked.
+
+    The result is a plain dict, which `json.dumps` takes. Any thread may ask at any time.
+    """
+    in_use, idle, peak = control("_pool_usage")
+    calls = {name: control("_calls_taken", name) for name in control("_overrides")}
+    return Stats(bytes_in_use=in_use, bytes_idle=idle, bytes_at_peak=peak, calls_taken=calls)

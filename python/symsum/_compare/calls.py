@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING
 
 from ..switch import control
@@ -18,7 +18,7 @@ LISTED = 5
 class Record:
     """The calls of one op under the switch."""
 
-    declined: dict[str, int]
+    declined: Counter[str] = field(default_factory=Counter)
     taken: float = 0
     torch_seconds: float = 0
     our_seconds: float = 0
@@ -27,6 +27,12 @@ class Record:
     torch_nearer: float = 0
     #: Calls whose results differ by more than rounding, where ours is not the nearer to float64.
     disagreeing: float = 0
+
+    def add(self, other: "Record") -> None:
+        difference = max(self.difference, other.difference)
+        for name in (each.name for each in fields(self)):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.difference = difference
 
 
 @dataclass
@@ -44,26 +50,38 @@ class Calls:
     page_faults: int
     #: Each op of the switch that was offered a call.
     covered: dict[str, Record]
-    #: The slowest first.
     uncovered: dict[str, Uncovered]
+    #: How often a thread lost its core while those ops ran.
+    preemptions: int = 0
 
     @classmethod
     def take(cls) -> "Calls":
         """All that was recorded since the last time."""
         reports = {name: control("_comparison", name) for name in control("_overrides")}
         covered = {
-            name: Record(declined, **figures)
+            name: Record(Counter(declined), **figures)
             for name, (figures, declined) in reports.items()
             if figures or declined
         }
-        seconds, page_faults, *columns = control("_profile")
+        seconds, page_faults, preemptions, *columns = control("_profile")
         rest: dict[str, Uncovered] = defaultdict(Uncovered)
         for op, why, calls, own_seconds in zip(*columns, strict=True):
             entry = rest[op.removeprefix("aten::")]
             entry.seconds += own_seconds
             entry.declined.update({why: calls} if why else {})
-        slowest = sorted(rest.items(), key=lambda item: -item[1].seconds)[:LISTED]
-        return cls(seconds, page_faults, covered, dict(slowest))
+        return cls(seconds, page_faults, covered, dict(rest), preemptions)
+
+    def add(self, other: "Calls") -> None:
+        """Takes in the record of another process."""
+        self.seconds += other.seconds
+        self.page_faults += other.page_faults
+        self.preemptions += other.preemptions
+        for name, record in other.covered.items():
+            self.covered.setdefault(name, Record()).add(record)
+        for name, op in other.uncovered.items():
+            own = self.uncovered.setdefault(name, Uncovered())
+            own.seconds += op.seconds
+            own.declined += op.declined
 
     def tables(self) -> list["Table"]:
         """The ops that had calls taken, and the slowest of the rest. Neither table is empty."""
@@ -85,7 +103,7 @@ class Calls:
                 )
         rest = table("slowest left to torch", "ms", "share")
         rest.add_column("calls declined, and why")
-        for name, op in self.uncovered.items():
+        for name, op in sorted(self.uncovered.items(), key=lambda it: -it[1].seconds)[:LISTED]:
             share = op.seconds / self.seconds
             why = _counts(op.declined) or "not covered"
             rest.add_row(name, f"{op.seconds * 1e3:,.2f}", f"{share:.1%}", why)

@@ -52,6 +52,7 @@ def _huge_pages() -> str:
 #: Those that change what a benchmark measures.
 VARIABLES = (
     "SYMSUM_SIMD",
+    "SYMSUM_SKIP",
     "SYMSUM_PROFILE",
     "SYMSUM_HUGEPAGES",
     "OMP_NUM_THREADS",
