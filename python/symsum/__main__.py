@@ -37,12 +37,6 @@ def _picture(text: str) -> Path:
     return _output(text)
 
 
-def _script(text: str) -> str:
-    if not Path(text).is_file():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a file")
-    return text
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m symsum")
     version = f"symsum {__version__}, on torch {torch.__version__}"
@@ -51,7 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("build", help="compile the layer for this torch, and print its path")
     commands.add_parser("info", help="describe this machine, and warn of what would slow it")
     compare = commands.add_parser(
-        "compare", help="run a script, and report what the switch would gain and change"
+        "compare", help="run a program, and report what the switch would gain and change"
     )
     compare.add_argument(
         "--skip",
@@ -62,9 +56,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     compare.add_argument("--exact", action="store_true", help="as in accelerate")
     compare.add_argument("--min-elements", type=int, metavar="N", help="as in accelerate")
-    compare.add_argument("script", type=_script, help="a Python file")
     compare.add_argument(
-        "arguments", nargs=argparse.REMAINDER, help="passed to the script"
+        "-m", dest="is_module", action="store_true", help="the program is a module, as in python -m"
+    )
+    compare.add_argument("program", help="a Python file, or with -m a module")
+    compare.add_argument(
+        "arguments", nargs=argparse.REMAINDER, help="passed to the program"
     ).required = False
     bench = commands.add_parser("bench", help="time the operators against their peers")
     bench.add_argument(
@@ -113,14 +110,17 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> None:
-    options = vars(_parser().parse_args())
+    parser = _parser()
+    options = vars(parser.parse_args())
     command = options.pop("command")
     if command == "build":
         # Importing the package has built it.
         print(LAYER)
         return
     if command == "compare":
-        # The parser drops a `--` that follows the script, so the arguments are taken as typed.
+        if not options["is_module"] and not Path(options["program"]).is_file():
+            parser.error(f"{options['program']!r} is not a file. For a module, put -m before it")
+        # The parser drops a `--` that follows the program, so the arguments are taken as typed.
         after = len(sys.argv) - len(options["arguments"])
         options["arguments"] = sys.argv[after - (sys.argv[after - 1] == "--") :]
         script.run(**options)

@@ -1,6 +1,8 @@
 """`symsum.compare` and `python -m symsum compare`."""
 
+import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -44,7 +46,7 @@ def test_the_script_runs_as_it_would_and_then_comes_the_table(tmp_path):
     compared = start(tmp_path, "-m", "symsum", "compare", "--skip", "nonzero", *arguments)
     assert (compared.returncode, compared.stdout) == (3, plain.stdout)
     number = r" +\d[\d.]*"
-    assert re.search(rf"sum +1 +1 small{number * 3} +1 symsum", compared.stderr)
+    assert re.search(rf"sum +1 +2 small{number * 3} +1 symsum", compared.stderr)
     taken, rest = compared.stderr.split("slowest left to torch")
     assert "nonzero" not in taken
     assert re.search(r"nonzero +[\d.]+ +[\d.]+% +1 skipped", rest)
@@ -59,6 +61,86 @@ def test_a_script_that_fails_has_its_own_traceback(tmp_path):
     assert result.returncode == 1
     assert re.findall(r'File "(.*)"', result.stderr) == [str(tmp_path / "script.py")]
     assert re.search(r"KeyError: 7\nThe script ran none", result.stderr)
+
+
+def test_a_module_runs_as_it_would(tmp_path):
+    (tmp_path / "package").mkdir()
+    (tmp_path / "package/__init__.py").write_text("NAME = 'found'")
+    (tmp_path / "package/__main__.py").write_text(
+        "import sys, torch; from . import NAME; torch.rand(10**6).nonzero()\n"
+        "print(__name__, __file__, __spec__.name, sys.argv, sys.path[0], NAME); sys.exit(3)"
+    )
+    arguments = ["-m", "package", "--exact", "-m", "app:main"]
+    plain = start(tmp_path, *arguments)
+    compared = start(tmp_path, "-m", "symsum", "compare", *arguments)
+    assert (compared.returncode, compared.stdout) == (3, plain.stdout)
+    assert re.search(r"nonzero +1 +0", compared.stderr)
+    missing = start(tmp_path, "-m", "symsum", "compare", "-m", "absent")
+    assert (missing.returncode, "No module named absent" in missing.stderr) == (1, True)
+
+
+SERVER = """
+import multiprocessing, os, signal, sys, time, torch
+
+def request():
+    torch.rand(10**6).nonzero()
+
+def pass_on(*_):
+    signal.signal(signal.SIGTERM, before)
+    signal.raise_signal(signal.SIGTERM)
+
+if __name__ == "__main__":
+    request()
+    for method in sys.argv[2:]:
+        # Leaving the block kills the worker with SIGTERM.
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            pool.apply(request)
+        multiprocessing.get_context(method).Process(target=request).start()
+    for worker in multiprocessing.active_children():
+        worker.join()
+    if sys.argv[1] == "handles":
+        before = signal.signal(signal.SIGTERM, pass_on)
+    print("ready", flush=True)
+    time.sleep(300)
+"""
+
+
+@pytest.mark.parametrize(
+    "arguments", [["handles"], ["leaves"], ["leaves", "fork", "spawn", "forkserver"]], ids=str
+)
+def test_a_server_that_is_terminated_reports_with_its_workers(arguments, tmp_path):
+    (tmp_path / "server.py").write_text(SERVER)
+    command = [sys.executable, "-m", "symsum", "compare", "server.py", *arguments]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, cwd=tmp_path, env=environment, **pipes) as server:
+        assert server.stdout.readline() == "ready\n"
+        server.terminate()
+        report = server.communicate(timeout=60)[1]
+    workers = 2 * len(arguments[1:])
+    assert server.returncode == -signal.SIGTERM
+    assert re.findall(r"nonzero +(\d+) +0", report) == [str(1 + workers)]
+    assert (f"include {workers} workers" in report) == bool(workers)
+    assert not list(tmp_path.glob("symsum-compare-*"))
+
+
+def test_both_forms_warn_when_threads_share_a_core(tmp_path):
+    (tmp_path / "script.py").write_text("""
+import os, sys, torch, symsum
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+torch.set_num_threads(8)
+x = torch.rand(10**6, 3)
+step = lambda: [x.sum(1).sin() for _ in range(20)]
+print(symsum.compare(step, rounds=2) if sys.argv[1:] else len(step()))
+""")
+    assert "not to be trusted" in start(tmp_path, "-m", "symsum", "compare", "script.py").stderr
+    assert "not to be trusted" in start(tmp_path, "script.py", "step").stdout
+
+
+def test_a_few_lost_cores_give_no_warning():
+    assert "Warning" not in script.verdict(Calls(8, 0, {}, {}, preemptions=500))
+    assert "Warning" not in script.verdict(Calls(0.001, 0, {}, {}, preemptions=3))
+    assert "125 times a second" in script.verdict(Calls(8, 0, {}, {}, preemptions=1000))
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from .. import _preemption
 from ..switch import accelerate, control
 from .calls import Calls, table
 
@@ -28,6 +29,10 @@ class Turn:
 
     seconds: float
     page_faults: float
+    #: How often a thread lost its core.
+    preemptions: float = 0
+    #: The steps that these are the means of.
+    steps: int = 1
 
 
 @dataclass(repr=False)
@@ -80,17 +85,21 @@ class Comparison:
         )
         if not self.agree and is_explained:
             console.print("Each call taken is within rounding of torch's, or nearer to float64.")
+        turns = self.off + self.on
+        lost = sum(t.preemptions * t.steps for t in turns)
+        seconds = sum(t.seconds * t.steps for t in turns)
+        for line in _preemption.warning(lost, seconds):
+            console.print(line)
         return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
 def _turn(step: Callable[[], object], calls: int) -> Turn:
-    faults, start = resource.getrusage(resource.RUSAGE_SELF).ru_minflt, time.perf_counter()
+    before, start = resource.getrusage(resource.RUSAGE_SELF), time.perf_counter()
     for _ in range(calls):
         step()
-    seconds = time.perf_counter() - start
-    return Turn(
-        seconds / calls, (resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults) / calls
-    )
+    seconds, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF)
+    faults, lost = after.ru_minflt - before.ru_minflt, after.ru_nivcsw - before.ru_nivcsw
+    return Turn(seconds / calls, faults / calls, lost / calls, calls)
 
 
 def _numbers(step: Callable[[], object]) -> list[Tensor]:
@@ -140,9 +149,10 @@ def compare(
 ) -> Comparison:
     """Times `step()` with the switch off and on, and returns a report that prints as a table.
 
-    In each of the `rounds` the two take a turn, warmed up, so `step` is called `4 * rounds + 4`
-    times, or more if it is quick. It may change a model, as training does. `exact`, `skip` and
-    `min_elements` are those of `accelerate`, whose settings are as before afterwards.
+    This really runs `step`, and undoes nothing that it does: `4 * rounds + 4` times, or more if it
+    takes under 50 ms. So a training step updates the model and its optimiser that many times. Give
+    it copies if you want to keep them. `exact`, `skip` and `min_elements` are those of
+    `accelerate`, whose settings are as before afterwards.
     """
     if not callable(step):
         raise TypeError(f"compare: step must be callable, got {type(step).__name__}")

@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import random
-import resource
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,6 +12,8 @@ from typing import Any, TypeVar
 import torch
 from rich.console import Console
 from rich.progress import track
+
+from .. import _preemption
 
 Run = Callable[[], Any]
 Item = TypeVar("Item")
@@ -27,9 +28,6 @@ RELU_ON, OURS_OFF = "relu, on", "symsum, off"
 OURS_IN_FLOAT32 = "symsum, float32"
 #: A timing whose interquartile range exceeds this share of its median is reported as noisy.
 NOISY = 0.15
-#: So is a case whose threads lose their cores this often a second. They then wait for each other in
-#: whole time slices, which gives every contender the same, steady, wrong time.
-PREEMPTED = 100
 #: Calls are timed in batches of about this many seconds, far above the clock's resolution.
 BATCH = 1e-3
 
@@ -112,7 +110,7 @@ class Result:
 
     @property
     def noisy(self) -> bool:
-        return self.spread > NOISY or self.preemptions_per_second > PREEMPTED
+        return self.spread > NOISY or self.preemptions_per_second > _preemption.TOO_OFTEN
 
 
 class Disagreement(Exception):
@@ -180,10 +178,6 @@ def _cuda_clock(run: Run, calls: int) -> float:
     return float(start.elapsed_time(end)) / 1e3 / calls
 
 
-def _preemptions() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
-
-
 def _let_threads_rest() -> None:
     """Waits, for up to half a second, until no pool's threads spin."""
     for _ in range(50):
@@ -224,7 +218,7 @@ def measure(
 
     samples: dict[str, list[float]] = {name: [] for name in runs}
     order = random.Random(0)
-    start, before = time.perf_counter(), _preemptions()
+    start, before = time.perf_counter(), _preemption.count()
     gc.disable()
     try:
         while len(samples[OURS]) < 5 or time.perf_counter() < start + seconds:
@@ -236,7 +230,7 @@ def measure(
                 samples[name].append(clock(name, calls[name]))
     finally:
         gc.enable()
-    preemptions = (_preemptions() - before) / (time.perf_counter() - start)
+    preemptions = (_preemption.count() - before) / (time.perf_counter() - start)
 
     timings = {name: Timing.of(times, first[name]) for name, times in samples.items()}
     if floors:
