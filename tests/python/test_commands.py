@@ -22,10 +22,12 @@ from symsum.bench import (
     layouts,
     machine,
     peers,
+    plot,
     random_calls,
     tables,
     verdict,
 )
+from symsum.bench.jobs.runner import JobResult
 from symsum.bench.layers import cold, contests
 from symsum.switch import control
 
@@ -140,6 +142,23 @@ def test_cold_weights_are_equal_and_no_contender_gets_the_last_ones_copy():
     given = [runs[turn % 2]() for turn in range(len(weights.copies))]
     assert len({copy.data_ptr() for copy in given}) * given[0].nbytes >= 128 << 20
     assert all(copy.equal(given[0]) for copy in given)
+
+
+def test_bars_are_sorted_on_an_axis_with_a_line_at_one_and_at_the_mean(tmp_path, monkeypatch):
+    def job(label, speed_up, in_means=True):
+        timings = {"torch": speed_up, "symsum": 1}
+        timings = {name: harness.Timing(*[seconds] * 4) for name, seconds in timings.items()}
+        return JobResult("models", "family", label, 1, 2, timings, 0, in_means)
+
+    figures = []
+    monkeypatch.setattr(plot.Figure, "savefig", lambda figure, _: figures.append(figure))
+    jobs = [job("middle", 2), job("apart", 9, in_means=False), job("best", 8), job("loses", 0.5)]
+    plot.draw(tmp_path / "unused.png", jobs, lambda _: "torch")
+    (axes,) = figures[0].axes
+    labels = [each.get_text() for each in axes.get_yticklabels()]
+    assert labels == ["loses", "middle", "best", "apart (not in the mean)"]
+    assert [line.get_xdata()[0] for line in axes.lines] == pytest.approx([1, 2])
+    assert {"1×", "2×", "5×"} <= {each.get_text() for each in axes.get_xticklabels()}
 
 
 def test_the_verdict():

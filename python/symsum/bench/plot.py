@@ -5,15 +5,23 @@ It is 800 pixels wide, so that a README shows it unscaled.
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import compress
 from pathlib import Path
 from statistics import geometric_mean
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
+from matplotlib.ticker import LogLocator
 
 from .harness import FLOOR, OURS, Result
 from .jobs.runner import JobResult
 from .tables import titled
+
+#: The titles of the suites whose names say little to a newcomer.
+TITLES = {
+    "models": "Speed-up from symsum.accelerate() on popular networks",
+    "jobs": "Speed-up from symsum.accelerate() on jobs of many kinds",
+}
 
 
 def _trace(axes: Axes, points: list[tuple[int, float]], name: str, colour: str) -> None:
@@ -55,23 +63,33 @@ def _against_size(figure: SubFigure, results: list[Result]) -> None:
 
 
 def _by_case(figure: SubFigure, results: list[Result], against: Callable[[Result], str]) -> None:
+    """A bar for each case, with the greatest speed-up at the top."""
+    results = sorted(results, key=lambda result: result.ratio(against(result)))
     axes, ratios = figure.subplots(), [result.ratio(against(result)) for result in results]
-    bars = axes.barh([result.label for result in results], [each - 1 for each in ratios], left=1)
-    axes.bar_label(bars, [f"{each:.2f}×" for each in ratios], padding=2)
-    counted = [
-        ratio
-        for ratio, result in zip(ratios, results, strict=True)
-        if not isinstance(result, JobResult) or result.in_means
-    ]
-    label = (
-        f"speed-up, with a geometric mean of {geometric_mean(counted):.2f}×"
-        if counted
-        else "speed-up"
+    is_counted = [not isinstance(result, JobResult) or result.in_means for result in results]
+    bars = axes.barh(
+        [
+            result.label + " (not in the mean)" * (not counts)
+            for result, counts in zip(results, is_counted, strict=True)
+        ],
+        [each - 1 for each in ratios],
+        left=1,
+        color=["C0" if counts else "silver" for counts in is_counted],
     )
+    backing = {"facecolor": "white", "edgecolor": "none", "pad": 0}
+    axes.bar_label(bars, [f"{each:.2f}×" for each in ratios], padding=3, bbox=backing)
+    rivals = " or ".join(sorted({against(result) for result in results}))
+    axes.axvline(1, color="black", linewidth=1, label=f"1×: as fast as {rivals}")
+    if counted := list(compress(ratios, is_counted)):
+        mean = geometric_mean(counted)
+        axes.axvline(mean, color="C1", ls="--", zorder=0, label=f"{mean:.2f}×: the geometric mean")
+    axes.legend(loc="lower right")
     axes.use_sticky_edges = False
-    axes.set(xscale="log", xticks=[], xlabel=label, xmargin=0.3, ymargin=0.01)
+    label = f"times as fast as {rivals} (log scale)"
+    axes.set(xscale="log", xlabel=label, xmargin=0.12, ymargin=0.01)
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7)))
+    axes.xaxis.set_major_formatter("{x:g}×")
     axes.minorticks_off()
-    axes.invert_yaxis()
 
 
 def draw(path: Path, results: Sequence[Result], against: Callable[[Result], str]) -> None:
@@ -82,12 +100,12 @@ def draw(path: Path, results: Sequence[Result], against: Callable[[Result], str]
     # Where size tells no cases apart, each has a bar.
     sized = [len({result.input_bytes for result in own}) > 1 for own in panels.values()]
     heights = [
-        3.4 if it else 0.8 + 0.22 * len(own) for it, own in zip(sized, panels.values(), strict=True)
+        3.4 if it else 1.2 + 0.22 * len(own) for it, own in zip(sized, panels.values(), strict=True)
     ]
     figure = Figure(figsize=(8, sum(heights)), dpi=100, layout="constrained")
     rows = figure.subfigures(len(panels), squeeze=False, height_ratios=heights)[:, 0]
     for ((suite, threads), own), has_sizes, row in zip(panels.items(), sized, rows, strict=True):
-        row.suptitle(titled(suite, threads), fontweight="bold")
+        row.suptitle(titled(TITLES.get(suite, suite), threads), fontweight="bold")
         if has_sizes:
             _against_size(row, own)
         else:
