@@ -26,6 +26,7 @@ CPP := $(shell find cpp tests -name '*.cpp' -o -name '*.h' -o -name '*.c' | grep
 unexport MAKEFLAGS MFLAGS
 
 demo: install
+	$(PY) python/examples/detect_peaks.py
 	$(PY) python/examples/deep_digits.py
 
 test: test-python test-rust test-consumers

@@ -58,6 +58,7 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, default=Path("detect_peaks.png"))
     options = parser.parse_args()
 
+    print(f"Finding peaks in a noisy {SIZE} × {SIZE} map, with the same torch code both times.")
     power, planted = make_map()
     seconds = []
     for state in ("off", "on"):
