@@ -50,6 +50,11 @@ def trained(deploy):
     deploy(model)
     return lambda: [model(torch.ones(4))]
 
+def quantised(deploy):
+    model, x = torch.nn.Sequential(torch.nn.Linear(64, 64)), torch.randn(8, 64)
+    deploy(model)
+    return lambda: [model(x)]
+
 def unexportable(deploy):
     model = torch.nn.Identity()
     deploy(model)
@@ -218,6 +223,15 @@ def test_the_means_and_the_better_peer(capsys):
     ]
 
 
+def test_int8_runs_only_the_jobs_that_suit_it_and_is_no_peer(tiny, capsys):
+    jobs = [tiny("quantised", quantises=True), tiny("trained")]
+    results, failures = runner.run(jobs, [1], contenders.environments(["int8"]), 1, "models")
+    assert (failures, list(results[1].timings)) == ([], ["torch", "symsum"])
+    assert results[0].timings["int8"].agreement == "different"
+    report.show(command.Console(width=200), results, [])
+    assert "over the better peer" not in capsys.readouterr().out
+
+
 def test_a_job_can_be_left_out_of_the_means(capsys):
     results = [result("a", torch=4, symsum=2, thp=4), result("b", torch=20, symsum=1, thp=5)]
     results[1].in_means = False
@@ -240,7 +254,7 @@ def test_a_job_can_be_left_out_of_the_means(capsys):
         (
             "jemalloc",
             CONTENDERS,
-            ["thp", "jemalloc", "exact", "compile", "onnxruntime"],
+            ["thp", "jemalloc", "exact", "compile", "onnxruntime", "int8"],
             {"tcmalloc"},
         ),
         ("jemalloc", ["torch"], [], set()),

@@ -7,4 +7,14 @@ JOB_SUITES = ("jobs", "models")
 #: `programs` and the lists of jobs need libraries of their own.
 SUITES = (*USUAL, "layers", "cores", "programs", *JOB_SUITES)
 #: Who can run a job.
-CONTENDERS = ("torch", "symsum", "thp", "tcmalloc", "jemalloc", "exact", "compile", "onnxruntime")
+CONTENDERS = (
+    "torch",
+    "symsum",
+    "thp",
+    "tcmalloc",
+    "jemalloc",
+    "exact",
+    "compile",
+    "onnxruntime",
+    "int8",
+)

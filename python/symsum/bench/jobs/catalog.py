@@ -30,6 +30,8 @@ class Job:
     quick: bool = False
     #: Whether its network can be exported to ONNX, for onnxruntime to run.
     exports: bool = False
+    #: Whether it serves a float32 network that is mostly `Linear` layers, which int8 can replace.
+    quantises: bool = False
     #: Whether it counts towards the geometric means.
     in_means: bool = True
 
@@ -69,22 +71,22 @@ JOBS = [
 ]
 
 MODELS = [
-    _job(encoders.embedding_single, "transformers", exports=True),
-    _job(encoders.embedding_batches, "transformers", exports=True),
-    _job(encoders.reranking_single, "transformers", exports=True),
-    _job(encoders.reranking_batches, "transformers", exports=True),
-    _job(encoders.tagging, "transformers", exports=True),
+    _job(encoders.embedding_single, "transformers", exports=True, quantises=True),
+    _job(encoders.embedding_batches, "transformers", exports=True, quantises=True),
+    _job(encoders.reranking_single, "transformers", exports=True, quantises=True),
+    _job(encoders.reranking_batches, "transformers", exports=True, quantises=True),
+    _job(encoders.tagging, "transformers", exports=True, quantises=True),
     # `generate` passes the network a cache that is a Python object, which an ONNX file cannot take.
-    _job(chat.chat_float32, "transformers"),
+    _job(chat.chat_float32, "transformers", quantises=True),
     _job(chat.chat_bfloat16, "transformers"),
     # With no VNNI its gain is so large that it would hide the others'.
     _job(chat.chat_int8_prompt, "transformers", "torchao", in_means=False),
     _job(images.resnet, "timm", exports=True),
     _job(images.mobilenet, "timm", exports=True),
     _job(images.yolo, "torchvision", quick=True, exports=True),
-    _job(images.vision_transformer, "transformers", "torchvision", exports=True),
+    _job(images.vision_transformer, "transformers", "torchvision", exports=True, quantises=True),
     _job(images.diffusion, "diffusers", exports=True),
-    _job(audio.speech_recognition, "transformers", exports=True),
+    _job(audio.speech_recognition, "transformers", exports=True, quantises=True),
     _job(audio.vocoder, "transformers", quick=True, exports=True),
     _job(training.cnn_training, quick=True),
     _job(training.gpt_training, quick=True),

@@ -10,6 +10,8 @@ from . import process
 #: The switch with `exact=True`, and torch with the job under `torch.compile`. Neither runs unless
 #: it is named.
 EXACT, COMPILED = "exact", "compile"
+#: Stock torch on a network whose `Linear` layers are int8. Its results differ, so it is no peer.
+INT8 = "int8"
 #: It runs only the jobs whose network exports. Torch needs the other two packages to export one.
 ONNX, ONNX_PACKAGES = "onnxruntime", ("onnxruntime", "onnx", "onnxscript")
 
@@ -35,6 +37,7 @@ def environments(names: list[str] | None, suite: str = "jobs") -> dict[str, dict
     }
     known = {STOCK: {}, OURS: {"SYMSUM_ACCELERATE": "1"}, "thp": {"THP_MEM_ALLOC_ENABLE": "1"}}
     known |= preloads | {EXACT: {"SYMSUM_ACCELERATE": "exact"}, COMPILED: {process.COMPILE: "1"}}
+    known[INT8] = {process.QUANTISE: "1"}
     usual = [ONNX] if suite == "models" else ["thp", *(list(preloads)[:1] or ALLOCATORS)]
     names = [STOCK, OURS, *(names or usual)]
     if ONNX in names and peers.installed(*ONNX_PACKAGES):

@@ -26,6 +26,8 @@ WARM_UP = 2
 STEPS = 4
 #: With this variable set, the job runs under `torch.compile`.
 COMPILE = "SYMSUM_BENCH_COMPILE"
+#: With this one, its network's `Linear` layers are quantised to int8.
+QUANTISE = "SYMSUM_BENCH_INT8"
 
 Step = Callable[[], list[torch.Tensor]]
 
@@ -42,6 +44,8 @@ def _compiled(function: Callable[..., Any], dynamic: bool = False) -> Callable[.
 
 
 def _deploy_in_torch(model: torch.nn.Module, *, dynamic: bool = False) -> None:
+    if QUANTISE in os.environ:
+        torch.ao.quantization.quantize_dynamic(model, {torch.nn.Linear}, inplace=True)
     if COMPILE in os.environ:
         model.forward = _compiled(model.forward, dynamic)
 

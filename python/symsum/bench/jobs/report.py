@@ -8,7 +8,7 @@ from rich.table import Table
 from .. import tables
 from ..harness import OURS, STOCK
 from .agreement import DIFFERENT, worst
-from .contenders import COMPILED, EXACT, ONNX
+from .contenders import COMPILED, EXACT, INT8, ONNX
 from .runner import Failure, JobResult
 
 HEADINGS = [
@@ -26,7 +26,7 @@ HEADINGS = [
 
 
 def _better_peer(result: JobResult) -> str | None:
-    return min(result.timings.keys() - {STOCK, OURS, EXACT}, key=result.ratio, default=None)
+    return min(result.timings.keys() - {STOCK, OURS, EXACT, INT8}, key=result.ratio, default=None)
 
 
 def _memory_ratio(result: JobResult) -> float:

@@ -15,7 +15,7 @@ import torch
 from ..harness import OURS, STOCK, Result, Timing, progress
 from . import agreement, process
 from .catalog import Job
-from .contenders import ONNX
+from .contenders import INT8, ONNX
 
 #: Seconds after which a process is taken to hang. It leaves time to download or compile a model.
 PATIENCE = 1800
@@ -125,7 +125,8 @@ def run(
     results, failures = [], []
     with TemporaryDirectory() as folder:
         for count, job in progress([(count, job) for count in threads for job in jobs], suite):
-            names = [name for name in environments if job.exports or name != ONNX]
+            can_run = {ONNX: job.exports, INT8: job.quantises}
+            names = [name for name in environments if can_run.get(name, True)]
             runs: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
             for name in _turns(names, rounds, job.name):
                 if not runs.keys() >= {name, STOCK, OURS}:
