@@ -248,14 +248,17 @@ def test_a_nan_or_an_infinity_reaches_only_what_it_does_in_torch(kind, spoiler):
         assert_close(found, both_passes(*operands), rtol=0, atol=5e-3, equal_nan=True)
 
 
-@pytest.mark.parametrize("huge", [1e6, -1e9, 1e30])
-@pytest.mark.parametrize("rows", [9, slice(9, 22)], ids=["a pixel", "a column"])
+@pytest.mark.parametrize("huge", [-9999, 1e9, 1e30])
+@pytest.mark.parametrize("share", [0.001, 0.08, 0.3])
 @pytest.mark.parametrize("function", [F.conv2d, F.conv_transpose2d])
-def test_a_huge_pixel_spoils_no_result_that_does_not_read_it(function, rows, huge):
-    x, weight = torch.randn(2, 32, 28, 28), torch.randn(32, 32, 3, 3) / 17
-    x[1, :, rows, 9] = huge
-    found = taken("convolution", function, x, weight)
-    assert_close(found, function(x, weight), rtol=1e-3, atol=1e-4)
+def test_a_huge_pixel_spoils_no_result_that_does_not_read_it(function, share, huge):
+    x, weight = torch.randn(2, 32, 56, 56), torch.randn(32, 32, 3, 3) / 17
+    scattered, coast = torch.rand(2, 1, 56, 56) < share, torch.arange(56) < 53 - 100 * share
+    for missing in (scattered, coast.expand(2, 1, 56, 56)):
+        is_clean = function(missing.float(), torch.ones(1, 1, 3, 3)) == 0
+        found = taken("convolution", function, x.masked_fill(missing, huge), weight)
+        assert is_clean.any()
+        assert_close(found * is_clean, function(x, weight) * is_clean, rtol=0, atol=1e-4)
 
 
 def test_winograd_overflows_only_where_torch_does():

@@ -2,35 +2,47 @@
 //!
 //! The method mixes all the pixels of a tile, so each result's error is about a millionth of the
 //! largest in its tile. Next to a pixel of 1e9, such as one that marks missing data, an ordinary
-//! result has no digit left. A channel is taken to have such an *outlier* if its largest result in a
-//! patch is far above the geometric mean of those that are not zero.
+//! result has no digit left. One result is often tiny by chance. So a pixel counts as spoilt only if
+//! most of its channels are tiny at once, each beside the largest of that channel in the patch.
 
 use crate::window::CHANNELS;
 use symsum_base::simd::{SimdLevel, dispatch};
 
-/// The most powers of two between them, which leaves a typical result 3 digits. Normal random
-/// numbers have 3 or 4.
-const MOST_OCTAVES: u32 = 10;
-/// The exponent of a NaN or an infinity.
-const NOT_FINITE: u32 = 255;
+/// A result is tiny if it is under this share of the largest. Any other keeps about 3 digits.
+const TINY: f32 = 1.0 / 1024.0;
+/// The tiny channels of a spoilt pixel. Up to a quarter may be constant, and so never tiny.
+const MOST_CHANNELS: u32 = 12;
 
-/// Whether the first `channels` of these `pixels` have no outlier, no NaN and no infinity.
+/// Whether the first `channels` of these `pixels` are finite, and no pixel is spoilt.
 pub(super) fn are_even(level: SimdLevel, pixels: &[f32], channels: usize) -> bool {
-    let [largest, sums, counts] = dispatch!(level, |_simd| {
-        let [mut largest, mut sums, mut counts] = [[0; CHANNELS]; 3];
-        for pixel in pixels.as_chunks::<CHANNELS>().0 {
+    // Magnitudes are ordered as their bits are, with infinity and NaN at the top.
+    let size = |value: f32| value.abs().to_bits() as i32;
+    let pixels = pixels.as_chunks::<CHANNELS>().0;
+    dispatch!(level, |_simd| {
+        let mut largest = [0; CHANNELS];
+        for pixel in pixels {
             for lane in 0..CHANNELS {
-                let exponent = pixel[lane].to_bits() << 1 >> 24;
-                largest[lane] = exponent.max(largest[lane]);
-                sums[lane] = exponent.wrapping_add(sums[lane]);
-                counts[lane] = exponent.min(1).wrapping_add(counts[lane]);
+                largest[lane] = largest[lane].max(size(pixel[lane]));
             }
         }
-        [largest, sums, counts]
-    });
-    (0..channels).all(|lane| {
-        let least_mean = largest[lane].saturating_sub(MOST_OCTAVES);
-        largest[lane] < NOT_FINITE && sums[lane] >= least_mean * counts[lane]
+        let mut limits = [0; CHANNELS];
+        for lane in 0..channels {
+            if largest[lane] >= size(f32::INFINITY) {
+                return false;
+            }
+            limits[lane] = size(f32::from_bits(largest[lane] as u32) * TINY);
+        }
+        for pixel in pixels {
+            let mut tiny = 0u16;
+            for lane in 0..CHANNELS {
+                tiny |= u16::from(size(pixel[lane]) < limits[lane]) << lane;
+            }
+            // A pixel of exact zeros is empty background, which no error has reached.
+            if tiny.count_ones() >= MOST_CHANNELS && pixel[..channels].iter().any(|&x| x != 0.0) {
+                return false;
+            }
+        }
+        true
     })
 }
 
@@ -38,22 +50,32 @@ pub(super) fn are_even(level: SimdLevel, pixels: &[f32], channels: usize) -> boo
 mod tests {
     use super::*;
 
-    fn check(value: impl Fn(usize, usize) -> f32) -> bool {
+    /// The last channel is not in use.
+    fn check(expected: bool, value: impl Fn(usize, usize) -> f32) {
         let pixels: Vec<f32> =
             (0..100 * CHANNELS).map(|at| value(at / CHANNELS, at % CHANNELS)).collect();
-        are_even(SimdLevel::selected().unwrap(), &pixels, CHANNELS - 1)
+        for level in SimdLevel::available() {
+            assert_eq!(are_even(level, &pixels, CHANNELS - 1), expected);
+        }
     }
 
     #[test]
-    fn only_a_wide_range_within_one_channel_counts() {
-        assert!(check(|pixel, lane| (pixel as f32 - 50.0) * 100f32.powi(-(lane as i32))));
-        assert!(check(|pixel, _| if pixel == 7 { 1e9 } else { 0.0 }));
-        for (odd, is_even) in [(-500.0, true), (-5000.0, false), (f32::NAN, false)] {
-            assert_eq!(
-                check(|pixel, lane| if (pixel, lane) == (7, 3) { odd } else { 1.0 }),
-                is_even
+    fn only_a_pixel_that_is_tiny_in_most_channels_counts() {
+        check(true, |pixel, lane| (pixel as f32 + 1.0) * 100f32.powi(-(lane as i32)));
+        check(true, |pixel, _| if pixel == 7 { 1e9 } else { 0.0 });
+        check(true, |pixel, _| if pixel == 7 { -500.0 } else { 1.0 });
+        check(false, |pixel, _| if pixel == 7 { -5000.0 } else { 1.0 });
+        check(false, |pixel, lane| if pixel == 7 && lane < 12 { 1.0 } else { 1e9 });
+        check(true, |pixel, lane| if pixel == 7 && lane < 11 { 1.0 } else { 1e9 });
+    }
+
+    #[test]
+    fn a_nan_counts_in_the_channels_that_are_in_use() {
+        for (spoilt, expected) in [(3, false), (CHANNELS - 1, true)] {
+            check(
+                expected,
+                |pixel, lane| if (pixel, lane) == (7, spoilt) { f32::NAN } else { 1.0 },
             );
-            assert!(check(|pixel, lane| if (pixel, lane) == (7, 15) { odd } else { 1.0 }));
         }
     }
 }
