@@ -6,6 +6,7 @@ torch by a worker that does not use it.
 """
 
 import logging
+import multiprocessing
 import os
 import sys
 from typing import Any
@@ -21,10 +22,15 @@ importer = None if "torch" in sys.modules else os.getpid()
 _ON, _OFF = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
 #: In a spawned worker, its parent's settings. They outrank the variable.
 _inherited: Settings | None = None
+#: Under `python -m symsum compare`, the folder in which workers leave the records of their calls.
+records: str | None = None
 
 
 def _value() -> str:
     return os.environ.get("SYMSUM_ACCELERATE", "").strip().lower()
+
+
+_first_value = _value()
 
 
 def _wanted() -> Settings:
@@ -42,7 +48,7 @@ def start() -> None:
 
 def _import_if_wanted() -> None:
     try:
-        if _wanted()["enabled"]:
+        if records or _wanted()["enabled"]:
             # The package calls `apply` as its last step. It may be what is importing torch, and be
             # half initialised now.
             import symsum  # noqa: F401
@@ -52,33 +58,44 @@ def _import_if_wanted() -> None:
 
 def apply() -> None:
     """Sets the switch as this process was asked to. The package must have been imported."""
+    from symsum._compare.processes import compare_in_worker
     from symsum.switch import accelerate
 
     try:
         if _inherited or _wanted()["enabled"]:
             accelerate(**_wanted())
+        if records:
+            compare_in_worker(records)
     except Exception as error:
         _log.warning("symsum: the switch stays off: %s", error)
 
 
-class Inheritance:
-    """Carries the switch's settings to a worker that is spawned, or made by a fork server.
+def reach_workers() -> None:
+    """Makes the switch's settings reach a worker that is spawned, or made by a fork server.
 
-    `multiprocessing` copies each process's `_config` to its children, and pickles it when such a
-    child starts. An instance in there becomes a call of `_inherit`, with the settings of that time.
+    `multiprocessing` copies each process's `_config` to its children, as it does for their
+    authentication key, and pickles it at the moment when such a child starts.
     """
+    multiprocessing.current_process()._config["symsum"] = _Inheritance()  # type: ignore[attr-defined]
+
+
+class _Inheritance:
+    """It is pickled as a call of `_inherit`, which the worker makes before it runs its task."""
 
     def __reduce__(self) -> tuple[object, ...]:
         switch = sys.modules.get("symsum.switch")
-        return _inherit, (switch.settings() if switch and switch.was_set else _inherited,)
+        settings = switch.settings() if switch and switch.was_set else _inherited
+        # A program that has changed the variable has said what its workers are to do.
+        return _inherit, (settings if _value() == _first_value else None, records)
 
 
-def _inherit(settings: Settings | None) -> Inheritance:
+def _inherit(settings: Settings | None, folder: str | None) -> _Inheritance:
     """Takes effect now, or when this worker imports torch. The result serves its own workers."""
-    global _inherited
-    _inherited = settings
-    if settings and "symsum" in sys.modules:
-        apply()
-    elif settings and "torch" in sys.modules:
-        _import_if_wanted()
-    return Inheritance()
+    global _inherited, records
+    _inherited, records = settings, folder
+    if (settings or folder) and "torch" in sys.modules:
+        if "symsum" in sys.modules:
+            apply()
+        else:
+            _import_if_wanted()
+    return _Inheritance()

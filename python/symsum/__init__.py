@@ -4,7 +4,7 @@ import os
 
 import _symsum_autoload
 
-from . import _integrations, _layer, _ops, _workers, init  # noqa: F401  (the first registers itself)
+from . import _integrations, _layer, _ops, init  # noqa: F401  (the first registers itself)
 from ._compare.step import Comparison, compare
 from ._convert.convert import convert
 from ._convert.pretrained import from_pretrained
@@ -72,5 +72,5 @@ __version__ = (_layer.NATIVE / "version").read_text()
 if _symsum_autoload.importer is not None:
     # See `cpp/support/fork.h`.
     _ops.ops._torch_was_imported(os.getpid() == _symsum_autoload.importer)
-_workers.hand_down("symsum_switch", _symsum_autoload.Inheritance())
+_symsum_autoload.reach_workers()
 _symsum_autoload.apply()

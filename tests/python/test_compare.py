@@ -80,10 +80,23 @@ def test_a_module_runs_as_it_would(tmp_path):
 
 
 SERVER = """
-import multiprocessing, os, signal, sys, time, torch
+import ctypes, multiprocessing, signal, sys, time, torch
+from pathlib import Path
+
+x = torch.ones(10**6)
 
 def request():
-    torch.rand(10**6).nonzero()
+    x.nonzero()
+
+def get_stuck():
+    x.nonzero()
+    # It waits in C, where no handler in Python can run.
+    lock = ctypes.create_string_buffer(64)
+    for _ in range(2):
+        ctypes.CDLL(None).pthread_mutex_lock(lock)
+
+def records():
+    return [file for file in Path().glob("symsum-compare-*/*") if not file.suffix]
 
 def pass_on(*_):
     signal.signal(signal.SIGTERM, before)
@@ -92,12 +105,13 @@ def pass_on(*_):
 if __name__ == "__main__":
     request()
     for method in sys.argv[2:]:
-        # Leaving the block kills the worker with SIGTERM.
-        with multiprocessing.get_context(method).Pool(1) as pool:
-            pool.apply(request)
-        multiprocessing.get_context(method).Process(target=request).start()
-    for worker in multiprocessing.active_children():
-        worker.join()
+        context = multiprocessing.get_context(method)
+        ends, stuck = context.Process(target=request), context.Process(target=get_stuck)
+        ends.start(), stuck.start()
+        while len(records()) < 2 * (1 + sys.argv[2:].index(method)):
+            time.sleep(0.05)
+        time.sleep(0.5)
+        ends.join(), stuck.terminate(), stuck.join()
     if sys.argv[1] == "handles":
         before = signal.signal(signal.SIGTERM, pass_on)
     print("ready", flush=True)

@@ -126,7 +126,8 @@ def load(method):
     return batch[0]
 
 if __name__ == "__main__":
-    plain = Data()[0]
+    with symsum.accelerate(False):
+        plain = Data()[0]
     os.environ["SYMSUM_ACCELERATE"] = "1"
     from_variable = load("spawn")
     del os.environ["SYMSUM_ACCELERATE"]

@@ -1,7 +1,7 @@
-"""Comparing in a program and in all its workers, until each of them ends.
+"""Comparing in a program and in all its workers, until the program ends.
 
-A server runs its model in workers, and is stopped by SIGTERM. So each worker leaves its record in a
-folder as it ends, and the first process adds those to its own.
+A server runs its model in workers, which may be killed with no notice. So each keeps a file up to
+date with its record, and the first process adds those files to its own record as it ends.
 """
 
 import contextlib
@@ -11,82 +11,91 @@ import shutil
 import signal
 import tempfile
 import threading
+import uuid
 from collections.abc import Callable
+from functools import partial
 from multiprocessing import util
 from pathlib import Path
 
-from .. import _workers
+import _symsum_autoload
+
 from ..switch import control
 from .calls import Calls
 
-
-def _at_end(action: Callable[[], None]) -> None:
-    """Runs `action` once in this process: at its exit, or before SIGTERM kills it."""
-    # Unlike an `atexit` handler, this runs in the workers of `multiprocessing` too, and not in a
-    # forked child. With a negative priority, it runs after the process has waited for its workers.
-    finalise = util.Finalize(None, action, exitpriority=-1)
-
-    def terminate(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        try:
-            finalise()
-        finally:
-            signal.raise_signal(number)
-
-    # A handler of the program's own ends it in the ordinary way, or else passes the signal on.
-    handler = signal.getsignal(signal.SIGTERM)
-    is_free = handler == signal.SIG_DFL or getattr(handler, "__module__", None) == __name__
-    if is_free and threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, terminate)
+#: The seconds between a worker's updates of its file.
+INTERVAL = 0.1
 
 
-def _stop() -> Calls:
-    control("_compare", False)
-    return Calls.take()
+def _at_exit(action: Callable[[], None]) -> Callable[[], object]:
+    """Returns a function that runs `action` sooner instead. Unlike an `atexit` handler, it also
+    runs in a worker of `multiprocessing`, and after the process has waited for its own workers."""
+    return util.Finalize(None, action, exitpriority=-1)
 
 
-class _Records:
-    """The folder. A worker starts to compare as it is forked, or as it unpickles this."""
+class _Recorder(threading.Thread):
+    """Compares this worker's calls, and keeps its file up to date."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        os.register_at_fork(after_in_child=self._start_worker)
-        # Having forked, `multiprocessing` drops the finaliser that the line above has set.
-        util.register_after_fork(self, _Records._start_worker)
-
-    def __setstate__(self, state: dict[str, Path]) -> None:
-        _Records.__init__(self, state["folder"])
-        self._start_worker()
-
-    def _start_worker(self) -> None:
+    def __init__(self, folder: str) -> None:
+        super().__init__(name="symsum compare", daemon=True)
+        self._file, self._stopped = Path(folder, uuid.uuid4().hex), threading.Event()
         control("_compare", True)
-        _at_end(self._save)
+        self.start()
+        _at_exit(self.stop)
+        # Just after it has forked a worker, `multiprocessing` drops all such actions.
+        util.register_after_fork(self, lambda own: _at_exit(own.stop))
 
-    def _save(self) -> None:
-        calls = _stop()
-        # The folder is gone if this worker has outlived the report.
-        with contextlib.suppress(OSError), tempfile.NamedTemporaryFile(dir=self.folder) as file:
-            pickle.dump(calls, file)
-            file.flush()
-            os.link(file.name, f"{file.name}.whole")
+    def run(self) -> None:
+        calls, is_last = Calls(0, 0, {}, {}), False
+        while not is_last:
+            is_last, new = self._stopped.wait(INTERVAL), Calls.take()
+            calls.add(new)
+            # The folder is gone if this worker has outlived the report.
+            with contextlib.suppress(OSError):
+                if new.seconds or new.covered:
+                    self._file.with_suffix(".part").write_bytes(pickle.dumps(calls))
+                    self._file.with_suffix(".part").replace(self._file)
 
-    def take(self) -> list[Calls]:
-        """Those of the workers that ran any op."""
-        records = [pickle.loads(file.read_bytes()) for file in self.folder.glob("*.whole")]
-        shutil.rmtree(self.folder, ignore_errors=True)
-        return [calls for calls in records if calls.seconds]
+    def stop(self) -> None:
+        # A forked child has its parent's recorder too, but not that thread.
+        if self.is_alive():
+            self._stopped.set()
+            self.join()
+
+
+def compare_in_worker(folder: str) -> None:
+    """Starts in a spawned worker, and in those that it will fork."""
+    _Recorder(folder)
+    os.register_at_fork(after_in_child=partial(_Recorder, folder))
 
 
 def compare_until_the_end(report: Callable[[Calls, int], None]) -> None:
     """Then gives `report` the calls of all the processes, and the number of workers among those."""
     control("_compare", True)
-    records = _Records(Path(tempfile.mkdtemp(prefix="symsum-compare-")))
-    _workers.hand_down("symsum_compare", records)
+    _symsum_autoload.records = folder = tempfile.mkdtemp(prefix="symsum-compare-")
 
+    @_at_exit
     def finish() -> None:
-        calls, of_workers = _stop(), records.take()
-        for each in of_workers:
-            calls.add(each)
-        report(calls, len(of_workers))
+        control("_compare", False)
+        calls, files = Calls.take(), [file for file in Path(folder).iterdir() if not file.suffix]
+        for file in files:
+            calls.add(pickle.loads(file.read_bytes()))
+        shutil.rmtree(folder, ignore_errors=True)
+        report(calls, len(files))
 
-    _at_end(finish)
+    def terminate(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        try:
+            finish()
+        finally:
+            signal.raise_signal(signal.SIGTERM)
+
+    def in_forked_worker() -> None:
+        # A handler in Python would keep a worker that is stuck in C from being terminated.
+        if signal.getsignal(signal.SIGTERM) is terminate:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        _Recorder(folder)
+
+    # A server replaces this. It then exits in the ordinary way, or passes the signal on.
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, terminate)
+    os.register_at_fork(after_in_child=in_forked_worker)
