@@ -5,6 +5,9 @@
 //! result has no digit left. One result is often tiny by chance. So a pixel counts as spoilt only if
 //! most of its channels are tiny at once, each beside the largest of that channel in the patch.
 
+use fearless_simd::prelude::*;
+use fearless_simd::{f32x16, i32x16};
+
 use crate::window::CHANNELS;
 use symsum_base::simd::{SimdLevel, dispatch};
 
@@ -15,35 +18,34 @@ const MOST_CHANNELS: u32 = 12;
 
 /// Whether the first `channels` of these `pixels` are finite, and no pixel is spoilt.
 pub(super) fn are_even(level: SimdLevel, pixels: &[f32], channels: usize) -> bool {
-    // Magnitudes are ordered as their bits are, with infinity and NaN at the top.
-    let size = |value: f32| value.abs().to_bits() as i32;
-    let pixels = pixels.as_chunks::<CHANNELS>().0;
-    dispatch!(level, |_simd| {
-        let mut largest = [0; CHANNELS];
+    let (pixels, in_use) = (pixels.as_chunks::<CHANNELS>().0, (1 << channels) - 1);
+    dispatch!(level, |simd| {
+        let zero = i32x16::splat(simd, 0);
+        let mut largest = zero;
         for pixel in pixels {
-            for lane in 0..CHANNELS {
-                largest[lane] = largest[lane].max(size(pixel[lane]));
-            }
+            largest = largest.max(magnitudes(simd, pixel));
         }
-        let mut limits = [0; CHANNELS];
-        for lane in 0..channels {
-            if largest[lane] >= size(f32::INFINITY) {
-                return false;
-            }
-            limits[lane] = size(f32::from_bits(largest[lane] as u32) * TINY);
+        let infinity = i32x16::splat(simd, f32::INFINITY.to_bits() as i32);
+        if largest.simd_ge(infinity).to_bitmask() & in_use != 0 {
+            return false;
         }
+        let limits: i32x16<_> = (largest.bitcast::<f32x16<_>>() * TINY).bitcast();
         for pixel in pixels {
-            let mut tiny = 0u16;
-            for lane in 0..CHANNELS {
-                tiny |= u16::from(size(pixel[lane]) < limits[lane]) << lane;
-            }
-            // A pixel of exact zeros is empty background, which no error has reached.
-            if tiny.count_ones() >= MOST_CHANNELS && pixel[..channels].iter().any(|&x| x != 0.0) {
+            let sizes = magnitudes(simd, pixel);
+            let tiny = sizes.simd_lt(limits).to_bitmask() & in_use;
+            // Exact zeros alone are empty background, which no error has reached.
+            if tiny.count_ones() >= MOST_CHANNELS && sizes.simd_gt(zero).to_bitmask() & tiny != 0 {
                 return false;
             }
         }
         true
     })
+}
+
+/// The bits of the absolute values. They are in the same order, with infinity and NaN at the top.
+#[inline(always)]
+fn magnitudes<S: Simd>(simd: S, pixel: &[f32; CHANNELS]) -> i32x16<S> {
+    f32x16::from_slice(simd, pixel).abs().bitcast()
 }
 
 #[cfg(test)]
