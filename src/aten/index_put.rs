@@ -17,6 +17,9 @@ const FEWEST_ELEMENTS: usize = 4096;
 /// To accumulate takes us three passes. Torch takes one, which is quick if each element of the mask
 /// stands for more elements of `x` than this. Set on an Ice Lake.
 const MOST_ELEMENTS_FOR_EACH_IN_MASK: usize = 16;
+/// Torch's threads share the indices of an accumulation of float32, where each of ours reads them all.
+/// So we win on up to this many threads. Set on an Ice Lake, by `bench cores`.
+const MOST_THREADS_TO_ACCUMULATE: u32 = 8;
 
 fn plan<'a>(call: &'a Call) -> Plan<'a> {
     let (target, indices, values, accumulate): (Written, Vec<Option<Tensor>>, Tensor, bool) =
@@ -26,6 +29,8 @@ fn plan<'a>(call: &'a Call) -> Plan<'a> {
     {
         call.at_least(values.len(), scatter::FEWEST_ELEMENTS)?;
         require(accumulate, Declined::Arguments)?;
+        let is_shared = values.dtype() == DType::F32;
+        call.wins_if(!is_shared || call.thread_count() <= MOST_THREADS_TO_ACCUMULATE)?;
         return scatter::plan_rows(
             call,
             target,

@@ -23,6 +23,9 @@ const FEWEST_ELEMENTS_OF_ROWS: usize = 16;
 /// There we pay a fixed cost for each column, and torch for each row. Set on an AMD EPYC.
 const MOST_COLUMNS: usize = 16;
 const FEWEST_ROWS: usize = 8;
+/// We tabulate integers that lie close together on one thread. That beats torch's radix sort of many
+/// distinct ones only if it has up to this many threads. Set on an Ice Lake, by `bench cores`.
+const MOST_THREADS_TO_TABULATE: u32 = 3;
 /// On fewer elements of `isin`, our fixed cost for a call outweighs the gain. Set on a Zen 3.
 const FEWEST_ELEMENTS_OF_ISIN: usize = 4096;
 /// Torch compares each element with every member. That beats looking floats up if the members are
@@ -33,7 +36,7 @@ fn plan_elements<'a>(call: &'a Call) -> Plan<'a> {
     let (x, _sorted, inverse, counts): (Tensor, bool, bool, bool) = call.arguments()?;
     call.at_least(x.len(), FEWEST_ELEMENTS)?;
     require(x.is_contiguous(), Declined::UnusualTensor)?;
-    call.wins_if(!torch_sorts_quickly(&x))?;
+    call.wins_if(!torch_sorts_quickly(call, &x))?;
     check_values(call, &x)?;
     call.then(&[x.dtype(), DType::I64, DType::I64], move |writer| {
         let rows = x.reshape(&[x.len(), 1]);
@@ -44,14 +47,16 @@ fn plan_elements<'a>(call: &'a Call) -> Plan<'a> {
 /// We can avoid sorting if the values are few, or are integers that lie close together. This says
 /// whether we cannot, while torch's sort is at its best: on data that is already in order, or with
 /// a radix sort of a few passes.
-fn torch_sorts_quickly(x: &View) -> bool {
+fn torch_sorts_quickly(call: &Call, x: &View) -> bool {
     let sample = Sample::of(x);
     let is_integer = !x.dtype().is_float();
     let is_ordered = sample.is_ordered();
     sample.distance_if_distinct().is_some_and(|distance| {
         let has_radix_sort =
             is_integer && x.len() >= TORCHS_RADIX_SORT_FROM && distance < f64::from(u32::MAX);
-        (is_ordered || has_radix_sort) && !(is_integer && distance < x.len() as f64)
+        let is_outnumbered = has_radix_sort && call.thread_count() > MOST_THREADS_TO_TABULATE;
+        let can_tabulate = is_integer && distance < x.len() as f64;
+        is_outnumbered || ((is_ordered || has_radix_sort) && !can_tabulate)
     })
 }
 

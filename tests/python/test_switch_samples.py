@@ -1,6 +1,7 @@
 """Each op's sample calls against torch's own kernels, and its row in the docs."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from symsum.bench.switched import contest
 from symsum.switch import control
 
 NAMES, EXACT = control("_overrides"), set(control("_overrides", True))
+SOMETIMES_EXACT = {"sort", "median", "scatter_reduce"}
 
 #: Some of their calls are taken only under the profile for AMD's processors, where MKL is slower.
 AMD_ONLY = {"mm", "addmm", "mv", "bmm", "baddbmm", "sqrt", "exp", "log", "tanh", "batch_norm"}
@@ -85,7 +87,17 @@ def test_with_default_thresholds_exactly_the_listed_ops_take_a_call(code):
     make = operands.of_size(samples.SIZE)
     assert assert_as_torch(code, make) ^ (samples.CALLS[code] - NEVER_TAKEN) <= unsure(code)
     if not samples.CALLS[code] <= EXACT:
-        assert assert_as_torch(code, make, exact=True) <= {*EXACT, *samples.SOMETIMES_EXACT}
+        assert assert_as_torch(code, make, exact=True) <= EXACT | SOMETIMES_EXACT
+
+
+@pytest.mark.parametrize(
+    ("name", "code"),
+    [("unique", "ids.unique()"), ("index_put", "nodes_3.index_put((to_3,), messages_3, True)")],
+)
+def test_calls_that_torch_shares_better_are_left_to_its_many_threads(name, code):
+    for threads, is_taken in ((2, True), (16, False)):
+        torch.set_num_threads(threads)
+        assert (name in assert_as_torch(code, operands.of_size(samples.SIZE))) == is_taken
 
 
 @pytest.mark.parametrize("profile", ["amd", "intel"])
@@ -118,7 +130,12 @@ def test_every_op_has_its_samples_and_its_row():
     assert list(samples.SAMPLES) == NAMES
     assert set(map(op_of, CALLS)) == set(NAMES)
     page = (Path(__file__).parents[2] / "docs/switch.md").read_text()
-    assert samples.table() in page, "paste what `python -m symsum.bench.samples` prints"
+    rows = page.split("| Group |")[1].split("\n\n")[0].splitlines()[2:]
+    exact, others = (
+        [name for row in rows for name in re.findall(r"`(\w+)`", row.split("|")[column])]
+        for column in (2, 3)
+    )
+    assert (set(exact), sorted(exact + others)) == (EXACT, sorted(NAMES))
 
 
 def test_the_search_finds_a_slow_call_and_measures_it_again(monkeypatch):

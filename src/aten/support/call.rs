@@ -144,9 +144,14 @@ impl<'a> Call<'a> {
         self.context.with_executor(self.raw.threads())
     }
 
-    /// Whether torch may use more than one thread.
+    /// How many threads torch may use.
+    pub(crate) fn thread_count(&self) -> u32 {
+        self.raw.thread_count
+    }
+
+    /// Whether that is more than one.
     pub(crate) fn has_threads(&self) -> bool {
-        self.raw.thread_count > 1
+        self.thread_count() > 1
     }
 
     /// Torch's major and minor version.
