@@ -1,5 +1,4 @@
-"""Sample calls of each op under the switch. They drive its parity test, its cases in the benchmark
-and its row in docs/switch.md, which `python -m symsum.bench.samples` prints.
+"""Sample calls of each op under the switch. They are its parity test and its benchmark cases.
 
 `operands.py` has the tensors that they name.
 """
@@ -7,7 +6,6 @@ and its row in docs/switch.md, which `python -m symsum.bench.samples` prints.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..switch import control
 from .switched import BACKWARD, BOTH
 
 #: The elements at which a call is taken or left, as listed here.
@@ -15,7 +13,7 @@ SIZE = 1_000_000
 
 
 class Samples(NamedTuple):
-    """The docs show the first few. A call is listed under every op that takes part of it."""
+    """A call is listed under every op that takes part of it."""
 
     taken: Sequence[str]
     left: Sequence[str] = ()
@@ -325,35 +323,9 @@ SAMPLES = {
         ["F.avg_pool2d(nhwc, 2)"],
     ),
 }
-#: What the docs say of ops that are exact on some calls only.
-SOMETIMES_EXACT = {
-    "sort": "if stable",
-    "median": "with a dim, or of integers",
-    "scatter_reduce": "sums, and integers",
-}
 #: Every call, with the ops that take it.
 CALLS = {
     code: {name for name, others in SAMPLES.items() if code in others.taken}
     for samples in SAMPLES.values()
     for code in (*samples.taken, *samples.left)
 }
-
-
-def table() -> str:
-    """The ops, in Markdown."""
-
-    def shown(codes: Sequence[str]) -> str:
-        short = (code.replace("mean, variance, weight, bias", "...") for code in codes[:3])
-        return ", ".join(f"`{code.removeprefix(BOTH)}`" for code in short if BACKWARD not in code)
-
-    exact = dict.fromkeys(control("_overrides", True), "yes") | SOMETIMES_EXACT
-    rows = [("Name", "Exact", "Reached by, for example")]
-    rows += [
-        (f"`{name}`", exact.get(name, "no"), shown(own.taken)) for name, own in SAMPLES.items()
-    ]
-    lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in rows]
-    return "\n".join([lines[0], "|---" * 3 + "|", *lines[1:]])
-
-
-if __name__ == "__main__":
-    print(table())
