@@ -41,9 +41,14 @@ const MOST_ROWS_WITH_AVX512: usize = 256;
 const LEAST_SIDE_FOR_FEW_SUMS: usize = 384;
 /// And on one thread, MKL is as quick as a thin product on more rows than this. Set on an Ice Lake.
 const MOST_THIN_ROWS_ON_ONE_THREAD: usize = 8;
-/// Where the processor has a product of 16-bit floats, torch wins on more rows than this. Set on an
-/// AMD EPYC.
+/// Where the processor has a product of 16-bit floats, we win while the time goes to reading weights:
+/// on up to this many rows, if the weights have this much depth for each. Set on a Zen 5.
 const MOST_ROWS_OF_HALVES: usize = 4;
+const DEPTH_FOR_EACH_ROW_OF_HALVES: usize = 64;
+/// If it has that for bfloat16 only, we also win on twice the rows from this depth. And up to this
+/// many multiply-adds, torch's fixed cost for a call is more than our whole time. Set on a Zen 5.
+const DEPTH_FOR_MORE_ROWS_OF_HALVES: usize = 1024;
+const MOST_MULTIPLY_ADDS_OF_HALVES: usize = 1 << 20;
 /// The least depth, and the fewest columns, of 16-bit weights on which a thin product wins. Those
 /// of float32 are in the profile. Set on a Zen 3.
 const LEAST_DEPTH_OF_HALVES: usize = 64;
@@ -186,8 +191,7 @@ fn check_thin_product_wins(
 ) -> Planned<()> {
     let [depth, columns] = [1, 2].map(|axis| weights.sizes()[axis]);
     if weights.dtype().is_half() {
-        // Processors with a product in float16 have a quick one in bfloat16 too.
-        let torch_is_slow = rows <= MOST_ROWS_OF_HALVES || lacks_product_in(DType::F16);
+        let torch_is_slow = lacks_product_in(weights.dtype()) || beats_own_product(rows, weights);
         call.wins_from(|| FEWEST_THIN_ELEMENTS_OF_HALVES)?;
         return call.wins_with_avx2(
             torch_is_slow && depth >= LEAST_DEPTH_OF_HALVES && columns >= FEWEST_COLUMNS_OF_HALVES,
@@ -214,6 +218,16 @@ fn check_thin_product_wins(
         1 => FEWEST_ELEMENTS_FOR_ONE_ROW_IN_MATMUL,
         _ => FEWEST_THIN_ELEMENTS,
     })
+}
+
+/// Whether a thin product, which works in float32, beats the processor's own for 16-bit floats.
+fn beats_own_product(rows: usize, weights: &View) -> bool {
+    let depth = weights.sizes()[1];
+    let is_small = rows.saturating_mul(weights.len()) <= MOST_MULTIPLY_ADDS_OF_HALVES;
+    let is_deep = rows <= 2 * MOST_ROWS_OF_HALVES && depth >= DEPTH_FOR_MORE_ROWS_OF_HALVES;
+    // Processors with a product in float16 have a far quicker one in bfloat16.
+    (rows <= MOST_ROWS_OF_HALVES && depth >= rows * DEPTH_FOR_EACH_ROW_OF_HALVES)
+        || (lacks_product_in(DType::F16) && (is_small || is_deep))
 }
 
 fn check_core_wins(call: &Call, a: &View, b: &View) -> Planned<()> {
