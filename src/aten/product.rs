@@ -31,6 +31,10 @@ const FEWEST_MULTIPLY_ADDS: usize = 1 << 20;
 const FEWEST_MULTIPLY_ADDS_OF_HALVES: usize = 1 << 13;
 /// With fewer terms, the core spends too much of its time on storing the sums. Set on an Ice Lake.
 const LEAST_DEPTH: usize = 64;
+/// Where our vectors are twice as quick as MKL's, less depth will do if both sides of the result have
+/// two vectors: for one matrix, and for a batch. Set on a Zen 5.
+const LEAST_DEPTH_WITH_WIDER_VECTORS: usize = 8;
+const LEAST_DEPTH_OF_BATCH_WITH_WIDER_VECTORS: usize = 16;
 /// With one side this long and the others short, MKL reaches a quarter of a Zen 3's peak, and the core
 /// over a third of an Ice Lake's with AVX2.
 const TALL: usize = 8192;
@@ -254,7 +258,13 @@ fn check_core_wins(call: &Call, a: &View, b: &View) -> Planned<()> {
     if profile().has_slow_products {
         let is_broad = many.min(depth) >= LEAST_DEPTH && (is_linear || few >= 3 * THIN);
         let is_tall = many.max(depth) >= TALL && many.min(depth) >= THIN && few < 2 * THIN;
-        return call.wins_if(is_broad || is_tall);
+        let least_depth = match batch {
+            1 => LEAST_DEPTH_WITH_WIDER_VECTORS,
+            _ => LEAST_DEPTH_OF_BATCH_WITH_WIDER_VECTORS,
+        };
+        let outruns = profile().has_narrow_products && call.has_avx512();
+        let fills_vectors = few >= 2 * THIN && depth >= least_depth;
+        return call.wins_if(is_broad || is_tall || (outruns && fills_vectors));
     }
     let most_rows = if call.has_avx512() { MOST_ROWS_WITH_AVX512 } else { MOST_ROWS };
     // Rows that make few sums, or leave much of a vector idle, gain only where many weights are fetched.

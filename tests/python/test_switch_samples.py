@@ -22,7 +22,9 @@ SOMETIMES_EXACT = {"sort", "median", "scatter_reduce"}
 
 #: Some of their calls are taken only under the profile for AMD's processors, where MKL is slower.
 AMD_ONLY = {"mm", "addmm", "mv", "bmm", "baddbmm", "sqrt", "exp", "log", "tanh", "batch_norm"}
-IS_AMD = control("_thresholds") == "amd"
+IS_AMD = control("_thresholds") in ("amd", "zen5")
+#: The profile for the Zen 5 takes these too.
+ALSO_TAKEN = {"tokens_32 @ weights": {"mm"}} if control("_thresholds") == "zen5" else {}
 FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 #: With VNNI, torch's product of integers is quick.
 NEVER_TAKEN = {"int_mm"} if "avx512_vnni" in FLAGS else set()
@@ -85,7 +87,8 @@ def test_with_default_thresholds_exactly_the_listed_ops_take_a_call(code):
     # It is cut into many tasks, which an odd number of threads shares out unevenly.
     torch.set_num_threads(3)
     make = operands.of_size(samples.SIZE)
-    assert assert_as_torch(code, make) ^ (samples.CALLS[code] - NEVER_TAKEN) <= unsure(code)
+    expected = (samples.CALLS[code] | ALSO_TAKEN.get(code, set())) - NEVER_TAKEN
+    assert assert_as_torch(code, make) ^ expected <= unsure(code)
     if not samples.CALLS[code] <= EXACT:
         assert assert_as_torch(code, make, exact=True) <= EXACT | SOMETIMES_EXACT
 
@@ -100,7 +103,7 @@ def test_calls_that_torch_shares_better_are_left_to_its_many_threads(name, code)
         assert (name in assert_as_torch(code, operands.of_size(samples.SIZE))) == is_taken
 
 
-@pytest.mark.parametrize("profile", ["amd", "intel"])
+@pytest.mark.parametrize("profile", ["amd", "zen5", "intel"])
 def test_any_processor_can_run_each_profile(python, profile):
     script = """
 import torch, test_switch_samples as tests
@@ -110,12 +113,13 @@ for code in "normal.exp()", "F.linear(tokens_1, weights)", "F.linear(tokens_4, w
 """
     path = os.pathsep.join([os.path.dirname(__file__), os.environ.get("PYTHONPATH", "")])
     takers = python("-c", script, SYMSUM_PROFILE=profile, PYTHONPATH=path)
-    assert takers == {"amd": "exp,mm,mm,", "intel": ",,mm,"}[profile]
+    assert takers == (",,mm," if profile == "intel" else "exp,mm,mm,")
 
 
 def test_an_unknown_profile_is_an_error(python):
     script = "import symsum, pytest; print(pytest.raises(RuntimeError, symsum.accelerate).value)"
-    assert 'SYMSUM_PROFILE is "zen", not amd or intel' in python("-c", script, SYMSUM_PROFILE="zen")
+    error = python("-c", script, SYMSUM_PROFILE="zen")
+    assert 'SYMSUM_PROFILE is "zen", not amd, zen5 or intel' in error
 
 
 @pytest.mark.parametrize("name", NAMES)

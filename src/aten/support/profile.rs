@@ -24,6 +24,8 @@ pub struct Profile {
     pub(crate) thin_columns: usize,
     /// Whether our core beats MKL on products of float32 in any layout, however many rows they have.
     pub(crate) has_slow_products: bool,
+    /// Whether MKL uses only half the width of the processor's arithmetic.
+    pub(crate) has_narrow_products: bool,
     /// Whether we beat MKL on all products with a factor of up to 4 × 4, even in float64 or on
     /// strided factors.
     pub(crate) has_slow_small_products: bool,
@@ -34,7 +36,7 @@ pub struct Profile {
 }
 
 /// MKL gives AMD's processors its slower code. This was measured on a Zen 3, and batch norm on a Zen 4.
-/// The core was measured on an Ice Lake, with AVX2 and that code of MKL's.
+/// The core was measured on an Ice Lake, with AVX2 and that code of MKL's, and checked on a Zen 5.
 const AMD: Profile = Profile {
     name: "amd",
     has_slow_functions: true,
@@ -43,10 +45,15 @@ const AMD: Profile = Profile {
     thin_depth: 64,
     thin_columns: 96,
     has_slow_products: true,
+    has_narrow_products: false,
     has_slow_small_products: true,
     longest_softmax: 31,
     has_slow_batch_norm_backward: true,
 };
+
+/// From the Zen 5 on, AMD's cores work on all 512 bits of a vector at once. Measured on a Zen 5.
+const ZEN5: Profile =
+    Profile { name: "zen5", thin_depth: 96, has_narrow_products: true, longest_softmax: 27, ..AMD };
 
 /// Measured on an Ice Lake. It is the more cautious, so it serves all other processors too.
 const INTEL: Profile = Profile {
@@ -57,6 +64,7 @@ const INTEL: Profile = Profile {
     thin_depth: 256,
     thin_columns: 256,
     has_slow_products: false,
+    has_narrow_products: false,
     has_slow_small_products: false,
     longest_softmax: 20,
     has_slow_batch_norm_backward: false,
@@ -64,10 +72,13 @@ const INTEL: Profile = Profile {
 
 static CHOSEN: LazyLock<Result<&Profile>> =
     LazyLock::new(|| match &*std::env::var("SYMSUM_PROFILE").unwrap_or_default() {
-        "" => Ok(if is_amd() { &AMD } else { &INTEL }),
+        "" => Ok(detected()),
         "amd" => Ok(&AMD),
+        "zen5" => Ok(&ZEN5),
         "intel" => Ok(&INTEL),
-        other => Err(Error::Invalid(format!("SYMSUM_PROFILE is {other:?}, not amd or intel"))),
+        other => {
+            Err(Error::Invalid(format!("SYMSUM_PROFILE is {other:?}, not amd, zen5 or intel")))
+        }
     });
 
 impl Profile {
@@ -82,13 +93,18 @@ pub(crate) fn profile() -> &'static Profile {
     CHOSEN.as_ref().unwrap_or(&&INTEL)
 }
 
-fn is_amd() -> bool {
+fn detected() -> &'static Profile {
     #[cfg(target_arch = "x86_64")]
-    #[allow(unused_unsafe, reason = "older compilers ask for it")]
-    // SAFETY: every x86-64 has the instruction.
-    return unsafe { std::arch::x86_64::__cpuid(0) }.ebx == u32::from_le_bytes(*b"Auth");
-    #[cfg(not(target_arch = "x86_64"))]
-    false
+    {
+        #[allow(unused_unsafe, reason = "older compilers ask for it")]
+        // SAFETY: every x86-64 has the instruction.
+        let maker = unsafe { std::arch::x86_64::__cpuid(0) }.ebx;
+        if maker == u32::from_le_bytes(*b"Auth") {
+            // The Zen 5 is the first of AMD's to have this instruction.
+            return if is_x86_feature_detected!("avx512vp2intersect") { &ZEN5 } else { &AMD };
+        }
+    }
+    &INTEL
 }
 
 /// Whether oneDNN lacks the instructions to multiply this 16-bit float, or `I8`.
