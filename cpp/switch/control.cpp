@@ -107,7 +107,8 @@ const Names& always_skipped() {
   static const Names& names = *[] {
     const char* value = std::getenv("SYMSUM_SKIP");
     std::string text = value ? value : "";
-    std::ranges::transform(text, text.begin(), [](uint8_t c) { return c == ',' ? ' ' : std::tolower(c); });
+    std::ranges::transform(text, text.begin(),
+                           [](uint8_t c) { return c == ',' ? ' ' : std::tolower(c); });
     std::istringstream words(text);
     const Names found(std::istream_iterator<std::string>(words), {});
     check_skipped(found, "SYMSUM_SKIP");
