@@ -1,4 +1,4 @@
-"""Results as files. docs/performance.md describes the formats."""
+"""Results as files. docs/benchmark.md describes the formats."""
 
 import csv
 import json
