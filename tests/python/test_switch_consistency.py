@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
+from table import needs_torchscript
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
@@ -18,6 +19,7 @@ assert_equal = partial(assert_close, rtol=0, atol=0, equal_nan=True)
 FORWARD = [code for code in samples.CALLS if not code.startswith((BACKWARD, BOTH))]
 
 
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("code", FORWARD)
 def test_a_trace_is_torchs_and_follows_new_inputs(code):
